@@ -1,0 +1,31 @@
+"""What our commands share: short errors, short warnings, and exit codes."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # An abbreviation that works today would break when a flag is added.
+        super().__init__(*args, allow_abbrev=False, **kwargs)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}. See {self.prog} --help.\n")
+
+
+def run(command: Callable[[], object]) -> int:
+    """Run a command, and turn bad input into one line and an exit code."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+        try:
+            command()
+        except (ValueError, LookupError, OSError) as error:
+            print(f"error: {error}", file=sys.stderr)
+            return 1
+        except KeyboardInterrupt:
+            print("Stopped. The same command resumes.", file=sys.stderr)
+            return 130
+    return 0

@@ -1,0 +1,69 @@
+"""Writing files so that a crash loses nothing, and taking turns with other processes."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PathLike = str | os.PathLike[str]
+
+
+def as_path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ValueError(f"expected a path, not {path!r:.60}.")
+    return Path(path).expanduser()
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """After a crash at any moment, `path` holds all of its old content or all of the new."""
+    temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with temporary.open("xb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        raise type(error)(f"cannot write {path}: {error.strerror or error}.") from error
+
+
+def write_csv(table: pd.DataFrame, path: PathLike) -> None:
+    """Write a table as CSV. Text that a spreadsheet would run as a formula gets a leading `'`."""
+
+    def as_text(cell: Any) -> Any:
+        return (
+            f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+        )
+
+    safe = table.astype(object).map(as_text).rename(columns=as_text)
+    write_whole(as_path(path), safe.to_csv(index=False).encode())
+
+
+@contextmanager
+def lock(path: Path, wait: bool) -> Iterator[bool]:
+    """Yields whether the lock was taken. The system drops it when the process ends, however it ends."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        taken = True
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            taken = False
+        except OSError:
+            pass  # some cluster file systems have no locks; without them work is only done twice
+        yield taken
+    finally:
+        os.close(descriptor)
