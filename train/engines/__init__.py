@@ -1,0 +1,90 @@
+"""Engines advance weights and Adam state over given batches, and score strings. Nothing else."""
+
+import platform
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from dyckinterp.config import TwinConfig
+from dyckinterp.data import Dataset
+from dyckinterp.store import Record
+from dyckinterp.tokens import Tokens
+from dyckinterp.weights import Weights
+from train.engines import kernel
+from train.engines.kernel.packing import unsupported
+
+ENGINES = ("native", "stacked", "hooked")
+State = tuple[Weights, Weights, Weights]  # the weights, and Adam's first and second moments
+
+
+class Engine(Protocol):
+    """Holds twins of one shape that stand at one step. Only `stacked` holds more than one."""
+
+    def advance(self, rows: Int[np.ndarray, "twin step batch"]) -> Float[np.ndarray, "twin step"]:
+        """Take a step on each batch of rows of the training set. Returns the losses."""
+
+    def score(self, tokens: Tokens) -> Float[np.ndarray, "twin string 2"]:
+        """The logits of False and True."""
+
+    def states(self) -> list[State]:
+        """A copy of each twin's state."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """An engine, and where it runs."""
+
+    engine: str
+    device: str = "cpu"
+    isa: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.engine} ({self.isa or self.device})"
+
+    @property
+    def numerics(self) -> int | None:
+        """The version of the bits that this engine promises, if it promises any."""
+        return kernel.NUMERICS if self.engine == "native" else None
+
+    def start(self, records: Sequence[Record], train: Dataset) -> Engine:
+        # Late imports: a native worker never loads torch, nor a stacked one TransformerLens.
+        if self.engine == "stacked":
+            from train.engines.stacked import StackedEngine
+
+            return StackedEngine(records, train, self.device)
+        (record,) = records
+        if self.engine == "hooked":
+            from train.engines.hooked import HookedEngine
+
+            return HookedEngine(record, train, self.device)
+        from train.engines.native import NativeEngine
+
+        return NativeEngine(record, train, self.isa)
+
+
+def choose(config: TwinConfig, engine: str, device: str, isa: str | None) -> tuple[Choice, str | None]:
+    """The engine for a twin and, if it is not the one asked for or the fastest, the reason."""
+    if engine == "hooked":
+        return Choice("hooked", device), None
+    if config.arch == "lstm":
+        return Choice(
+            "hooked", device
+        ), None if engine == "auto" else f"the {engine} engine trains only transformers"
+    if engine == "stacked" or device != "cpu":
+        return Choice("stacked", device), None
+    if reason := unsupported(config):
+        return Choice("stacked"), reason
+    try:
+        back_end = kernel.pick_isa(isa)
+    except kernel.KernelMissing as error:
+        if engine == "native" or isa:
+            raise
+        return Choice("stacked"), str(error)
+    if (engine, isa, back_end, platform.machine()) == ("auto", None, "portable", "x86_64"):
+        return Choice(
+            "stacked"
+        ), "without AVX2 and FMA the kernel is slower still, though --engine native keeps its bits"
+    return Choice("native", isa=back_end), None

@@ -1,0 +1,55 @@
+"""Trains the HookedTransformer or HookedLSTM itself with torch's Adam: the oracle, so kept plain."""
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+
+from dyckinterp import models
+from dyckinterp.data import Dataset
+from dyckinterp.inference import logits_of
+from dyckinterp.store import Record
+from dyckinterp.tokens import Tokens
+from train.engines import State
+
+
+class HookedEngine:
+    def __init__(self, record: Record, train: Dataset, device: str = "cpu") -> None:
+        config = record.config
+        self.model = models.build(config, record.weights, device)
+        self.tokens = torch.tensor(train.tokens, device=device)
+        self.labels = torch.tensor(train.labels, device=device)
+        self.parameters = {name: self.model.get_parameter(name) for name in record.weights}
+        self.adam = torch.optim.Adam(self.parameters.values(), lr=config.lr, weight_decay=config.weight_decay)
+        for name, parameter in self.parameters.items():
+            self.adam.state[parameter] = {
+                "step": torch.tensor(float(record.step)),
+                "exp_avg": torch.tensor(record.adam_first[name], device=device),
+                "exp_avg_sq": torch.tensor(record.adam_second[name], device=device),
+            }
+
+    def advance(self, rows: Int[np.ndarray, "1 step batch"]) -> Float[np.ndarray, "1 step"]:
+        losses = []
+        for batch in torch.tensor(rows[0], device=self.tokens.device):
+            logits = models.answer_logits(self.model, self.tokens[batch].long())
+            loss = torch.nn.functional.cross_entropy(logits, self.labels[batch].long())
+            self.adam.zero_grad()
+            loss.backward()
+            self.adam.step()
+            losses.append(loss.detach())
+        return torch.stack(losses).cpu().numpy()[None]
+
+    def score(self, tokens: Tokens) -> Float[np.ndarray, "1 string 2"]:
+        return logits_of(self.model, tokens)[None]
+
+    def states(self) -> list[State]:
+        def copy(moment: str | None) -> dict[str, np.ndarray]:
+            return {
+                name: (self.adam.state[parameter][moment] if moment else parameter)
+                .detach()
+                .cpu()
+                .numpy()
+                .copy()
+                for name, parameter in self.parameters.items()
+            }
+
+        return [(copy(None), copy("exp_avg"), copy("exp_avg_sq"))]

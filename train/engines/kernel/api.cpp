@@ -1,0 +1,96 @@
+// The C entry points: check a job, pick the back end, and set the floating-point mode around it.
+#include "layout.h"
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+#define QUOTE_(x) #x
+#define QUOTE(x) QUOTE_(x)
+
+using namespace dyck;
+
+namespace {
+
+struct BackEnd {
+    void (*run)(const Job&);
+    double (*spin)(int64_t);
+};
+
+// Null functions when this processor lacks the back end.
+BackEnd back_end(const char* name) {
+    if (!name) return {};
+#if defined(__x86_64__)
+    if (!std::strcmp(name, "avx512") && __builtin_cpu_supports("avx512f")) return {avx512::run, avx512::spin};
+    if (!std::strcmp(name, "avx2") && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        return {avx2::run, avx2::spin};
+#endif
+    if (!std::strcmp(name, "portable")) return {portable::run, portable::spin};
+    return {};
+}
+
+// Rounds to nearest and flushes denormals, which weight decay breeds and which are very slow.
+class FloatMode {
+#if defined(__x86_64__)
+    const unsigned saved = _mm_getcsr();
+
+public:
+    FloatMode() { _mm_setcsr(_MM_MASK_MASK | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON); }
+    ~FloatMode() { _mm_setcsr(saved); }
+#elif defined(__aarch64__)
+    uint64_t saved;
+
+public:
+    FloatMode() {
+        asm volatile("mrs %0, fpcr" : "=r"(saved));
+        asm volatile("msr fpcr, %0" : : "r"(uint64_t(1) << 24));
+    }
+    ~FloatMode() { asm volatile("msr fpcr, %0" : : "r"(saved)); }
+#endif
+};
+
+bool well_formed(const uint8_t* row) {
+    int position = 1;
+    while (position < CONTEXT - 1 && (row[position] == OPEN || row[position] == CLOSE)) position++;
+    return row[0] == START && row[position] == END;
+}
+
+const char* fault_in(const Job& job) {
+    const Shape& shape = job.shape;
+    if (shape.layers < 1 || shape.layers > 1024) return "layers must be from 1 to 1024";
+    if (shape.width < LANES || shape.width > 8192 || shape.width % LANES)
+        return "the width must be a multiple of 16, up to 8192";
+    if (shape.heads < 1 || shape.width % shape.heads || shape.head_size() < 8)
+        return "the heads must divide the width into parts of 8 or more";
+    if (job.parameters != Layout(shape).size) return "the number of parameters does not fit the shape";
+    if (job.strings < 0 || !job.weights || !job.tokens || !job.out) return "an array is missing";
+    for (int64_t i = 0; i < job.strings; i++)
+        if (!well_formed(job.tokens + i * CONTEXT)) return "a token row is not START, brackets, END";
+    if (job.task == SCORE) return nullptr;
+    if (!job.labels || !job.first || !job.second) return "an array is missing";
+    if (job.batch < 1 || job.batch > job.strings || job.strings % job.batch)
+        return "the strings do not make whole batches";
+    if (job.step < 0 || job.step > INT64_MAX - job.strings - 1) return "the step is out of range";
+    for (int64_t i = 0; i < job.strings; i++)
+        if (job.labels[i] > 1) return "a label is not 0 or 1";
+    return nullptr;
+}
+
+}  // namespace
+
+// Returns null, or why the job was refused.
+EXPORT const char* dyck_run(const char* isa, const Job* job) {
+    try {
+        if (!back_end(isa).run) return "this processor lacks that instruction set";
+        if (const char* fault = job ? fault_in(*job) : "the job is missing") return fault;
+        [[maybe_unused]] const FloatMode mode;
+        back_end(isa).run(*job);
+        return nullptr;
+    } catch (const std::exception&) {
+        return "out of memory";
+    }
+}
+
+EXPORT int dyck_supports(const char* isa) { return back_end(isa).run != nullptr; }
+
+// Returns the number of floating-point operations done.
+EXPORT double dyck_spin(const char* isa, int64_t rounds) { return back_end(isa).spin ? back_end(isa).spin(rounds) : 0; }
+
+EXPORT const char* dyck_source_hash() { return QUOTE(SOURCE_HASH); }

@@ -1,0 +1,54 @@
+// Where each parameter lies in the flat array. `kernel/packing.py` writes the same order.
+#pragma once
+
+#include "job.h"
+
+namespace dyck {
+
+// A row-major matrix in the flat array. Adam's moments use the same offsets.
+struct Block {
+    int64_t offset;
+    int rows, cols, stride;
+
+    Block columns(int first, int count) const { return {offset + first, rows, count, stride}; }
+};
+
+struct Norm { Block gain, bias; };
+struct Affine { Block matrix, bias; };
+
+struct LayerLayout {
+    Norm ln1;
+    Affine qkv;  // [width, (q k v) head padded_head]
+    Affine out;  // [head padded_head, width]
+    Norm ln2;
+    Affine up, down;
+};
+
+struct Layout {
+    int64_t size = 0;
+    Block embedding;  // a row per token, then a row per position
+    std::vector<LayerLayout> layers;
+    Norm ln_final;
+    Block unembedding;  // [token, width]
+
+    explicit Layout(const Shape& shape) {
+        const int width = shape.width, inner = shape.inner();
+        embedding = next(VOCABULARY + CONTEXT, width);
+        for (int layer = 0; layer < shape.layers; layer++)
+            layers.push_back({norm(width), affine(width, 3 * inner), affine(inner, width),
+                              norm(width), affine(width, 4 * width), affine(4 * width, width)});
+        ln_final = norm(width);
+        unembedding = next(VOCABULARY, width);
+    }
+
+private:
+    Block next(int rows, int cols) {
+        const Block block{size, rows, cols, cols};
+        size += int64_t(rows) * cols;
+        return block;
+    }
+    Norm norm(int width) { return {next(1, width), next(1, width)}; }
+    Affine affine(int in, int out) { return {next(in, out), next(1, out)}; }
+};
+
+}  // namespace dyck
