@@ -1,0 +1,1 @@
+"""Benchmarks. `python -m train.bench --help` lists them."""

@@ -1,0 +1,33 @@
+"""`python -m train.bench`: measures this machine. Run it with nothing else running."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from dyckinterp import checks, cli
+
+PARTS = {
+    "engines": "a training step on every engine, beside the baselines (the default; 1 minute)",
+    "sweeps": "scoring and saving, worker memory, and two workers against one (4 minutes)",
+    "probing": "ablate, localize, predict, map and the report (5 minutes)",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = cli.Parser(prog="python -m train.bench", description=__doc__)
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help="; ".join(f"{k}: {v}" for k, v in PARTS.items())
+    )
+    parser.add_argument("--device", default="cpu", help="also time the torch engines on this device")
+    options = parser.parse_args(arguments)
+
+    def run() -> None:
+        for part in [checks.one_of("the part", part, PARTS) for part in options.parts or ["engines"]]:
+            module = import_module(f"train.bench.{part}")
+            module.run(options.device) if part == "engines" else module.run()
+
+    return cli.run(run)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

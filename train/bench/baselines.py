@@ -1,0 +1,72 @@
+"""What a researcher would write without this package: the baselines that the engines are timed against."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+from torch.nn import functional
+from transformer_lens import HookedTransformer
+
+from dyckinterp.config import TwinConfig
+from dyckinterp.data import Dataset
+from dyckinterp.models import at_end
+from dyckinterp.tokens import CONTEXT, SYMBOLS
+from dyckinterp.transformer import lens_config
+
+Step = Callable[[Int[Tensor, " batch"]], None]
+
+
+class PlainBlock(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads, self.norm = heads, nn.LayerNorm(width)
+        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU("tanh"), nn.Linear(4 * width, width)
+        )
+
+    def forward(self, x: Float[Tensor, "batch pos width"]) -> Float[Tensor, "batch pos width"]:
+        q, k, v = self.qkv(self.norm(x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        x = x + self.out(
+            functional.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
+        )
+        return x + self.mlp(x)
+
+
+def _stepper(logits_of: Callable[[Tensor], Tensor], adam: torch.optim.Adam, train: Dataset) -> Step:
+    tokens, labels = torch.tensor(train.tokens), torch.tensor(train.labels).long()
+
+    def step(rows: Int[Tensor, " batch"]) -> None:
+        adam.zero_grad()
+        functional.cross_entropy(logits_of(tokens[rows].long())[:, :2], labels[rows]).backward()
+        adam.step()
+
+    return step
+
+
+def stock_lens(config: TwinConfig, train: Dataset) -> Step:
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        model = HookedTransformer(replace(lens_config(config), init_weights=True))
+    return _stepper(
+        lambda tokens: at_end(model(tokens), tokens), torch.optim.Adam(model.parameters(), config.lr), train
+    )
+
+
+def plain_torch(config: TwinConfig, train: Dataset) -> Step:
+    width = config.d_model
+    embed, positions = nn.Embedding(len(SYMBOLS), width), nn.Embedding(CONTEXT, width)
+    blocks = [PlainBlock(width, config.n_heads or 1) for _ in range(config.n_layers)]
+    body = nn.Sequential(*blocks, nn.LayerNorm(width), nn.Linear(width, len(SYMBOLS), bias=False))
+    adam = torch.optim.Adam(nn.ModuleList([embed, positions, body]).parameters(), config.lr, fused=True)
+    return _stepper(lambda tokens: at_end(body(embed(tokens) + positions.weight), tokens), adam, train)
+
+
+def bare_lstm(config: TwinConfig, train: Dataset) -> Step:
+    assert config.hidden
+    embed, head = nn.Embedding(len(SYMBOLS), config.d_model), nn.Linear(config.hidden, 2)
+    lstm = nn.LSTM(config.d_model, config.hidden, config.n_layers, batch_first=True)
+    adam = torch.optim.Adam(nn.ModuleList([embed, lstm, head]).parameters(), config.lr)
+    return _stepper(lambda tokens: head(lstm(embed(tokens))[0][:, -1]), adam, train)

@@ -1,0 +1,141 @@
+"""Times a training step on every engine, side by side on one core."""
+
+import itertools
+import platform
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from dyckinterp.config import BATCH_SIZE, D_MODEL, TwinConfig
+from dyckinterp.data import Dataset, make_data
+from dyckinterp.devices import available
+from dyckinterp.store import Recipe
+from train.bench import baselines
+from train.engines import Choice, kernel
+from train.loop import new_record
+from train.plan import CPU_STACK
+
+DEPTHS, HEADS = (1, 2, 3), (2, 4)
+ROUNDS, ROUND_SECONDS = 5, 0.15
+GPU_STACK = 45  # the paper's twins of one shape
+STOCK = "stock HookedTransformer"
+Runner = Callable[[np.ndarray], int]  # takes batches [step, batch], and returns the twin-steps done
+
+
+def processor() -> str:
+    info = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return found[1] if found else platform.processor()
+
+
+def _baseline(step: baselines.Step) -> Runner:
+    return lambda batches: len([step(rows) for rows in torch.tensor(batches)])
+
+
+def _engine(choice: Choice, config: TwinConfig, train: Dataset, twins: int = 1) -> Runner:
+    engine = choice.start([new_record(config, Recipe("", "")) for _ in range(twins)], train)
+    # Three data orders in a stack, as in the paper's grid.
+    return lambda batches: (
+        engine.advance(np.stack([batches + 50_000 * (twin % 3) for twin in range(twins)])).size
+    )
+
+
+def _contestants(config: TwinConfig, train: Dataset, device: str, isas: list[str]) -> dict[str, Runner]:
+    runners = {
+        STOCK: _baseline(baselines.stock_lens(config, train)),
+        "plain torch.nn (SDPA, fused Adam)": _baseline(baselines.plain_torch(config, train)),
+    }
+    for place in dict.fromkeys(["cpu", device]):
+        twins = CPU_STACK if place == "cpu" else GPU_STACK
+        runners[f"hooked ({place})"] = _engine(Choice("hooked", place), config, train)
+        runners[f"stacked ({place}, {twins} twins)"] = _engine(Choice("stacked", place), config, train, twins)
+    return runners | {f"native ({isa})": _engine(Choice("native", isa=isa), config, train) for isa in isas}
+
+
+def _milliseconds(runners: dict[str, Runner], batches: np.ndarray) -> dict[str, float]:
+    """The median of several rounds, in which the runners take turns so that drift hits them alike."""
+
+    def timed(runner: Runner, steps: int) -> tuple[float, int]:
+        began = time.perf_counter()
+        done = runner(batches[:steps])
+        return time.perf_counter() - began, done
+
+    steps = {}
+    for name, runner in runners.items():
+        timed(runner, 1)
+        steps[name] = next(
+            (n for n in 2 ** np.arange(1, 13) if timed(runner, n)[0] > ROUND_SECONDS / 2), len(batches)
+        )
+    rounds = [
+        {name: 1e3 * np.divide(*timed(runner, steps[name])) for name, runner in runners.items()}
+        for _ in range(ROUNDS)
+    ]
+    return pd.DataFrame(rounds).median().to_dict()
+
+
+def _product_flops(train: Dataset, batches: np.ndarray) -> float:
+    """The operations in the kernel's weight products, forward and backward, for one step at each depth."""
+    strings = [[f"^{train.strings[row]}$" for row in batch] for batch in batches[:200]]
+    nodes = np.mean([len({s[: i + 1] for s in batch for i in range(len(s))}) for batch in strings])
+    cells = np.mean([len({cell for s in batch for cell in enumerate(s)}) for batch in strings])
+    last, first, middle = 12 * BATCH_SIZE, 3 * cells + 9 * nodes, 12 * nodes  # rows times width² a layer
+    return float(
+        6 * D_MODEL**2 * sum(last + first * (depth > 1) + middle * max(depth - 2, 0) for depth in DEPTHS)
+    )
+
+
+def _peak_flops(isa: str) -> float:
+    def rate() -> float:
+        began = time.perf_counter()
+        return kernel.spin(isa, 10_000_000) / (time.perf_counter() - began)
+
+    return max(rate() for _ in range(5))
+
+
+def run(device: str) -> None:
+    device, threads = available(device), torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        isas = kernel.supported_isas()
+    except kernel.KernelMissing as error:
+        print(f"The native engine is left out: {error}.")
+        isas = []
+    train = make_data().train
+    batches = np.arange(4096 * BATCH_SIZE).reshape(-1, BATCH_SIZE)
+    print(f"{processor()}, one core, torch {torch.__version__}.")
+    print(f"Milliseconds per twin per step of {BATCH_SIZE} strings; the mean of 2 and 4 heads.\n", flush=True)
+
+    times = {
+        (depth, heads): _milliseconds(
+            _contestants(TwinConfig(n_layers=depth, n_heads=heads), train, device, isas), batches
+        )
+        for depth, heads in itertools.product(DEPTHS, HEADS)
+    }
+    table = pd.DataFrame(times).T.groupby(level=0).mean().T.rename(columns="{} layer".format)
+    table["sum"] = table.sum(axis=1)
+    table["speed-up"] = (table.loc[STOCK, "sum"] / table["sum"]).map("{:.1f}x".format)
+    print(table.to_string(float_format="{:.3f}".format), end="\n\n")
+    for isa in (isa for isa in isas if isa != "portable"):
+        reached, peak = (
+            _product_flops(train, batches) / table.loc[f"native ({isa})", "sum"] * 1e3,
+            _peak_flops(isa),
+        )
+        print(
+            f"{isa}: weight products alone run at {reached / 1e9:.0f} of a peak {peak / 1e9:.0f} GFLOP/s ({reached / peak:.0%})."
+        )
+
+    config = TwinConfig("lstm", n_layers=2, hidden=128)
+    lstms = {
+        "bare": _baseline(baselines.bare_lstm(config, train)),
+        "hooked": _engine(Choice("hooked"), config, train),
+    }
+    bare, hooked = _milliseconds(lstms, batches).values()
+    print(
+        f"LSTM, 2 layers of 128: hooked {hooked:.2f} ms, bare nn.LSTM {bare:.2f} ms ({hooked / bare - 1:+.0%})."
+    )
+    torch.set_num_threads(threads)

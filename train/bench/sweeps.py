@@ -1,0 +1,56 @@
+"""What a sweep costs beyond its training steps."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from dyckinterp.config import STUDY_EXAMPLES, TwinConfig
+from dyckinterp.data import make_data
+from dyckinterp.folder import RunFolder
+from dyckinterp.store import Recipe
+from train.bench.isolated import measure
+from train.engines import Choice
+from train.loop import Schedule, Trainer, new_record
+from train.order import Order
+
+_ONE_TWIN = """
+from pathlib import Path
+from dyckinterp.folder import RunFolder, recipe_of
+from train.engines import Choice
+from train.loop import Schedule, Trainer
+data = di.make_data()
+trainer = Trainer(RunFolder(Path(sys.argv[2])), recipe_of(data), data, Schedule(int(sys.argv[3]), 5000), lambda *_: None)
+"""
+_SWEEP = "train.run_sweep(layers=1, init_seeds=range(4), workers=int(sys.argv[3]), out=sys.argv[2], report=False, quiet=True)"
+
+
+def _overhead(config: TwinConfig, examples: int, folder: Path) -> float:
+    """The whole loop's time over that of the same steps alone, less 1."""
+    data, recipe, native = make_data(), Recipe("", ""), Choice("native")
+    engine = native.start([new_record(config, recipe)], data.train)
+    rows = Order(0, len(data.train)).rows(0, examples).reshape(1, -1, config.batch_size)
+    began = time.perf_counter()
+    engine.advance(rows)
+    between = time.perf_counter()
+    Trainer(RunFolder(folder), recipe, data, Schedule(examples, 5000), lambda *_: None).train(
+        [config], native
+    )
+    return (time.perf_counter() - between) / (between - began) - 1
+
+
+def run() -> None:
+    with TemporaryDirectory() as scratch:
+        root, twin = Path(scratch), TwinConfig(n_heads=2)
+        for depth, examples in ((1, STUDY_EXAMPLES), (2, 200_000), (3, 100_000)):
+            added = _overhead(replace(twin, n_layers=depth), examples, root / "overhead")
+            print(f"Scoring and saving add {added:.0%} at depth {depth}.", flush=True)
+        for examples in (STUDY_EXAMPLES, 10 * STUDY_EXAMPLES):
+            work = "trainer.train([di.TwinConfig(n_heads=2)], Choice('native'))"
+            megabytes = measure(work, _ONE_TWIN, root / f"memory{examples}", examples)[1]
+            print(
+                f"Training one twin natively for {examples:,} examples peaks at {megabytes:.0f} MB.",
+                flush=True,
+            )
+        one, two = (measure(_SWEEP, "", root / f"workers{workers}", workers)[0] for workers in (1, 2))
+        print(f"8 one-layer twins: {one:.0f} s on one worker, {two:.0f} s on two ({one / two:.2f}x).")

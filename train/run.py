@@ -1,0 +1,114 @@
+"""One sweep from start to end: plan, train, and sum up."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+from dyckinterp import checks
+from dyckinterp.data import Splits, make_data
+from dyckinterp.folder import RunFolder, recipe_of
+from dyckinterp.loading import load_population
+from dyckinterp.reading import read_splits
+from dyckinterp.store import Recipe
+from train import grid, summary
+from train.launch import launch
+from train.options import Options, resolve
+from train.plan import Plan, disk_free, disk_needed, make_plan, seconds_needed
+from train.progress import Progress, duration
+
+if TYPE_CHECKING:
+    from dyckinterp.population import Population
+
+
+class SweepFailed(ValueError):
+    """Some twins failed, and all the others were trained. `failures` gives each one's reason."""
+
+    def __init__(self, failures: dict[str, str]) -> None:
+        super().__init__(failures)
+        self.failures = failures
+
+    def __str__(self) -> str:
+        lines = [f"  {name}: {reason}" for name, reason in sorted(self.failures.items())]
+        more = [f"  and {len(lines) - 10:,} more"] * (len(lines) > 10)
+        return "\n".join([f"{checks.count(len(lines), 'twin')} failed:", *lines[:10], *more])
+
+
+def run_sweep(**options: Any) -> Population | None:
+    """Train a population, as `python -m train.sweep` does, and return the run folder's twins.
+
+    Each flag is an argument: `run_sweep(layers=1, init_seeds=range(5), out="runs/mine")`. `data` may
+    also be a DataFrame or Splits, and `quiet=True` prints nothing. A dry run returns None, and so
+    does submitting to Slurm without waiting.
+    """
+    chosen = resolve(options)
+    configs = grid.twins_of(chosen)
+    if chosen.slurm is None and chosen.device != "cpu":
+        from dyckinterp.devices import available
+
+        available(chosen.device)
+    data = make_data(chosen.lengths) if chosen.data is None else read_splits(chosen.data)
+    recipe = Recipe(chosen.lengths, data.sha256) if chosen.data is None else recipe_of(data)
+    folder = RunFolder(chosen.out)
+    folder.check_recipe(recipe)
+
+    if chosen.slurm is not None:
+        from train import cluster
+
+        if not cluster.submit(chosen, configs, folder, recipe, data):
+            return None
+        failures: dict[str, str] = {}
+    else:
+        plan = make_plan(grid.shard(configs, *chosen.shard), chosen, folder, recipe)
+        configs, failures = plan.configs, plan.failures
+        if chosen.dry_run:
+            print(_forecast(plan, chosen, recipe, data))
+            return None
+        train(plan, chosen, folder, recipe, data)
+
+    population = load_population(folder.path, skip_damaged=True)
+    summary.conclude(population, configs, chosen)
+    if failures:
+        raise SweepFailed(failures)
+    return population
+
+
+def train(
+    plan: Plan, options: Options, folder: RunFolder, recipe: Recipe, data: Splits, signals: bool = True
+) -> None:
+    needed, free = disk_needed(plan, options, data), disk_free(folder.path)
+    if needed > free:
+        raise OSError(
+            f"the disk is too full: this sweep needs about {_size(needed)}, and {folder.path} has {_size(free)} free. "
+            "Free some, or choose another --out."
+        )
+    folder.prepare(recipe, data)
+    if not options.quiet:
+        print(_overview(plan, options), flush=True)
+    launch(plan, folder, recipe, options.schedule, Progress(plan, options.quiet), signals)
+
+
+def _size(size: int) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
+
+
+def _overview(plan: Plan, options: Options) -> str:
+    engines = Counter(str(task.choice) for task in plan.tasks for _ in task.configs)
+    finished = len(plan.configs) - len(plan.pending) - len(plan.failures)
+    line = f"{checks.count(len(plan.configs), 'twin')} of {options.examples:,} examples in {options.out}: "
+    parts = [f"{finished:,} already trained"] * bool(finished or not engines)
+    parts += [f"{twins:,} to train on {engine}" for engine, twins in engines.items()]
+    parts += [checks.count(plan.workers, "worker")] * bool(engines)
+    return "\n".join([line + ", ".join(parts) + ".", *plan.notes])
+
+
+def _forecast(plan: Plan, options: Options, recipe: Recipe, data: Splits) -> str:
+    def state(name: str) -> str:
+        return plan.failures.get(name) or (f"at {plan.seen[name]:,} examples" if plan.seen[name] else "new")
+
+    time, disk = seconds_needed(plan, options, recipe, data), disk_needed(plan, options, data)
+    closing = (
+        f"Expect about {duration(time)} and {_size(disk)} of disk ({_size(disk_free(options.out))} is free)."
+    )
+    twins = [f"{config.name:<26} {state(config.name)}" for config in plan.configs]
+    return "\n".join([*twins, _overview(plan, options), closing, "This was a dry run: nothing was written."])

@@ -1,0 +1,75 @@
+"""A worker process: reads tasks from standard input and reports on standard output, a JSON line each.
+
+When standard input closes, because the sweep said so or because it died, the worker saves and exits.
+"""
+
+import json
+import os
+import queue
+import signal
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dyckinterp.config import TwinConfig
+from dyckinterp.folder import RunFolder
+from dyckinterp.store import Recipe
+from train.engines import Choice
+from train.loop import Schedule, Trainer
+
+
+def _set_up_torch(threads: int) -> None:
+    import torch
+
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)  # weight decay breeds denormals, which are very slow
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+
+
+def main() -> None:
+    stop = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+    reports = os.dup(1)
+    os.dup2(2, 1)  # whatever a library prints must not get among the reports
+    inbox: queue.Queue[Any] = queue.Queue()
+
+    def listen() -> None:
+        with open(0, "rb", buffering=0, closefd=False) as orders:
+            for line in orders:
+                inbox.put(json.loads(line))
+        stop.set()
+
+    def tell(name: str, event: str, value: object) -> None:
+        with suppress(BrokenPipeError):
+            os.write(reports, json.dumps([name, event, value]).encode() + b"\n")
+
+    threading.Thread(target=listen, daemon=True).start()
+    data = None
+    while not stop.is_set():
+        try:
+            task = inbox.get(timeout=0.05)
+        except queue.Empty:
+            continue
+        folder, recipe, choice = (
+            RunFolder(Path(task["folder"])),
+            Recipe(**task["recipe"]),
+            Choice(**task["choice"]),
+        )
+        try:
+            data = data or folder.data(recipe)
+            if choice.engine != "native":
+                _set_up_torch(task["threads"])
+            trainer = Trainer(folder, recipe, data, Schedule(**task["schedule"]), tell, stop.is_set)
+            trainer.train([TwinConfig.from_name(name) for name in task["names"]], choice)
+        except Exception as error:  # such as a device out of memory: it fails these twins, not the sweep
+            for name in task["names"]:
+                tell(name, "failed", f"{type(error).__name__}: {error!s:.300}")
+        if not stop.is_set():
+            tell("", "idle", None)
+
+
+if __name__ == "__main__":
+    main()
