@@ -1,0 +1,1 @@
+"""Where in a network a rule lives: caching, ablation, patching, attribution, probes."""

@@ -1,0 +1,74 @@
+"""Direct logit attribution: what each component writes toward True at END."""
+
+import einops
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+from transformer_lens import HookedTransformer
+
+from dyckinterp import models
+from dyckinterp.circuits.caching import run_with_cache
+from dyckinterp.circuits.components import hook_names
+from dyckinterp.data import Data, named_tests
+from dyckinterp.inference import batches, finite
+
+Part = tuple[str, str, int | None, int | None]  # component, kind, layer, head
+
+
+def attribute(model: HookedTransformer, data: Data = None) -> pd.DataFrame:
+    """A row a string and component: its part of the logit of True less that of False.
+
+    One string's parts sum to its logit difference. The final LayerNorm's scale is held at its actual
+    value, and its gain and bias are applied, so folded and unfolded models both work. This is the
+    *direct* path only: a head that works through an MLP shows up as that MLP.
+    """
+    models.transformer_only(model, "attribute")
+    tables = []
+    for split, test in named_tests(data).items():
+        found = [(rows, _parts(model, tokens)) for rows, tokens in batches(model, test.tokens)]
+        parts = pd.DataFrame(list(found[0][1]), columns=["component", "kind", "layer", "head"])
+        values = np.empty((len(test), len(parts)))
+        for rows, batch in found:
+            values[rows] = np.stack(list(batch.values()), axis=1)
+        strings = pd.DataFrame({"split": split, "row": range(len(test)), "string": test.strings})
+        tables.append(strings.merge(parts, how="cross").assign(logit_diff=values.ravel()))
+    return pd.concat(tables, ignore_index=True).astype({"layer": "Int64", "head": "Int64"})
+
+
+@torch.no_grad()
+def _parts(
+    model: HookedTransformer, tokens: Int[Tensor, "batch pos"]
+) -> dict[Part, Float[np.ndarray, " batch"]]:
+    names = hook_names(model, ["hook_embed", "hook_pos_embed", "z", "mlp_out", "ln_final.hook_scale"])
+    logits, cached = run_with_cache(model, tokens, names)
+    end = {name: models.at_end(values, tokens) for name, values in cached.items()}
+
+    writes: dict[Part, Tensor] = {
+        ("embed", "embedding", None, None): end["hook_embed"],
+        ("pos_embed", "embedding", None, None): end["hook_pos_embed"],
+    }
+    for layer, block in enumerate(model.blocks):
+        z = end[f"blocks.{layer}.attn.hook_z"]
+        heads = einops.einsum(
+            z, block.attn.W_O, "batch head d_head, head d_head d_model -> head batch d_model"
+        )
+        writes |= {(f"L{layer}H{head}", "head", layer, head): write for head, write in enumerate(heads)}
+        writes[f"L{layer} attention bias", "bias", layer, None] = block.attn.b_O.expand_as(heads[0])
+        writes[f"L{layer} MLP", "mlp", layer, None] = end[f"blocks.{layer}.hook_mlp_out"]
+
+    toward_true = model.W_U[:, 1] - model.W_U[:, 0]
+    direction = toward_true * getattr(model.ln_final, "w", 1)
+    direction = direction - direction.mean()  # the same as centring every write
+    parts = {part: write @ direction / end["ln_final.hook_scale"][:, 0] for part, write in writes.items()}
+    bias = model.b_U[1] - model.b_U[0] + (toward_true * getattr(model.ln_final, "b", 0)).sum()
+    parts["output bias", "bias", None, None] = bias.expand(len(tokens))
+
+    result = {part: finite(value.cpu().double().numpy()) for part, value in parts.items()}
+    false, true = models.at_end(logits, tokens)[:, :2].cpu().double().numpy().T
+    if (abs(sum(result.values()) - (true - false)) > 1e-3 * (1 + sum(map(abs, result.values())))).any():
+        raise ValueError(
+            "the parts do not sum to the logit difference: a hook on this model edits the stream. Remove it."
+        )
+    return result
