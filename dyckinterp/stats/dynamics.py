@@ -1,0 +1,72 @@
+"""When each twin converged, and how steady it was afterwards."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dyckinterp import rules
+from dyckinterp.population import Population
+from dyckinterp.stats.frames import Twins, finished, history_of, notes
+
+STEADY = 0.99  # the share of the remaining evaluations at which a converged twin must hold its level
+OOD_DEADLINE = 0.975  # of the run: 975,000 examples of a million
+HELD = 0.1  # the share of the run for which a level must hold before leaving it counts as a flip
+FIRST_SYMBOL_LEVEL = (0.5, 0.6)
+
+
+def convergence(twins: Twins) -> pd.DataFrame:
+    """A row a twin, from its history. Points are in examples.
+
+    - `id_convergence`: the first evaluation from which ID accuracy is above 0.99 more than 99% of the time.
+    - `ood_convergence`, `ood_rule`: likewise for OOD accuracy below 0.2 or above 0.8, within 97.5% of the run.
+    - `gap`: the second less the first. A long one is structural grokking.
+    - `flips`: moves between rules' OOD levels, each held for a tenth of the run while right in distribution.
+    - `instability`: the mean change in OOD accuracy between evaluations that are both right in distribution.
+    - `id_share`: the share of all evaluations with ID accuracy above 0.99.
+    """
+    rows = [{"name": name} | _one(curve) for name, curve in history_of(twins).groupby("name", sort=False)]
+    result = pd.DataFrame(rows)
+    if isinstance(twins, Population):
+        table = twins.table
+        result = table[["name"]].merge(result, how="left")
+        result["note"] = [
+            notes(not done and "training is unfinished", "no evaluation yet" if pd.isna(note) else note)
+            for note, done in zip(result["note"], finished(table), strict=True)
+        ]
+    return result.astype(dict.fromkeys(("id_convergence", "ood_convergence", "gap", "flips"), "Int64"))
+
+
+def _settles(holds: np.ndarray, examples: np.ndarray) -> float:
+    remaining = np.cumsum(holds[::-1])[::-1] / np.arange(len(holds), 0, -1)
+    return next(iter(examples[holds & (remaining > STEADY)]), np.nan)
+
+
+def _one(curve: pd.DataFrame) -> dict[str, Any]:
+    examples, id_acc, ood = (curve[column].to_numpy() for column in ("examples", "id_acc", "ood_acc"))
+    right = id_acc > rules.CONVERGED_ACCURACY
+    levels = {rules.EQUAL_COUNT: ood < rules.EQUAL_COUNT_BELOW, rules.NESTED: ood > rules.NESTED_ABOVE}
+    id_point, ood_point, ood_rule = _settles(right, examples), np.nan, None
+    for rule, holds in levels.items():
+        # A twin that has learnt nothing also sits at one end.
+        if not np.isnan(id_point) and (point := _settles(holds, examples)) <= OOD_DEADLINE * examples[-1]:
+            ood_point, ood_rule = point, rule
+
+    levels[rules.FIRST_SYMBOL] = (ood >= FIRST_SYMBOL_LEVEL[0]) & (ood <= FIRST_SYMBOL_LEVEL[1])
+    path = np.select(list(levels.values()), list(levels), "")[right]
+    held = [level for level, run in itertools.groupby(path) if level and len(list(run)) >= max(2, HELD * len(ood))]
+    changes = abs(np.diff(ood))[right[1:] & right[:-1]]
+    return {
+        "id_convergence": id_point,
+        "ood_convergence": ood_point,
+        "ood_rule": ood_rule,
+        "gap": ood_point - id_point,
+        "flips": sum(before != after for before, after in itertools.pairwise(held)),
+        "instability": changes.mean() if len(changes) else np.nan,
+        "id_share": right.mean(),
+        "note": notes(
+            "ID accuracy never settled" if np.isnan(id_point) else ood_rule is None and "OOD accuracy settled at neither end",
+            not len(changes) and "too few good evaluations for instability",
+        ),
+    }

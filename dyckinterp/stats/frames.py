@@ -1,0 +1,101 @@
+"""Takes a Population or a plain DataFrame, and decides which twins count."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dyckinterp import checks
+from dyckinterp.population import Population
+from dyckinterp.rules import CONVERGED_ACCURACY, LABELS, UNCONVERGED
+
+Twins = Population | pd.DataFrame
+Columns = str | Iterable[str] | None
+SEEDS = ("init_seed", "shuffle_seed")
+# What twins must share to be one family, differing in their seeds alone.
+FAMILY = ("arch", "n_layers", "n_heads", "hidden", "weight_decay", "d_model", "lr", "batch_size", "readout", "examples")
+
+
+def as_list(columns: Columns) -> list[str]:
+    return [] if columns is None else list(columns) if pd.api.types.is_list_like(columns) else [columns]  # type: ignore[list-item]
+
+
+def _checked(frame: Any, needed: Iterable[str]) -> pd.DataFrame:
+    if not isinstance(frame, pd.DataFrame):
+        raise ValueError(f"expected a Population or a DataFrame, not {type(frame).__name__}.")
+    if frame.empty:
+        raise ValueError("there are no rows to work on: the population or the table is empty.")
+    for column in needed:
+        checks.one_of("the column", column, map(str, frame.columns))
+    frame = frame.reset_index(drop=True)
+    for column in {"id_acc", "ood_acc"} & set(frame.columns):
+        frame[column] = numbers(frame, column)
+        if not frame[column].dropna().between(0, 1).all():
+            raise ValueError(f"{column} must lie from 0 to 1. If it is in per cent, divide it by 100.")
+    return frame
+
+
+def numbers(frame: pd.DataFrame, column: str) -> pd.Series:
+    try:
+        return pd.to_numeric(frame[column]).astype(float)
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"the column {column} must hold numbers ({error}).") from error
+
+
+def table_of(twins: Twins, *needed: str) -> pd.DataFrame:
+    """A row a twin, with the needed columns."""
+    table = _checked(twins.table if isinstance(twins, Population) else twins, needed)
+    if "name" in table and table["name"].duplicated().any():
+        name = table["name"][table["name"].duplicated()].iloc[0]
+        raise ValueError(f"{name} has several rows, and would count several times. Pass a table with a row a twin.")
+    if "rule" in table:
+        for rule in table["rule"].dropna().unique():
+            checks.one_of("the rule", rule, LABELS)
+    return table
+
+
+def history_of(twins: Twins) -> pd.DataFrame:
+    """A row a twin and evaluation, in order."""
+    needed = ["name", "examples", "id_acc", "ood_acc"]
+    history = _checked(twins.history if isinstance(twins, Population) else twins, needed)
+    history["examples"] = numbers(history, "examples")
+    if history[needed].isna().any(axis=None) or history.duplicated(["name", "examples"]).any():
+        raise ValueError("a history needs one complete row for each name and number of examples.")
+    return history.iloc[np.lexsort((history["examples"], pd.factorize(history["name"])[0]))]
+
+
+def finished(table: pd.DataFrame) -> pd.Series:
+    return table.get("finished", pd.Series(True, table.index)).fillna(True).astype(bool)
+
+
+def converged(table: pd.DataFrame) -> pd.Series:
+    """The finished twins that are right in distribution. Only their OOD accuracy means anything."""
+    keep = finished(table)
+    if "id_acc" in table:
+        keep &= table["id_acc"] >= CONVERGED_ACCURACY
+    if "rule" in table:
+        keep &= table["rule"] != UNCONVERGED
+    return keep
+
+
+def varying(table: pd.DataFrame, columns: Iterable[str]) -> list[str]:
+    return [column for column in columns if column in table and table[column].nunique(dropna=False) > 1]
+
+
+def groups_of(table: pd.DataFrame, by: list[str]) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+    """Each group's keys and rows, in order. Missing keys form a group of their own."""
+    if not by:
+        yield {}, table
+        return
+    for keys, rows in table.groupby(by, dropna=False, observed=True):
+        yield dict(zip(by, keys, strict=True)), rows
+
+
+def apart_by_arch(table: pd.DataFrame, by: Columns) -> list[str]:
+    """The grouping asked for, with LSTMs never pooled with transformers."""
+    return list(dict.fromkeys([*varying(table, ["arch"]), *as_list(by)]))
+
+
+def notes(*parts: str | bool | None) -> str:
+    return "; ".join(part for part in parts if part and isinstance(part, str))

@@ -1,0 +1,52 @@
+"""Shares and means by group, with intervals that respect shared seeds."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from dyckinterp.rules import LABELS
+from dyckinterp.stats import crossed
+from dyckinterp.stats.frames import Columns, Twins, apart_by_arch, as_list, converged, finished, groups_of, numbers, table_of
+
+
+def rule_shares(twins: Twins, by: Columns = None) -> pd.DataFrame:
+    """A row a group and rule: `count` of `n` finished twins, as a `share` from `low` to `high`."""
+    table, rows = table_of(twins, "rule", *as_list(by)), []
+    for keys, group in groups_of(table, apart_by_arch(table, by)):
+        kept = group[finished(group) & group["rule"].notna()]
+        rows += [keys | {"rule": rule} | _share_row(group, kept, kept["rule"] == rule) for rule in LABELS]
+    return pd.DataFrame(rows)
+
+
+def share(twins: Twins, condition: Callable[[pd.DataFrame], pd.Series], by: Columns = None) -> pd.DataFrame:
+    """A row a group: the share of converged twins that meet a condition, as in `lambda t: t.ood_acc < 0.2`."""
+    table, rows = table_of(twins, *as_list(by)), []
+    hits = pd.Series(condition(table) if callable(condition) else condition)
+    if not hits.index.equals(table.index) or not pd.api.types.is_bool_dtype(hits):
+        raise ValueError("the condition must be a function of the table that gives True or False for each twin.")
+    known = hits.notna() & (table["ood_acc"].notna() if "ood_acc" in table else True)
+    for keys, group in groups_of(table, apart_by_arch(table, by)):
+        kept = group[converged(group) & known[group.index]]
+        rows.append(keys | _share_row(group, kept, hits[kept.index]))
+    return pd.DataFrame(rows)
+
+
+def _share_row(group: pd.DataFrame, kept: pd.DataFrame, hits: pd.Series) -> dict[str, object]:
+    counts = {"count": int(hits.sum()), "n": len(kept), "n_left_out": len(group) - len(kept)}
+    return counts | crossed.proportion(kept, hits).columns("share")
+
+
+def means(twins: Twins, by: Columns = None, value: str = "ood_acc") -> pd.DataFrame:
+    """A row a group: the `mean` of a column over converged twins, from `low` to `high`, and its `sd`."""
+    table, rows = table_of(twins, value, *as_list(by)), []
+    table[value] = numbers(table, value)
+    for keys, group in groups_of(table, apart_by_arch(table, by)):
+        kept = group[converged(group) & np.isfinite(group[value])]
+        counts = {"n": len(kept), "n_left_out": len(group) - len(kept)}
+        estimate = crossed.mean(kept, kept[value]).columns("mean")
+        rows.append(keys | counts | {"mean": estimate["mean"], "sd": kept[value].std()} | estimate)
+    result = pd.DataFrame(rows)
+    if value.endswith("_acc"):
+        result[["low", "high"]] = result[["low", "high"]].clip(0, 1)
+    return result
