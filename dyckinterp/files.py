@@ -39,16 +39,19 @@ def write_whole(path: Path, content: bytes) -> None:
         raise type(error)(f"cannot write {path}: {error.strerror or error}.") from error
 
 
-def write_csv(table: pd.DataFrame, path: PathLike) -> None:
-    """Write a table as CSV. Text that a spreadsheet would run as a formula gets a leading `'`."""
-
+def as_csv(table: pd.DataFrame) -> bytes:
     def as_text(cell: Any) -> Any:
         return (
             f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
         )
 
     safe = table.astype(object).map(as_text).rename(columns=as_text)
-    write_whole(as_path(path), safe.to_csv(index=False).encode())
+    return safe.to_csv(index=False).encode(errors="replace")
+
+
+def write_csv(table: pd.DataFrame, path: PathLike) -> None:
+    """Write a table as CSV. Text that a spreadsheet would run as a formula gets a leading `'`."""
+    write_whole(as_path(path), as_csv(table))
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -28,6 +29,13 @@ class MapFailed(ValueError):
     failures: dict[str, str]
     partial: pd.DataFrame
 
+    @classmethod
+    def naming(cls, failures: dict[str, str], total: int, partial: pd.DataFrame) -> MapFailed:
+        reasons = "".join(f"\n  {label}: {failure}" for label, failure in list(failures.items())[:3])
+        error = cls(f"{len(failures)} of {total} failed: {checks.listing(failures, 20)}.{reasons}")
+        error.failures, error.partial = failures, partial
+        return error
+
 
 def run_all(
     function: Callable[[Any], Any], jobs: Sequence[Job], workers: int | None, device: str, progress: bool
@@ -38,7 +46,7 @@ def run_all(
     calls = (joblib.delayed(_call)(function, twin, at, device) for twin, at in jobs)
     outcomes = joblib.Parallel(max(1, processes), return_as="generator", batch_size=1)(calls)
     shown = tqdm(
-        outcomes, total=len(jobs), unit="twin", disable=not progress, leave=False, delay=1, mininterval=1
+        outcomes, total=len(jobs), unit="twin", disable=not progress, leave=False, delay=3, mininterval=1 if sys.stderr.isatty() else 10
     )
     for (twin, at), (result, failure, warned) in zip(jobs, shown, strict=True):
         label = twin.name if at is None else f"{twin.name} at {at}"
@@ -144,11 +152,8 @@ def map_twins(
             failures[label] = failure
     table = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame({"name": []})
     if failures:
-        reasons = "".join(f"\n  {label}: {failure}" for label, failure in list(failures.items())[:3])
-        message = f"{len(failures)} of {len(jobs)} failed: {checks.listing(failures, 20)}.{reasons}"
+        error = MapFailed.naming(failures, len(jobs), table)
         if errors == "raise":
-            error = MapFailed(f"{message}\nThe other twins' rows are in this error's `partial`.")
-            error.failures, error.partial = failures, table
             raise error
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(str(error), stacklevel=3)
     return table

@@ -100,11 +100,23 @@ class Population:
             keep &= table[column].isin(values).to_numpy(bool)
         return self._subset(table["name"][keep])
 
+    def with_twins(self, twins: Iterable[Twin]) -> Population:
+        """Other twins, on this population's data and folder."""
+        result = Population(twins, self.data, title=self.title, folder=self.folder, left_out=self.left_out)
+        result._no_rows = self._table.iloc[:0]
+        return result
+
     def _subset(self, names: Iterable[str]) -> Population:
-        twins = [self._twins[name] for name in names]
-        subset = Population(twins, self.data, title=self.title, folder=self.folder, left_out=self.left_out)
-        subset._no_rows = self._table.iloc[:0]
-        return subset
+        return self.with_twins(self._twins[name] for name in names)
+
+    def analysis(self, table: str = "localization", *, missing: str = "raise") -> pd.DataFrame:
+        """What `analyze` stored: `"localization"`, `"head_scores"` or `"head_effects"`, for all twins.
+
+        A twin that has not been analysed is an error, unless `missing="skip"`.
+        """
+        from dyckinterp import analysis
+
+        return analysis.table(self, table, missing)
 
     def map(
         self,

@@ -1,0 +1,28 @@
+"""Figures. Each function returns a plotly Figure.
+
+The paper's seven, in its order: `ood_histogram`, `embedding`, `ood_by_depth`, `ood_by_factor`,
+`training_curves`, `heatmap_by_depth` and `heatmap_by_weight_decay`.
+"""
+
+from dyckinterp.plot.circuits import attention, cell_traces, head_effects, localization, patching
+from dyckinterp.plot.outcomes import embedding, ood_by_depth, ood_by_factor, ood_histogram, variance_components
+from dyckinterp.plot.style import RULE_COLOURS, save
+from dyckinterp.plot.training import heatmap_by_depth, heatmap_by_weight_decay, training_curves
+
+__all__ = [
+    "RULE_COLOURS",
+    "attention",
+    "cell_traces",
+    "embedding",
+    "head_effects",
+    "heatmap_by_depth",
+    "heatmap_by_weight_decay",
+    "localization",
+    "ood_by_depth",
+    "ood_by_factor",
+    "ood_histogram",
+    "patching",
+    "save",
+    "training_curves",
+    "variance_components",
+]

@@ -1,0 +1,164 @@
+"""Figures of one twin's insides. They take the tables that the circuit functions return, or a model."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+from plotly.subplots import make_subplots
+
+import dyckinterp as di
+from dyckinterp.localization import Localization
+from dyckinterp.plot.style import INK, RULE_COLOURS, SERIES, finish, text
+from dyckinterp.rules import CONVERGED_ACCURACY, EQUAL_COUNT, FIRST_SYMBOL
+from dyckinterp.tokens import depths, token_labels
+
+if TYPE_CHECKING:
+    from dyckinterp.circuits.components import Heads
+    from dyckinterp.models import Model
+
+SHOWN_UNITS = 4
+
+
+def _one_twin(table: Any, maker: str, *columns: str) -> pd.DataFrame:
+    """A function's table, computed if given a model."""
+    if not isinstance(table, pd.DataFrame):
+        table = getattr(di, maker)(table)
+    if not set(columns) <= set(table.columns) or ("name" in table and table["name"].nunique() > 1):
+        raise ValueError(f"this figure needs the table that di.{maker} returns for one twin.")
+    return table
+
+
+def _labels(table: pd.DataFrame) -> list[str]:
+    kind = "unit" if "unit" in table else "head"
+    return [f"L{layer}{kind[0].upper()}{index}" for layer, index in zip(table["layer"], table[kind], strict=True)]
+
+
+def _over_depth(string: str, height: float) -> go.Figure:
+    """Two rows along one string's tokens, with its depth profile in the lower."""
+    if not isinstance(string, str):
+        raise ValueError(f"this figure shows one string, not {type(string).__name__}.")
+    depth, labels = depths(di.Dataset(string).tokens)[0, : len(string) + 2], token_labels(string)
+    figure = make_subplots(2, shared_xaxes=True, row_heights=[height, 110], vertical_spacing=0.05)
+    marker = {"color": np.where(depth < 0, SERIES[2], INK).tolist(), "size": 7}
+    hover = {"hovertext": labels, "hovertemplate": "%{hovertext} at %{x}: depth %{y}<extra></extra>"}
+    figure.add_scatter(y=depth, mode="lines+markers", line={"color": INK, "width": 1}, marker=marker, **hover, showlegend=False, row=2, col=1)
+    ticks = {"tickvals": list(range(len(labels))), "ticktext": ["S", *string, "E"], "tickangle": 0}
+    figure.update_xaxes(**ticks, range=[-0.5, len(labels) - 0.5], showgrid=False, zeroline=False)
+    figure.update_xaxes(title="Token (S is START, E is END)", row=2)
+    return figure.update_yaxes(title="Depth", zerolinecolor="#999999", tickformat="d", dtick=1 + np.ptp(depth) // 5, row=2)
+
+
+def attention(model: Model, string: str, head: Heads = "all") -> go.Figure:
+    """Where each head looks from END, above the string's depth profile."""
+    from dyckinterp.circuits.components import heads_in
+
+    table = di.attention(model, [string])
+    rows = table[table["query_token"] == "END"].pivot(index=["layer", "head"], columns="key", values="attention")
+    rows = rows.loc[heads_in(model, head)]  # type: ignore[arg-type]
+    figure = _over_depth(string, height := 30 + 24 * len(rows))
+    figure.add_heatmap(
+        z=rows.to_numpy(),
+        y=_labels(rows.reset_index()),
+        text=[token_labels(string)] * len(rows),
+        hovertemplate="%{y} to %{text} at %{x}: %{z:.3f}<extra></extra>",
+        colorscale="Blues",
+        zmin=0,
+        zmax=max(0.2, rows.max(axis=None)),  # so that near-uniform attention looks it
+        ygap=2,
+        colorbar={"title": {"text": "Attention"}, "thickness": 14},
+        row=1,
+        col=1,
+    )
+    figure.update_yaxes(title="Head", autorange="reversed", showgrid=False, row=1)
+    return finish(figure, "Attention from END", height=270 + height, remark=f"P(True) = {di.predict(model, string)[0]:.3f}")
+
+
+def cell_traces(model: Model, string: str, unit: Heads | None = None) -> go.Figure:
+    """An LSTM's cell states along a string, above its depth. By default, the cells that track depth best."""
+    from dyckinterp.circuits.components import units_in
+    from dyckinterp.circuits.counters import depth_correlations
+
+    if not isinstance(model, di.HookedLSTM):
+        raise ValueError("cell_traces needs an LSTM. For a transformer there is plot.attention.")
+    figure = _over_depth(string, 230)
+    units = list(depth_correlations(model, di.make_data().id_test.tokens))[:SHOWN_UNITS] if unit is None else units_in(model, unit)
+    cells = di.cache(model, string, "cell")
+    for index, (layer, which) in enumerate(units):
+        trace = cells[f"blocks.{layer}.hook_cell"][0, : len(string) + 2, which].cpu().numpy()
+        line = {"color": SERIES[index % len(SERIES)]}
+        figure.add_scatter(y=trace, name=f"L{layer}U{which}", line=line, hovertext=token_labels(string), showlegend=True, row=1, col=1)
+    return finish(figure.update_yaxes(title="Cell state", row=1), "Cell states against depth", height=480)
+
+
+def head_effects(effects: pd.DataFrame | Model) -> go.Figure:
+    """The change in ID and OOD accuracy when each head is ablated, by method."""
+    table = _one_twin(effects, "head_effects", "layer", "head")
+    columns = [column.split("_change_") for column in table.columns if "_change_" in column]
+    splits, methods = (list(dict.fromkeys(parts[i] for parts in columns)) for i in (0, 1))
+    if not columns:
+        raise ValueError("this figure needs the table that di.head_effects returns for one twin.")
+    figure = make_subplots(len(splits), shared_xaxes=True, vertical_spacing=0.08)
+    for split, method in columns:
+        row, colour = splits.index(split) + 1, SERIES[methods.index(method) % len(SERIES)]
+        values = table[f"{split}_change_{method}"]
+        figure.add_bar(x=_labels(table), y=values, name=text(method), legendgroup=method, showlegend=row == 1, marker_color=colour, row=row, col=1)
+        figure.update_yaxes(title=f"Change in {text(split.upper())} accuracy", row=row)
+    reach = max(0.05, 1.1 * table.filter(like="_change_").abs().max(axis=None))
+    figure.update_yaxes(range=[-reach, reach], zerolinecolor=INK).update_xaxes(title="Head", row=len(splits))
+    return finish(figure.update_layout(legend_title="Ablation"), "Ablating one head at a time", height=130 + 210 * len(splits))
+
+
+def patching(patched: pd.DataFrame | Model) -> go.Figure:
+    """A map of how much of the logit difference each patch restores."""
+    table = _one_twin(patched, "patch", "layer", "restored", "effect")
+    across = next((column for column in ("head", "position") if column in table), "MLP")
+    value = "restored" if table["restored"].notna().all() else "effect"
+    grid = table.assign(MLP="").pivot(index="layer", columns=across, values=value)
+    grid = grid[sorted(grid.columns, key=lambda position: position == -1)]
+    reach = max(1, grid.abs().max(axis=None))
+    figure = go.Figure().add_heatmap(
+        z=grid.to_numpy(),
+        x=[{-1: "END", 0: "START"}.get(x, str(x)) if across == "position" else str(x) for x in grid.columns],
+        y=list(map(str, grid.index)),
+        zmin=-reach,
+        zmax=reach,
+        colorscale="RdBu",
+        texttemplate="%{z:.2f}" if grid.shape[1] <= 16 else "",
+        hovertemplate=f"layer %{{y}}, {across} %{{x}}: %{{z:.3f}}<extra></extra>",
+        colorbar={"title": {"text": "Share<br>restored" if value == "restored" else "Logits"}, "thickness": 14},
+    )
+    figure.update_xaxes(title=across[0].upper() + across[1:], type="category").update_yaxes(title="Layer", type="category")
+    remark = f"Mean logit difference: {table['clean'].iloc[0]:.2f} clean, {table['corrupt'].iloc[0]:.2f} corrupt."
+    return finish(figure, "Patching clean activations into corrupt strings", height=260 + 45 * len(grid), remark=remark)
+
+
+def localization(found: Localization | Model) -> go.Figure:
+    """The evidence on each head or unit, with intervals. Those that `localize` named are in colour."""
+    if not isinstance(found, Localization):
+        found = di.localize(found)
+    table, counting = found.table, RULE_COLOURS[EQUAL_COUNT]
+    # column, axis title, the column that marks the named ones, their colour
+    panels = [("id_change_mean", "ID change when mean-ablated", "counting", counting)]
+    if "unit" in table:
+        panels.insert(0, ("depth_correlation", "Cell's correlation with depth", "counting", counting))
+    else:
+        panels.insert(0, ("gap_removed", "First-symbol gap removed when uniform", "first_symbol", RULE_COLOURS[FIRST_SYMBOL]))
+        panels.append(("id_acc_alone", "ID accuracy with this head alone", "counting", counting))
+    labels = [f"{label} ({text(roles)})" for label, roles in zip(_labels(table), table["roles"], strict=True)]
+    figure = make_subplots(cols=len(panels), shared_yaxes=True, horizontal_spacing=0.05)
+    for index, (column, heading, named, colour) in enumerate(panels, 1):
+        values = table[column]
+        low, high = (table.get(f"{column}_{end}", values) for end in ("low", "high"))
+        bars = {"array": high - values, "arrayminus": values - low, "width": 0, "color": INK, "thickness": 1.5}
+        marker = {"color": np.where(table[named], colour, "#BBBBBB").tolist(), "size": 12}
+        figure.add_scatter(x=values, y=labels, error_x=bars, mode="markers", marker=marker, hovertemplate="%{y}: %{x:.3f}<extra></extra>", row=1, col=index)
+        least, most = {"id_change_mean": (-0.5, 0), "id_acc_alone": (0.5, 1)}.get(column, (0, 1))
+        span = [min(least, low.min()) - 0.05, max(most, high.max()) + 0.05]
+        figure.update_xaxes(title={"text": heading, "font": {"size": 12}}, range=span, zerolinecolor="#999999", col=index)
+        if column == "id_acc_alone":
+            figure.add_vline(CONVERGED_ACCURACY, line={"dash": "dot", "width": 1}, col=index)
+    figure.update_yaxes(autorange="reversed", type="category").update_layout(showlegend=False)
+    return finish(figure, "Where the rules live", height=170 + 28 * len(table), remark=text(found.summary[0]))

@@ -1,0 +1,77 @@
+"""What all figures share: colours, layout, labels, and saving."""
+
+import asyncio
+import html
+import importlib.util
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from dyckinterp import checks, rules
+from dyckinterp.config import spell
+from dyckinterp.files import PathLike, as_path, write_whole
+
+# Okabe and Ito's colour-blind-safe palette, and for what is not a rule, Paul Tol's.
+RULE_COLOURS = dict(zip(rules.LABELS, ("#E69F00", "#0072B2", "#CC79A7", "#009E73", "#999999"), strict=True))
+SERIES = ("#332288", "#88CCEE", "#882255", "#999933", "#44AA99", "#CC6677")
+INK = "#333333"
+OOD_TITLE = "OOD accuracy (0 EQUAL-COUNT, 1 NESTED)"
+OOD_SCALE = {"colorscale": "Viridis", "cmin": 0, "cmax": 1, "colorbar": {"title": {"text": "OOD<br>accuracy"}, "thickness": 14}}
+
+
+def text(value: Any) -> str:
+    """Plotly reads labels as HTML with templates, so users' text is escaped."""
+    return html.escape(spell(value) if isinstance(value, float) else str(value), quote=False).replace("%{", "%&#123;")
+
+
+def names_of(table: pd.DataFrame) -> pd.Series:
+    return table["name"].map(text) if "name" in table else pd.Series([f"row {i}" for i in table.index], table.index, str)
+
+
+def depth_labels(table: pd.DataFrame) -> pd.Series:
+    """An ordered category for each depth of each architecture."""
+    lstm = table.get("arch", pd.Series("", table.index)) == "lstm"
+    keys = list(zip(lstm, table["n_layers"], strict=True))
+    labels = {key: "LSTM, " * key[0] + f"{text(key[1])} layer{'s' * (key[1] != 1)}" for key in sorted(set(keys))}
+    return pd.Series(pd.Categorical([labels[key] for key in keys], list(dict.fromkeys(labels.values()))), table.index)
+
+
+def finish(figure: go.Figure, title: str, left_out: int = 0, height: int = 420, remark: str = "") -> go.Figure:
+    omitted = f"{checks.count(left_out, 'twin')} left out as unconverged or unfinished." if left_out else ""
+    subtitle = f"{remark} {omitted}".strip()
+    figure.update_layout(
+        template="plotly_white",
+        title={"text": title, "subtitle": {"text": subtitle, "font": {"size": 12}}, "x": 0.01, "y": 1, "yanchor": "top", "pad": {"t": 22}, "font": {"size": 16}},
+        font={"family": "system-ui, Helvetica, Arial, sans-serif", "size": 13, "color": INK},
+        height=height,
+        margin={"l": 70, "r": 20, "t": 95 if subtitle else 75, "b": 55},
+    )
+    return figure.update_annotations(font_size=13)
+
+
+def nothing(title: str, why: str) -> go.Figure:
+    """A figure that says why there is nothing to draw."""
+    figure = go.Figure().add_annotation(text=why, showarrow=False, xref="paper", yref="paper", x=0.5, y=0.5)
+    return finish(figure, title, height=180).update_xaxes(visible=False).update_yaxes(visible=False)
+
+
+def save(figure: go.Figure, path: PathLike, width: int = 1000) -> Path:
+    """Write a figure as .svg, .png or .pdf. This needs the `images` extra, and Chrome or Chromium."""
+    path = as_path(path)
+    kind = checks.one_of("the image format", path.suffix.lower().lstrip("."), ("svg", "png", "pdf"))
+    if importlib.util.find_spec("kaleido") is None:
+        raise OSError('saving images needs kaleido: run `pip install -e ".[images]"` in the checkout.')
+    import kaleido
+
+    options = {"format": kind, "width": width, "height": figure.layout.height or 450, "scale": 2 if kind == "png" else 1}
+    try:
+        # In a thread, which has no event loop even in Jupyter. MathJax would be fetched from the network.
+        with ThreadPoolExecutor(1) as thread:
+            image = thread.submit(asyncio.run, kaleido.calc_fig(figure, opts=options, kopts={"mathjax": False})).result()
+    except Exception as error:  # kaleido's own errors share no base class
+        raise OSError(f"cannot draw {path}, which needs Chrome or Chromium: {type(error).__name__}: {error!s:.200}") from error
+    write_whole(path, image)
+    return path

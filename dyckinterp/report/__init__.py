@@ -1,0 +1,37 @@
+"""One offline page that explains a run."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from dyckinterp import checks, plot
+from dyckinterp.files import PathLike, as_path, write_csv, write_whole
+from dyckinterp.loading import load_population
+from dyckinterp.population import Population
+from dyckinterp.report import content, page
+
+
+def write_report(twins: Population | PathLike, path: PathLike | None = None, *, export: str | Iterable[str] = ()) -> Path:
+    """Write the report on a population or a run folder, by default to its `report.html`. Returns the path.
+
+    `export` may hold `"csv"`, `"svg"` and `"png"`: the tables or figures then go into the folder
+    `<page>-files` too. Images need the `images` extra.
+    """
+    formats = [checks.one_of("the export format", kind, ("csv", "svg", "png")) for kind in ([export] if isinstance(export, str) else export)]
+    population = twins if isinstance(twins, Population) else load_population(twins, skip_damaged=True)
+    if not len(population):
+        raise ValueError(f"there are no twins in {population.title or 'this population'} to report on.")
+    target = (as_path(path) if path is not None else (population.folder or Path()) / "report.html").absolute()
+
+    built = content.build(population)
+    write_whole(target, page.render(built).encode(errors="replace"))
+    files = target.with_name(f"{target.stem}-files")
+    if path is None and population.folder is not None:
+        write_csv(built.tables["twins"], population.folder / "twins.csv")
+    for kind in formats:
+        if kind == "csv":
+            for name, table in built.tables.items():
+                write_csv(table, files / f"{name}.csv")
+        else:
+            for name, figure in built.figures.items():
+                plot.save(figure, files / f"{name}.{kind}")
+    return target

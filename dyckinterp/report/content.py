@@ -1,0 +1,124 @@
+"""Computes what goes into a report: its tables, figures and typical twins."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from dyckinterp import analysis, plot, rules, stats
+from dyckinterp.config import D_MODEL
+from dyckinterp.population import Population
+from dyckinterp.report.findings import findings
+from dyckinterp.stats.comparison import MOST_LEVELS, holm
+from dyckinterp.stats.frames import converged, varying
+from dyckinterp.twin import Twin
+
+CHEAP_HEADS = 8  # up to this many, a typical twin is localized on the spot, in seconds
+# An OOD string on which FIRST-SYMBOL says False and the depth goes negative twice.
+SHOWN_STRING = ")((()())))()(())(("
+FACTORS = ("n_heads", "hidden", "d_model", "lr", "batch_size", "readout", "examples")
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """A typical twin of one rule."""
+
+    twin: Twin
+    summary: list[str]
+    figures: list[str]
+
+
+@dataclass(frozen=True)
+class Content:
+    population: Population
+    findings: list[str]
+    tables: dict[str, pd.DataFrame]
+    figures: dict[str, go.Figure]
+    exhibits: list[Exhibit]
+
+
+def build(population: Population) -> Content:
+    table = population.table
+    good = population.where(converged(table))
+    analysed = population.analysis("head_scores", missing="skip")
+    embedded = stats.embed(good) if len(good) else None
+    twins = table.merge(stats.convergence(population), how="left") if len(population.history) else table
+    if embedded is not None:
+        twins = twins.merge(embedded[["name", "cluster"]].astype({"cluster": "Int64"}), how="left")
+
+    tables = {
+        "twins": twins,
+        "rules": stats.rule_shares(table, by=["n_layers", "weight_decay"]),
+        "tests": _tests(table),
+        "variance": stats.variance_components(table),
+        "replication": stats.replication(population),
+        "cells": stats.published_cells(population),
+    }
+    if len(analysed):
+        tables["prediction"] = stats.predict_rule(table[table["arch"] == "transformer"], analysed)
+        tables["localization"] = population.analysis(missing="skip")
+    figures = {
+        "histogram": plot.ood_histogram(table),
+        "embedding": plot.embedding(population, embedded),
+        "depth": plot.ood_by_depth(table),
+        "factors": plot.ood_by_factor(table),
+        "curves": plot.training_curves(population),
+        "heatmap-depth": plot.heatmap_by_depth(population),
+        "heatmap-decay": plot.heatmap_by_weight_decay(population),
+        "variance": plot.variance_components(tables["variance"]),
+    }
+    exhibits = [_exhibit(population, population[name], figures) for name in _typical(good.table)]
+    return Content(population, findings(population, tables), tables, figures, exhibits)
+
+
+def _tests(table: pd.DataFrame) -> pd.DataFrame:
+    """Depth, then each other factor that varies within depths, under one Holm correction."""
+    good = table[converged(table)]
+    parts = {"n_layers": stats.compare(table, "n_layers")} if varying(table, ["n_layers"]) else {}
+    if varying(table, ["weight_decay"]):
+        some = sorted(set(table["weight_decay"]) - {0})
+        groups = {"none": [0], "some": some} if (table["weight_decay"] == 0).any() else None
+        parts["weight_decay"] = stats.compare(table, "weight_decay", "n_layers", groups)
+    for factor in FACTORS:
+        if len(good) and 1 < good.groupby("arch")[factor].nunique().max() and table[factor].nunique() <= MOST_LEVELS:
+            parts[factor] = stats.compare(table[table[factor].notna()], factor, "n_layers")
+    if not parts:
+        return pd.DataFrame()
+    tests = pd.concat([part.astype({"a": object, "b": object}).assign(factor=factor) for factor, part in parts.items()], ignore_index=True)
+    first = [column for column in ("factor", "arch", "n_layers") if column in tests]
+    return tests[[*first, *tests.columns.difference(first, sort=False)]].assign(p_holm=holm(tests["p_value"]))
+
+
+def _typical(table: pd.DataFrame) -> list[str]:
+    """For each rule, the twin nearest its median OOD accuracy: a transformer with weights, if there is one."""
+    names = []
+    for rule in rules.LABELS:
+        group = table[table["rule"] == rule]
+        order = pd.DataFrame(
+            {
+                "absent": ~group.get("shipped", pd.Series(True, group.index)),
+                "lstm": group["arch"] == "lstm",
+                "distance": (group["ood_acc"] - group["ood_acc"].median()).abs().round(2),
+            }
+        )
+        names += group["name"][order.sort_values(list(order), kind="stable").index[:1]].tolist()
+    return names
+
+
+def _exhibit(population: Population, twin: Twin, figures: dict[str, go.Figure]) -> Exhibit:
+    """Adds the twin's figures to `figures`."""
+    own, summary = {}, []
+    try:
+        draw = plot.cell_traces if twin.arch == "lstm" else plot.attention
+        own[f"{twin.rule.lower()}-string"] = draw(twin.model, SHOWN_STRING)
+        if twin.arch == "transformer" and twin.n_layers * twin.n_heads <= CHEAP_HEADS and twin.d_model <= D_MODEL:
+            twin = analysis.analyze(population[[twin.name]], progress=False)[0]
+    except (OSError, ValueError) as error:  # no weights here, a sweep has moved on, or a read-only folder
+        summary.append(f"Not shown in full: {error}")
+    if found := analysis.localization(population, twin):
+        own[f"{twin.rule.lower()}-circuit"] = plot.localization(found)
+        summary += found.summary[1:]
+    else:
+        summary.append("Run `python -m dyckinterp analyze DIR` to see its circuit here.")
+    figures |= own
+    return Exhibit(twin, summary, list(own))

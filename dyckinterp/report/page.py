@@ -1,0 +1,107 @@
+"""Turns a report's content into HTML. Jinja escapes every value, so users' text stays text."""
+
+import base64
+import json
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+import pandas as pd
+from plotly.offline import get_plotlyjs
+
+from dyckinterp import plot, rules
+from dyckinterp.config import spell
+from dyckinterp.files import as_csv
+from dyckinterp.folder import recipe_of
+from dyckinterp.report.content import Content
+from dyckinterp.report.findings import factor_name
+
+FOLDER = Path(__file__).parent
+MOST_DOWNLOAD_ROWS = 5_000
+_TWIN_COLUMNS = ["name", "rule", "id_acc", "ood_acc", "examples", "id_convergence", "ood_convergence", "flips", "instability", "cluster", "engine"]
+_HEADINGS = {
+    "n_layers": "layers",
+    "id_acc": "ID accuracy",
+    "ood_acc": "OOD accuracy",
+    "id_convergence": "ID converged at",
+    "ood_convergence": "OOD converged at",
+    "n_left_out": "left out",
+    "n_a": "twins a",
+    "n_b": "twins b",
+    "p_value": "p",
+    "p_holm": "p (Holm)",
+    "auroc": "AUROC",
+    "text": "what it says",
+}
+
+
+def _shown(column: str, value: Any) -> str:
+    if pd.isna(value):
+        return "–"
+    if isinstance(value, float):
+        if column in ("weight_decay", "n_layers", "a", "b"):
+            return spell(value)
+        return f"{value:.2g}" if column.startswith("p_") else f"{value:.3f}"
+    return f"{value:,}" if isinstance(value, int | np.integer) else str(value)
+
+
+def _view(table: pd.DataFrame, *columns: str) -> dict[str, Any]:
+    """Headings, and rows of (text, the number to sort by). Columns that are absent or blank are dropped."""
+    if "low" in table:
+        table = table.assign(**{"95% interval": [None if pd.isna(low) else f"{low:.2f} to {high:.2f}" for low, high in zip(table["low"], table["high"], strict=True)]})
+    kept = [column for column in columns if column in table and (column != "note" or table[column].any())]
+    rows = [
+        [(_shown(column, value), value if pd.api.types.is_number(value) and pd.notna(value) else None) for column, value in zip(kept, row, strict=True)]
+        for row in table[kept].astype(object).itertuples(index=False)
+    ]
+    return {"headings": [_HEADINGS.get(column, column.replace("_", " ")) for column in kept], "rows": rows}
+
+
+def _rules_view(shares: pd.DataFrame) -> dict[str, Any]:
+    keys = [column for column in ("arch", "n_layers", "weight_decay", "n", "n_left_out") if column in shares]
+    cells = [
+        f"{row.count}" + ("" if pd.isna(row.low) else f" ({row.low:.0%}–{row.high:.0%})") for row in shares.itertuples()
+    ]
+    wide = shares.assign(cell=cells).pivot(index=[*keys, "note"], columns="rule", values="cell").reset_index()
+    return _view(wide, *keys, *rules.LABELS, "note")
+
+
+def _version() -> str:
+    try:
+        return version("dyckinterp")
+    except PackageNotFoundError:
+        return ""
+
+
+def render(content: Content) -> str:
+    tables, population = content.tables, content.population
+    tests, variance = tables["tests"], tables["variance"]
+    if len(tests) and tests["p_value"].notna().any():  # the CSV keeps the rows with nothing to compare
+        tests = tests.dropna(subset="p_value")
+    if variance["share"].notna().any():
+        variance = variance.dropna(subset="share")
+    views = {
+        "rules": _rules_view(tables["rules"]),
+        "tests": _view(tests.assign(factor=tests["factor"].map(factor_name)) if len(tests) else tests, "factor", "arch", "n_layers", "a", "b", "n_a", "n_b", "n_left_out", "mean_a", "mean_b", "p_value", "p_holm", "effect", "95% interval", "note"),
+        "variance": _view(variance[variance["family"] == "pooled"].rename(columns={"share_low": "low", "share_high": "high"}), "family", "arch", "component", "variance", "share", "95% interval", "n", "n_left_out", "note"),
+        "twins": _view(tables["twins"], *_TWIN_COLUMNS),
+        "cells": _view(tables["cells"], "n_layers", "weight_decay", "published_mean", "mean", "95% interval", "published_sd", "sd", "n", "note"),
+        "replication": _view(tables["replication"], "claim", "text", "published", "ours", "verdict"),
+    }
+    if "prediction" in tables:
+        views["prediction"] = _view(tables["prediction"], "predictor", "scheme", "auroc", "95% interval", "folds", "n", "n_left_out", "note")
+    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(FOLDER), autoescape=True, undefined=jinja2.StrictUndefined)
+    return environment.get_template("page.html").render(
+        content=content,
+        population=population,
+        recipe=recipe_of(population.data),
+        lengths=sorted(set(tables["twins"]["examples"][tables["twins"]["finished"]])),
+        views=views,
+        downloads={name: base64.b64encode(as_csv(table)).decode() for name, table in tables.items() if len(table) <= MOST_DOWNLOAD_ROWS},
+        figures={name: json.loads(figure.to_json()) for name, figure in content.figures.items()},
+        colours=plot.RULE_COLOURS,
+        plotly=get_plotlyjs(),
+        version=_version(),
+    )
