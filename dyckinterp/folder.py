@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -11,6 +12,11 @@ from dyckinterp.data import SPLITS, Dataset, Splits, make_data
 from dyckinterp.files import lock, write_whole
 from dyckinterp.sampling import LENGTH_OPTIONS
 from dyckinterp.store import FORMAT, SUFFIX, Recipe, Record, TwinFileError
+
+
+def regrown_folder() -> Path:
+    """Where `--twins` puts twins by default, and where `load(name)` looks for them."""
+    return Path(os.environ.get("DYCKINTERP_REGROWN", "runs/regrown")).expanduser()
 
 
 def recipe_of(data: Splits) -> Recipe:

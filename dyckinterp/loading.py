@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from dyckinterp import checks, store
+from dyckinterp.config import TwinConfig
 from dyckinterp.files import PathLike, as_path
 from dyckinterp.folder import RunFolder
 from dyckinterp.twin import FolderSource, Twin, describe
@@ -26,7 +27,7 @@ def load(twin: PathLike, *, at: int | None = None, device: str = "cpu", fold_ln:
         raise IsADirectoryError(f"{path} is a folder. Use load_population for a run folder.")
     if not path.exists():
         if str(twin) == path.name and not path.name.endswith(store.SUFFIX):
-            return load_population()[path.name].load(at, device=device, fold_ln=fold_ln)
+            return _by_name(path.name, at, device, fold_ln)
         near = checks.suggest(path.name, (file.name for file in path.parent.glob(f"*{store.SUFFIX}")))
         raise FileNotFoundError(f"there is no file {path}.{near}")
     record = store.read(path)
@@ -35,6 +36,16 @@ def load(twin: PathLike, *, at: int | None = None, device: str = "cpu", fold_ln:
     from dyckinterp import models
 
     return models.build(record.config, record.weights, device, fold_ln)
+
+
+def _by_name(name: str, at: int | None, device: str, fold_ln: bool) -> Model:
+    from dyckinterp import zoo
+
+    config, study = TwinConfig.from_name(name), zoo.study()
+    weights = zoo.source_of(config.name, study[name].sha256 if name in study else None).weights(at)
+    from dyckinterp import models
+
+    return models.build(config, weights, device, fold_ln)
 
 
 def load_population(path: PathLike | None = None, *, skip_damaged: bool = False) -> Population:

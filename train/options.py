@@ -10,6 +10,7 @@ from typing import Any
 from dyckinterp import checks
 from dyckinterp.config import ARCHS, BATCH_SIZE, D_MODEL, LR, READOUTS, STUDY_EXAMPLES
 from dyckinterp.files import as_path
+from dyckinterp.folder import regrown_folder
 from dyckinterp.sampling import LENGTH_OPTIONS
 from dyckinterp.text import read_text
 from train.engines import ENGINES
@@ -174,7 +175,6 @@ def _checked(options: Options) -> Options:
         raise ValueError(
             f"the native engine runs only on the CPU, not on {device}: use --engine stacked or hooked."
         )
-    out = as_path(
-        Path("runs", "regrown" if options.twins else options.preset) if options.out is None else options.out
-    )
+    default_out = regrown_folder() if options.twins else Path("runs", options.preset)
+    out = as_path(default_out if options.out is None else options.out)
     return replace(options, **clean, device=device, out=out, shard=_shard(options.shard))

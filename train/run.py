@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from dyckinterp import checks
@@ -67,10 +68,26 @@ def run_sweep(**options: Any) -> Population | None:
         train(plan, chosen, folder, recipe, data)
 
     population = load_population(folder.path, skip_damaged=True)
-    summary.conclude(population, configs, chosen)
+    try:
+        failures |= summary.conclude(population, configs, chosen)
+    except OSError:
+        if not failures:  # otherwise the same full disk, which the twins' failures say better
+            raise
     if failures:
         raise SweepFailed(failures)
     return population
+
+
+def regrow(twins: str | Iterable[str], **options: Any) -> Population:
+    """Train twins of the shipped study by name, and check them against its checksums.
+
+    Afterwards `load(name)` and `load_population()[name].model` open them. Options are `run_sweep`'s.
+    """
+    names = [twins] if isinstance(twins, str) else list(twins)
+    population = run_sweep(twins=names, **{"report": False} | options)
+    if population is None:
+        raise ValueError("regrow trains here and now: use run_sweep for a dry run, or for Slurm.")
+    return population[names]
 
 
 def train(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -32,7 +33,31 @@ def rule_table(table: pd.DataFrame) -> str:
     return shown.to_string(index=False, float_format="{:.3f}".format)
 
 
-def conclude(population: Population, configs: Sequence[TwinConfig], options: Options) -> None:
+def against_study(population: Population, configs: Sequence[TwinConfig]) -> tuple[list[str], dict[str, str]]:
+    """A line on each twin's checksum, and those twins that ought to match the study's and do not."""
+    from dyckinterp import zoo
+
+    study, lines, broken = zoo.study(), [], {}
+    same_data = population.data.sha256 == study.data.sha256
+    for twin in (population[config.name] for config in configs if config.name in population):
+        listed = study[twin.name] if twin.name in study else None
+        if listed is None:
+            verdict = "the shipped study does not have this twin"
+        elif not same_data or twin.examples != listed.examples:
+            verdict = "not compared, since the study has other data or another length"
+        elif twin.sha256 == listed.sha256:
+            verdict = "matches the study"
+        elif twin.numerics is None or twin.numerics != listed.numerics or platform.machine() != "x86_64":
+            verdict = "not the study's bits, which only the native engine promises, on x86-64"
+        else:
+            verdict = broken[twin.name] = f"DIFFERS from the study's {listed.sha256[:12]}. Please report that as a bug."
+        lines.append(f"{twin.name}: checksum {twin.sha256[:12]}: {verdict}")
+    return lines, broken
+
+
+def conclude(population: Population, configs: Sequence[TwinConfig], options: Options) -> dict[str, str]:
+    """Returns any further failures."""
+
     def say(text: str) -> None:
         if not options.quiet:
             print(text, flush=True)
@@ -40,7 +65,7 @@ def conclude(population: Population, configs: Sequence[TwinConfig], options: Opt
     for reason in population.left_out:
         say(f"Left out: {reason}")
     if not len(population):
-        return
+        return {}
     table = population.table
     write_csv(table, options.out / "twins.csv")
     if table["finished"].any():
@@ -49,3 +74,11 @@ def conclude(population: Population, configs: Sequence[TwinConfig], options: Opt
         say(
             f"Not counted, since their training is unfinished: {unfinished} of the folder's {len(table)} twins."
         )
+    lines, broken = against_study(population, configs) if options.twins else ([], {})
+    for line in lines:
+        say(line)
+    if options.report:
+        from dyckinterp.report import write_report
+
+        say(f"Report: {write_report(population)}")
+    return broken

@@ -1,0 +1,60 @@
+"""Writes a slice of the study into the package, and picks the twins whose weights ship."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import replace
+
+import pandas as pd
+
+from dyckinterp import rules, stats, store, zoo
+from dyckinterp.files import write_whole
+from dyckinterp.population import Population
+from dyckinterp.store import Record
+from dyckinterp.weights import parameter_count
+
+WEIGHT_BYTES = 8 * 10**6
+_FILE_OVERHEAD = 25_000  # history, predictions and the header
+
+
+def write_slice(name: str, analysed: Population) -> None:
+    sha256 = analysed.data.sha256
+    rows = [
+        {"row": json.dumps(twin.row), "analysis": json.dumps(twin.analysis), "data_sha256": sha256}
+        | twin.curves
+        | twin.predictions
+        for twin in analysed
+    ]
+    write_whole(zoo.FOLDER / "study" / f"{name}.parquet", pd.DataFrame(rows).to_parquet(compression="zstd"))
+
+
+def picks(study: Population) -> list[str]:
+    """The twins whose weights ship, in order of priority until the limit is reached.
+
+    Each is the first of its kind by init seed, shuffle seed, weight decay and head count:
+    1. a FIRST-SYMBOL twin with an EQUAL-COUNT sibling that differs in one seed, and that sibling;
+    2. an LSTM, a converged one if there is any;
+    3. at each depth, a twin of each rule;
+    4. at each depth above 1, a twin with a violation head, and one with a sign-matching head.
+    """
+    table = study.table.sort_values(["init_seed", "shuffle_seed", "weight_decay", "n_heads", "n_layers"], kind="stable")
+    lstms, table = table[table["arch"] == "lstm"], table[table["arch"] == "transformer"]
+    table = table.merge(stats.head_types(study))
+
+    family = ["n_layers", "n_heads", "weight_decay"]
+    pairs = table[table["rule"] == rules.FIRST_SYMBOL].merge(table[table["rule"] == rules.EQUAL_COUNT], on=family)
+    pairs = pairs[(pairs["init_seed_x"] == pairs["init_seed_y"]) | (pairs["shuffle_seed_x"] == pairs["shuffle_seed_y"])]
+    chosen = [*pairs["name_x"][:1], *pairs["name_y"][:1]]
+    chosen += list(pd.concat([lstms[lstms["rule"] != rules.UNCONVERGED], lstms])["name"][:1])
+    for column, among in (("rule", table), ("head_type", table[(table["n_layers"] > 1) & table["head_type"].isin(["violation", "sign-matching"])])):
+        for _, kind in among.groupby(["n_layers", column]):
+            if not kind["name"].isin(chosen).any():
+                chosen.append(kind["name"].iloc[0])
+    sizes = pd.Series({name: 4 * parameter_count(study[name].config) + _FILE_OVERHEAD for name in chosen})
+    return sizes.index[sizes.cumsum() <= WEIGHT_BYTES].tolist()
+
+
+def write_weights(records: Iterable[Record], keep: Iterable[str]) -> None:
+    for record in records:
+        store.save(replace(record, adam_first={}, adam_second={}), zoo.weights_file(record.config.name))
+    for file in set((zoo.FOLDER / "weights").iterdir()) - set(map(zoo.weights_file, keep)):
+        file.unlink()

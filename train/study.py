@@ -1,0 +1,69 @@
+"""`python -m train.study`: builds the study that ships in `dyckinterp/zoo`, a slice at a time.
+
+A slice is one architecture, depth and init seed. It is trained, analysed and written into the package
+before the next begins, and slices already there are skipped. Run it in an editable checkout.
+"""
+
+import sys
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from dyckinterp import analyze, checks, cli, load_population, store, zoo
+from dyckinterp.folder import RunFolder
+from dyckinterp.zoo import export
+from train import grid, run_sweep
+from train.options import resolve
+
+_LSTMS = {"preset": "paper-lstm", "hidden": 128, "init_seeds": (0, 1), "shuffle_seeds": 0}
+
+
+def slices() -> dict[str, list[str]]:
+    """Each slice's twins. One-layer slices come first, and then the rest by init seed."""
+    configs = grid.twins_of(resolve({"preset": "paper"})) + grid.twins_of(resolve(_LSTMS))
+    result = defaultdict(list)
+    for config in sorted(configs, key=lambda c: (c.arch == "lstm", c.n_layers > 1, c.init_seed, c.order)):
+        # An LSTM takes as long as a whole slice of transformers.
+        result[config.name if config.hidden else f"L{config.n_layers}-i{config.init_seed}"].append(config.name)
+    return dict(result)
+
+
+def build(names: Sequence[str], out: Path) -> None:
+    everything = slices()
+    for name in [checks.one_of("the slice", name, everything) for name in names] or everything:
+        if set(everything[name]) <= set(zoo.study().names):
+            print(f"{name} is already in the package.")
+            continue
+        _train(everything[name], out)
+        export.write_slice(name, analyze(load_population(out)[everything[name]]))
+        _ship_weights(out)
+        print(f"{name} is now in {zoo.FOLDER}: commit it.", flush=True)
+
+
+def _train(twins: list[str], out: Path) -> None:
+    for engine, lstms in (("native", False), ("hooked", True)):
+        if chosen := [name for name in twins if name.startswith("lstm") == lstms]:
+            run_sweep(twins=chosen, engine=engine, out=out, report=False)
+
+
+def _ship_weights(out: Path) -> None:
+    study = zoo.study()
+    picks = export.picks(study)
+    missing = [name for name in picks if not zoo.weights_file(name).exists()]
+    _train(missing, out)  # regrows any that an earlier run folder held
+    records = [store.read(RunFolder(out).twin_file(name)) for name in missing]
+    if strangers := [r.config.name for r in records if r.sha256 != study[r.config.name].sha256]:
+        raise ValueError(f"{checks.listing(strangers)} in {out} differ from the study's. Delete their slices to redo them.")
+    export.write_weights(records, picks)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = cli.Parser(prog="python -m train.study", description=__doc__)
+    parser.add_argument("slices", nargs="*", metavar="SLICE", help="such as L2-i3 or lstm-L2-h128-wd0-i0-s0 (default: all)")
+    parser.add_argument("--out", default="runs/study", type=Path, metavar="DIR", help="the run folder (default: runs/study)")
+    options = parser.parse_args(arguments)
+    return cli.run(lambda: build(options.slices, options.out))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
