@@ -37,7 +37,10 @@ def stored(population: Population, twin: Twin) -> Analysis | None:
         return twin.analysis
     try:
         saved = json.loads(_file(population.folder, twin).read_bytes())
-        fits = (saved["format"], saved["sha256"]) == (FORMAT, twin.sha256) and {"head_scores", "localization"} <= saved.keys()
+        fits = (saved["format"], saved["sha256"]) == (FORMAT, twin.sha256) and {
+            "head_scores",
+            "localization",
+        } <= saved.keys()
     except (OSError, ValueError, LookupError, TypeError):
         return None
     return saved if fits else None
@@ -50,7 +53,9 @@ def _compute(model: Model, data: Splits) -> Analysis:
     return {"format": FORMAT, "head_scores": scores, "localization": localize(model, data).to_dict()}
 
 
-def analyze(twins: Population | PathLike, *, workers: int | None = None, device: str = "cpu", progress: bool = True) -> Population:
+def analyze(
+    twins: Population | PathLike, *, workers: int | None = None, device: str = "cpu", progress: bool = True
+) -> Population:
     """Analyse every twin that has not been yet, in parallel, storing each in the run folder as it ends.
 
     Returns the population, whose `analysis(...)` then gives the tables.
@@ -58,7 +63,9 @@ def analyze(twins: Population | PathLike, *, workers: int | None = None, device:
     population = twins if isinstance(twins, Population) else load_population(twins)
     found = {twin.name: stored(population, twin) for twin in population}
     waiting = [twin for twin in population if found[twin.name] is None]
-    outcomes = run_all(partial(_compute, data=population.data), [(twin, None) for twin in waiting], workers, device, progress)
+    outcomes = run_all(
+        partial(_compute, data=population.data), [(twin, None) for twin in waiting], workers, device, progress
+    )
     failures = {}
     for twin, (_, result, failure) in zip(waiting, outcomes, strict=True):
         if failure is not None:
@@ -68,7 +75,9 @@ def analyze(twins: Population | PathLike, *, workers: int | None = None, device:
         if population.folder is not None:
             write_whole(_file(population.folder, twin), json.dumps(found[twin.name]).encode())
     if failures:
-        raise MapFailed.naming(failures, len(waiting), pd.DataFrame({"name": [name for name in found if found[name]]}))
+        raise MapFailed.naming(
+            failures, len(waiting), pd.DataFrame({"name": [name for name in found if found[name]]})
+        )
     return population.with_twins(replace(twin, analysis=found[twin.name]) for twin in population)
 
 
@@ -83,7 +92,10 @@ def table(population: Population, name: str, missing: str) -> pd.DataFrame:
         elif name == "localization" or twin.arch == "transformer":
             columns = saved["head_scores"] if name == "head_scores" else saved["localization"]["table"]
             figures = {} if name == "head_scores" else saved["localization"]["figures"]
-            rows += [{"name": twin.name} | dict(zip(columns, row, strict=True)) | figures for row in zip(*columns.values(), strict=True)]
+            rows += [
+                {"name": twin.name} | dict(zip(columns, row, strict=True)) | figures
+                for row in zip(*columns.values(), strict=True)
+            ]
     if absent and missing == "raise":
         raise checks.NotFound(
             f"not analysed yet: {checks.listing(absent)}. Run `python -m dyckinterp analyze DIR`, or di.analyze(pop)."

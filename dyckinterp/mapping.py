@@ -46,7 +46,13 @@ def run_all(
     calls = (joblib.delayed(_call)(function, twin, at, device) for twin, at in jobs)
     outcomes = joblib.Parallel(max(1, processes), return_as="generator", batch_size=1)(calls)
     shown = tqdm(
-        outcomes, total=len(jobs), unit="twin", disable=not progress, leave=False, delay=3, mininterval=1 if sys.stderr.isatty() else 10
+        outcomes,
+        total=len(jobs),
+        unit="twin",
+        disable=not progress,
+        leave=False,
+        delay=3,
+        mininterval=1 if sys.stderr.isatty() else 10,
     )
     for (twin, at), (result, failure, warned) in zip(jobs, shown, strict=True):
         label = twin.name if at is None else f"{twin.name} at {at}"

@@ -1,6 +1,8 @@
 """Submits a sweep's shards as a Slurm job array, through submitit."""
 
 import importlib.util
+import os
+import platform
 import shlex
 import shutil
 from collections.abc import Mapping, Sequence
@@ -75,6 +77,7 @@ class ShardJob:
     recipe: Recipe
 
     def __call__(self) -> dict[str, str]:
+        print(f"Training in process {os.getpid()} on {platform.node()}.", flush=True)
         folder = RunFolder(self.options.out)
         if self.options.device != "cpu":
             from dyckinterp.devices import available

@@ -24,7 +24,9 @@ def slices() -> dict[str, list[str]]:
     result = defaultdict(list)
     for config in sorted(configs, key=lambda c: (c.arch == "lstm", c.n_layers > 1, c.init_seed, c.order)):
         # An LSTM takes as long as a whole slice of transformers.
-        result[config.name if config.hidden else f"L{config.n_layers}-i{config.init_seed}"].append(config.name)
+        result[config.name if config.hidden else f"L{config.n_layers}-i{config.init_seed}"].append(
+            config.name
+        )
     return dict(result)
 
 
@@ -53,14 +55,20 @@ def _ship_weights(out: Path) -> None:
     _train(missing, out)  # regrows any that an earlier run folder held
     records = [store.read(RunFolder(out).twin_file(name)) for name in missing]
     if strangers := [r.config.name for r in records if r.sha256 != study[r.config.name].sha256]:
-        raise ValueError(f"{checks.listing(strangers)} in {out} differ from the study's. Delete their slices to redo them.")
+        raise ValueError(
+            f"{checks.listing(strangers)} in {out} differ from the study's. Delete their slices to redo them."
+        )
     export.write_weights(records, picks)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = cli.Parser(prog="python -m train.study", description=__doc__)
-    parser.add_argument("slices", nargs="*", metavar="SLICE", help="such as L2-i3 or lstm-L2-h128-wd0-i0-s0 (default: all)")
-    parser.add_argument("--out", default="runs/study", type=Path, metavar="DIR", help="the run folder (default: runs/study)")
+    parser.add_argument(
+        "slices", nargs="*", metavar="SLICE", help="such as L2-i3 or lstm-L2-h128-wd0-i0-s0 (default: all)"
+    )
+    parser.add_argument(
+        "--out", default="runs/study", type=Path, metavar="DIR", help="the run folder (default: runs/study)"
+    )
     options = parser.parse_args(arguments)
     return cli.run(lambda: build(options.slices, options.out))
 

@@ -50,7 +50,9 @@ def against_study(population: Population, configs: Sequence[TwinConfig]) -> tupl
         elif twin.numerics is None or twin.numerics != listed.numerics or platform.machine() != "x86_64":
             verdict = "not the study's bits, which only the native engine promises, on x86-64"
         else:
-            verdict = broken[twin.name] = f"DIFFERS from the study's {listed.sha256[:12]}. Please report that as a bug."
+            verdict = broken[twin.name] = (
+                f"DIFFERS from the study's {listed.sha256[:12]}. Please report that as a bug."
+            )
         lines.append(f"{twin.name}: checksum {twin.sha256[:12]}: {verdict}")
     return lines, broken
 

@@ -33,7 +33,9 @@ def _one_twin(table: Any, maker: str, *columns: str) -> pd.DataFrame:
 
 def _labels(table: pd.DataFrame) -> list[str]:
     kind = "unit" if "unit" in table else "head"
-    return [f"L{layer}{kind[0].upper()}{index}" for layer, index in zip(table["layer"], table[kind], strict=True)]
+    return [
+        f"L{layer}{kind[0].upper()}{index}" for layer, index in zip(table["layer"], table[kind], strict=True)
+    ]
 
 
 def _over_depth(string: str, height: float) -> go.Figure:
@@ -44,11 +46,22 @@ def _over_depth(string: str, height: float) -> go.Figure:
     figure = make_subplots(2, shared_xaxes=True, row_heights=[height, 110], vertical_spacing=0.05)
     marker = {"color": np.where(depth < 0, SERIES[2], INK).tolist(), "size": 7}
     hover = {"hovertext": labels, "hovertemplate": "%{hovertext} at %{x}: depth %{y}<extra></extra>"}
-    figure.add_scatter(y=depth, mode="lines+markers", line={"color": INK, "width": 1}, marker=marker, **hover, showlegend=False, row=2, col=1)
+    figure.add_scatter(
+        y=depth,
+        mode="lines+markers",
+        line={"color": INK, "width": 1},
+        marker=marker,
+        **hover,
+        showlegend=False,
+        row=2,
+        col=1,
+    )
     ticks = {"tickvals": list(range(len(labels))), "ticktext": ["S", *string, "E"], "tickangle": 0}
     figure.update_xaxes(**ticks, range=[-0.5, len(labels) - 0.5], showgrid=False, zeroline=False)
     figure.update_xaxes(title="Token (S is START, E is END)", row=2)
-    return figure.update_yaxes(title="Depth", zerolinecolor="#999999", tickformat="d", dtick=1 + np.ptp(depth) // 5, row=2)
+    return figure.update_yaxes(
+        title="Depth", zerolinecolor="#999999", tickformat="d", dtick=1 + np.ptp(depth) // 5, row=2
+    )
 
 
 def attention(model: Model, string: str, head: Heads = "all") -> go.Figure:
@@ -56,7 +69,9 @@ def attention(model: Model, string: str, head: Heads = "all") -> go.Figure:
     from dyckinterp.circuits.components import heads_in
 
     table = di.attention(model, [string])
-    rows = table[table["query_token"] == "END"].pivot(index=["layer", "head"], columns="key", values="attention")
+    rows = table[table["query_token"] == "END"].pivot(
+        index=["layer", "head"], columns="key", values="attention"
+    )
     rows = rows.loc[heads_in(model, head)]  # type: ignore[arg-type]
     figure = _over_depth(string, height := 30 + 24 * len(rows))
     figure.add_heatmap(
@@ -73,7 +88,12 @@ def attention(model: Model, string: str, head: Heads = "all") -> go.Figure:
         col=1,
     )
     figure.update_yaxes(title="Head", autorange="reversed", showgrid=False, row=1)
-    return finish(figure, "Attention from END", height=270 + height, remark=f"P(True) = {di.predict(model, string)[0]:.3f}")
+    return finish(
+        figure,
+        "Attention from END",
+        height=270 + height,
+        remark=f"P(True) = {di.predict(model, string)[0]:.3f}",
+    )
 
 
 def cell_traces(model: Model, string: str, unit: Heads | None = None) -> go.Figure:
@@ -84,12 +104,24 @@ def cell_traces(model: Model, string: str, unit: Heads | None = None) -> go.Figu
     if not isinstance(model, di.HookedLSTM):
         raise ValueError("cell_traces needs an LSTM. For a transformer there is plot.attention.")
     figure = _over_depth(string, 230)
-    units = list(depth_correlations(model, di.make_data().id_test.tokens))[:SHOWN_UNITS] if unit is None else units_in(model, unit)
+    units = (
+        list(depth_correlations(model, di.make_data().id_test.tokens))[:SHOWN_UNITS]
+        if unit is None
+        else units_in(model, unit)
+    )
     cells = di.cache(model, string, "cell")
     for index, (layer, which) in enumerate(units):
         trace = cells[f"blocks.{layer}.hook_cell"][0, : len(string) + 2, which].cpu().numpy()
         line = {"color": SERIES[index % len(SERIES)]}
-        figure.add_scatter(y=trace, name=f"L{layer}U{which}", line=line, hovertext=token_labels(string), showlegend=True, row=1, col=1)
+        figure.add_scatter(
+            y=trace,
+            name=f"L{layer}U{which}",
+            line=line,
+            hovertext=token_labels(string),
+            showlegend=True,
+            row=1,
+            col=1,
+        )
     return finish(figure.update_yaxes(title="Cell state", row=1), "Cell states against depth", height=480)
 
 
@@ -104,11 +136,24 @@ def head_effects(effects: pd.DataFrame | Model) -> go.Figure:
     for split, method in columns:
         row, colour = splits.index(split) + 1, SERIES[methods.index(method) % len(SERIES)]
         values = table[f"{split}_change_{method}"]
-        figure.add_bar(x=_labels(table), y=values, name=text(method), legendgroup=method, showlegend=row == 1, marker_color=colour, row=row, col=1)
+        figure.add_bar(
+            x=_labels(table),
+            y=values,
+            name=text(method),
+            legendgroup=method,
+            showlegend=row == 1,
+            marker_color=colour,
+            row=row,
+            col=1,
+        )
         figure.update_yaxes(title=f"Change in {text(split.upper())} accuracy", row=row)
     reach = max(0.05, 1.1 * table.filter(like="_change_").abs().max(axis=None))
     figure.update_yaxes(range=[-reach, reach], zerolinecolor=INK).update_xaxes(title="Head", row=len(splits))
-    return finish(figure.update_layout(legend_title="Ablation"), "Ablating one head at a time", height=130 + 210 * len(splits))
+    return finish(
+        figure.update_layout(legend_title="Ablation"),
+        "Ablating one head at a time",
+        height=130 + 210 * len(splits),
+    )
 
 
 def patching(patched: pd.DataFrame | Model) -> go.Figure:
@@ -128,11 +173,20 @@ def patching(patched: pd.DataFrame | Model) -> go.Figure:
         colorscale="RdBu",
         texttemplate="%{z:.2f}" if grid.shape[1] <= 16 else "",
         hovertemplate=f"layer %{{y}}, {across} %{{x}}: %{{z:.3f}}<extra></extra>",
-        colorbar={"title": {"text": "Share<br>restored" if value == "restored" else "Logits"}, "thickness": 14},
+        colorbar={
+            "title": {"text": "Share<br>restored" if value == "restored" else "Logits"},
+            "thickness": 14,
+        },
     )
-    figure.update_xaxes(title=across[0].upper() + across[1:], type="category").update_yaxes(title="Layer", type="category")
-    remark = f"Mean logit difference: {table['clean'].iloc[0]:.2f} clean, {table['corrupt'].iloc[0]:.2f} corrupt."
-    return finish(figure, "Patching clean activations into corrupt strings", height=260 + 45 * len(grid), remark=remark)
+    figure.update_xaxes(title=across[0].upper() + across[1:], type="category").update_yaxes(
+        title="Layer", type="category"
+    )
+    remark = (
+        f"Mean logit difference: {table['clean'].iloc[0]:.2f} clean, {table['corrupt'].iloc[0]:.2f} corrupt."
+    )
+    return finish(
+        figure, "Patching clean activations into corrupt strings", height=260 + 45 * len(grid), remark=remark
+    )
 
 
 def localization(found: Localization | Model) -> go.Figure:
@@ -145,19 +199,44 @@ def localization(found: Localization | Model) -> go.Figure:
     if "unit" in table:
         panels.insert(0, ("depth_correlation", "Cell's correlation with depth", "counting", counting))
     else:
-        panels.insert(0, ("gap_removed", "First-symbol gap removed when uniform", "first_symbol", RULE_COLOURS[FIRST_SYMBOL]))
+        panels.insert(
+            0,
+            (
+                "gap_removed",
+                "First-symbol gap removed when uniform",
+                "first_symbol",
+                RULE_COLOURS[FIRST_SYMBOL],
+            ),
+        )
         panels.append(("id_acc_alone", "ID accuracy with this head alone", "counting", counting))
     labels = [f"{label} ({text(roles)})" for label, roles in zip(_labels(table), table["roles"], strict=True)]
     figure = make_subplots(cols=len(panels), shared_yaxes=True, horizontal_spacing=0.05)
     for index, (column, heading, named, colour) in enumerate(panels, 1):
         values = table[column]
         low, high = (table.get(f"{column}_{end}", values) for end in ("low", "high"))
-        bars = {"array": high - values, "arrayminus": values - low, "width": 0, "color": INK, "thickness": 1.5}
+        bars = {
+            "array": high - values,
+            "arrayminus": values - low,
+            "width": 0,
+            "color": INK,
+            "thickness": 1.5,
+        }
         marker = {"color": np.where(table[named], colour, "#BBBBBB").tolist(), "size": 12}
-        figure.add_scatter(x=values, y=labels, error_x=bars, mode="markers", marker=marker, hovertemplate="%{y}: %{x:.3f}<extra></extra>", row=1, col=index)
+        figure.add_scatter(
+            x=values,
+            y=labels,
+            error_x=bars,
+            mode="markers",
+            marker=marker,
+            hovertemplate="%{y}: %{x:.3f}<extra></extra>",
+            row=1,
+            col=index,
+        )
         least, most = {"id_change_mean": (-0.5, 0), "id_acc_alone": (0.5, 1)}.get(column, (0, 1))
         span = [min(least, low.min()) - 0.05, max(most, high.max()) + 0.05]
-        figure.update_xaxes(title={"text": heading, "font": {"size": 12}}, range=span, zerolinecolor="#999999", col=index)
+        figure.update_xaxes(
+            title={"text": heading, "font": {"size": 12}}, range=span, zerolinecolor="#999999", col=index
+        )
         if column == "id_acc_alone":
             figure.add_vline(CONVERGED_ACCURACY, line={"dash": "dot", "width": 1}, col=index)
     figure.update_yaxes(autorange="reversed", type="category").update_layout(showlegend=False)

@@ -8,7 +8,18 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from dyckinterp import checks, stats
-from dyckinterp.plot.style import INK, OOD_SCALE, OOD_TITLE, RULE_COLOURS, SERIES, depth_labels, finish, names_of, nothing, text
+from dyckinterp.plot.style import (
+    INK,
+    OOD_SCALE,
+    OOD_TITLE,
+    RULE_COLOURS,
+    SERIES,
+    depth_labels,
+    finish,
+    names_of,
+    nothing,
+    text,
+)
 from dyckinterp.population import Population
 from dyckinterp.stats.frames import Twins, converged, table_of
 
@@ -27,9 +38,13 @@ def ood_histogram(twins: Twins) -> go.Figure:
     table, left_out = _converged(twins)
     if table.empty:
         return nothing(title, NONE_CONVERGED)
-    table = table.assign(label=names_of(table), bin=np.minimum((table["ood_acc"] * 20 + 1e-9).astype(int), 19))
+    table = table.assign(
+        label=names_of(table), bin=np.minimum((table["ood_acc"] * 20 + 1e-9).astype(int), 19)
+    )
     panels = dict(list(table.groupby(table.get("arch", pd.Series("transformer", table.index)))))
-    headings = [checks.count(len(panel), "LSTM" if arch == "lstm" else text(arch)) for arch, panel in panels.items()]
+    headings = [
+        checks.count(len(panel), "LSTM" if arch == "lstm" else text(arch)) for arch, panel in panels.items()
+    ]
     figure = make_subplots(cols=len(panels), subplot_titles=headings)
     for column, panel in enumerate(panels.values(), 1):
         for rule, group in _by_rule(panel):
@@ -72,28 +87,43 @@ def embedding(twins: Population, embedded: pd.DataFrame | None = None) -> go.Fig
     if embedded is None:
         embedded = stats.embed(twins[table["name"].tolist()] if isinstance(twins, Population) else twins)
     table = table.merge(embedded).sort_values("identical", ascending=False, kind="stable")
-    together = names_of(table).groupby([table["x"], table["y"]]).transform(lambda names: checks.listing(names, 6).replace(", ", "<br>"))
-    table = table.assign(size=np.minimum(7 + 2 * np.sqrt(table["identical"]), 36), hover=together + table["ood_acc"].map("<br>OOD {:.3f}".format))
+    together = (
+        names_of(table)
+        .groupby([table["x"], table["y"]])
+        .transform(lambda names: checks.listing(names, 6).replace(", ", "<br>"))
+    )
+    table = table.assign(
+        size=np.minimum(7 + 2 * np.sqrt(table["identical"]), 36),
+        hover=together + table["ood_acc"].map("<br>OOD {:.3f}".format),
+    )
     figure = make_subplots(cols=2, subplot_titles=["By depth", "By OOD accuracy"], horizontal_spacing=0.07)
 
     def add(points: pd.DataFrame, column: int, name: str, **marker: object) -> None:
         points = points.drop_duplicates(["x", "y"])
         marker |= {"size": points["size"], "opacity": 0.85, "line": {"width": 0.5, "color": INK}}
         places = {"x": points["x"], "y": points["y"], "hovertext": points["hover"], "hoverinfo": "text"}
-        figure.add_scatter(**places, mode="markers", marker=marker, name=name, showlegend=bool(name), row=1, col=column)
+        figure.add_scatter(
+            **places, mode="markers", marker=marker, name=name, showlegend=bool(name), row=1, col=column
+        )
 
     looks = zip(itertools.cycle(SERIES), itertools.cycle(("circle", "diamond", "square", "cross", "x")))
-    for (depth, group), (colour, symbol) in zip(table.groupby(depth_labels(table), observed=True), looks, strict=False):
+    for (depth, group), (colour, symbol) in zip(
+        table.groupby(depth_labels(table), observed=True), looks, strict=False
+    ):
         add(group, 1, depth, color=colour, symbol=symbol)
     add(table, 2, "", color=table.drop_duplicates(["x", "y"])["ood_acc"], coloraxis="coloraxis")
     method = text(table["method"].iloc[0])
     figure.update_xaxes(title=f"{method} 1", showticklabels=False, zeroline=False)
     figure.update_yaxes(title=f"{method} 2", showticklabels=False, zeroline=False)
-    figure.update_layout(coloraxis=OOD_SCALE, legend={"orientation": "h", "y": -0.12, "itemsizing": "constant"})
+    figure.update_layout(
+        coloraxis=OOD_SCALE, legend={"orientation": "h", "y": -0.12, "itemsizing": "constant"}
+    )
     return finish(figure, title, left_out, 480, "A larger point is several twins with identical answers.")
 
 
-def _strips(figure: go.Figure, panel: pd.DataFrame, levels: pd.Series, all_levels: list[object], row: int, column: int) -> None:
+def _strips(
+    figure: go.Figure, panel: pd.DataFrame, levels: pd.Series, all_levels: list[object], row: int, column: int
+) -> None:
     """Each twin as a point above its level, with a bar at each level's mean."""
     place = levels.map({level: index for index, level in enumerate(all_levels)}).astype(float)
     rank, size = place.groupby(place).cumcount(), place.groupby(place).transform("size")
@@ -113,10 +143,16 @@ def _strips(figure: go.Figure, panel: pd.DataFrame, levels: pd.Series, all_level
     centres = panel["ood_acc"].groupby(place).mean()
     bar = {"symbol": "line-ew", "size": 22, "line": {"width": 2, "color": INK}}
     mean = {"x": centres.index, "y": centres, "hovertemplate": "%{y:.3f}", "legendrank": 2000}
-    figure.add_scatter(**mean, mode="markers", marker=bar, **_legend_once(figure, "mean"), row=row, col=column)
+    figure.add_scatter(
+        **mean, mode="markers", marker=bar, **_legend_once(figure, "mean"), row=row, col=column
+    )
     ticks = {"tickvals": list(range(len(all_levels))), "ticktext": list(map(text, all_levels))}
-    figure.update_xaxes(**ticks, range=[-0.5, len(all_levels) - 0.5], showgrid=False, zeroline=False, row=row, col=column)
-    figure.update_yaxes(range=[-0.05, 1.05], title="OOD accuracy" if column == 1 else None, row=row, col=column)
+    figure.update_xaxes(
+        **ticks, range=[-0.5, len(all_levels) - 0.5], showgrid=False, zeroline=False, row=row, col=column
+    )
+    figure.update_yaxes(
+        range=[-0.05, 1.05], title="OOD accuracy" if column == 1 else None, row=row, col=column
+    )
 
 
 def ood_by_depth(twins: Twins) -> go.Figure:
@@ -126,7 +162,9 @@ def ood_by_depth(twins: Twins) -> go.Figure:
     if table.empty:
         return nothing(title, NONE_CONVERGED)
     panels = dict(list(table.groupby(depth_labels(table), observed=True)))
-    figure = make_subplots(cols=len(panels), subplot_titles=list(panels), shared_yaxes=True, horizontal_spacing=0.1 / len(panels))
+    figure = make_subplots(
+        cols=len(panels), subplot_titles=list(panels), shared_yaxes=True, horizontal_spacing=0.1 / len(panels)
+    )
     for column, panel in enumerate(panels.values(), 1):
         _strips(figure, panel, panel["weight_decay"], sorted(set(table["weight_decay"])), 1, column)
     return finish(figure.update_xaxes(title="Weight decay"), title, left_out)
@@ -140,16 +178,27 @@ def ood_by_factor(twins: Twins) -> go.Figure:
     table, left_out = _converged(everyone, "n_layers", "weight_decay") if len(everyone) else (everyone, 0)
     if table.empty:
         return nothing(title, "No finished transformer has reached 0.99 ID accuracy.")
-    table = table.assign(n_heads=table["n_heads"].astype(int), decay=np.where(table["weight_decay"] > 0, "some", "none"))
+    table = table.assign(
+        n_heads=table["n_heads"].astype(int), decay=np.where(table["weight_decay"] > 0, "some", "none")
+    )
     factors = {"n_heads": "Heads", "decay": "Weight decay"}
     panels = dict(list(table.groupby(depth_labels(table), observed=True)))
 
     def heading(depth: str, factor: str) -> str:
         p = stats.compare(panels[depth], factor)["p_value"].dropna()
-        return f"{depth}: " + ("one level, no test" if p.empty else f"{'smallest ' * (len(p) > 1)}p = {p.min():.2g}")
+        return f"{depth}: " + (
+            "one level, no test" if p.empty else f"{'smallest ' * (len(p) > 1)}p = {p.min():.2g}"
+        )
 
     headings = [heading(depth, factor) for factor in factors for depth in panels]
-    figure = make_subplots(2, len(panels), subplot_titles=headings, shared_yaxes=True, vertical_spacing=0.22, horizontal_spacing=0.1 / len(panels))
+    figure = make_subplots(
+        2,
+        len(panels),
+        subplot_titles=headings,
+        shared_yaxes=True,
+        vertical_spacing=0.22,
+        horizontal_spacing=0.1 / len(panels),
+    )
     for row, (factor, label) in enumerate(factors.items(), 1):
         for column, panel in enumerate(panels.values(), 1):
             _strips(figure, panel, panel[factor], sorted(set(table[factor])), row, column)
@@ -168,10 +217,32 @@ def variance_components(components: Twins) -> go.Figure:
     lstm = (shown["family"] == "pooled") & (shown.get("arch", "") == "lstm")
     shown = shown.assign(family=shown["family"].mask(lstm, "pooled LSTMs").map(text))
     headings = {"init": "Initial weights", "order": "Data order", "interaction": "Their interaction"}
-    figure = make_subplots(cols=3, subplot_titles=list(headings.values()), shared_yaxes=True, horizontal_spacing=0.04)
+    figure = make_subplots(
+        cols=3, subplot_titles=list(headings.values()), shared_yaxes=True, horizontal_spacing=0.04
+    )
     for column, component in enumerate(headings, 1):
         part = shown[shown["component"] == component]
-        bars = {"array": part["share_high"] - part["share"], "arrayminus": part["share"] - part["share_low"], "width": 0}
-        figure.add_scatter(x=part["share"], y=part["family"], error_x=bars, mode="markers", marker={"color": SERIES[0], "size": 9}, name=component, row=1, col=column)
-    figure.update_xaxes(title="Share of variance", range=[-0.04, 1.04]).update_yaxes(autorange="reversed", type="category")
-    return finish(figure.update_layout(showlegend=False), title, height=190 + 26 * shown["family"].nunique(), remark="Bars are 95% intervals.")
+        bars = {
+            "array": part["share_high"] - part["share"],
+            "arrayminus": part["share"] - part["share_low"],
+            "width": 0,
+        }
+        figure.add_scatter(
+            x=part["share"],
+            y=part["family"],
+            error_x=bars,
+            mode="markers",
+            marker={"color": SERIES[0], "size": 9},
+            name=component,
+            row=1,
+            col=column,
+        )
+    figure.update_xaxes(title="Share of variance", range=[-0.04, 1.04]).update_yaxes(
+        autorange="reversed", type="category"
+    )
+    return finish(
+        figure.update_layout(showlegend=False),
+        title,
+        height=190 + 26 * shown["family"].nunique(),
+        remark="Bars are 95% intervals.",
+    )

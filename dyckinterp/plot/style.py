@@ -19,32 +19,57 @@ RULE_COLOURS = dict(zip(rules.LABELS, ("#E69F00", "#0072B2", "#CC79A7", "#009E73
 SERIES = ("#332288", "#88CCEE", "#882255", "#999933", "#44AA99", "#CC6677")
 INK = "#333333"
 OOD_TITLE = "OOD accuracy (0 EQUAL-COUNT, 1 NESTED)"
-OOD_SCALE = {"colorscale": "Viridis", "cmin": 0, "cmax": 1, "colorbar": {"title": {"text": "OOD<br>accuracy"}, "thickness": 14}}
+OOD_SCALE = {
+    "colorscale": "Viridis",
+    "cmin": 0,
+    "cmax": 1,
+    "colorbar": {"title": {"text": "OOD<br>accuracy"}, "thickness": 14},
+}
 
 
 def text(value: Any) -> str:
     """Plotly reads labels as HTML with templates, so users' text is escaped."""
-    return html.escape(spell(value) if isinstance(value, float) else str(value), quote=False).replace("%{", "%&#123;")
+    return html.escape(spell(value) if isinstance(value, float) else str(value), quote=False).replace(
+        "%{", "%&#123;"
+    )
 
 
 def names_of(table: pd.DataFrame) -> pd.Series:
-    return table["name"].map(text) if "name" in table else pd.Series([f"row {i}" for i in table.index], table.index, str)
+    return (
+        table["name"].map(text)
+        if "name" in table
+        else pd.Series([f"row {i}" for i in table.index], table.index, str)
+    )
 
 
 def depth_labels(table: pd.DataFrame) -> pd.Series:
     """An ordered category for each depth of each architecture."""
     lstm = table.get("arch", pd.Series("", table.index)) == "lstm"
     keys = list(zip(lstm, table["n_layers"], strict=True))
-    labels = {key: "LSTM, " * key[0] + f"{text(key[1])} layer{'s' * (key[1] != 1)}" for key in sorted(set(keys))}
-    return pd.Series(pd.Categorical([labels[key] for key in keys], list(dict.fromkeys(labels.values()))), table.index)
+    labels = {
+        key: "LSTM, " * key[0] + f"{text(key[1])} layer{'s' * (key[1] != 1)}" for key in sorted(set(keys))
+    }
+    return pd.Series(
+        pd.Categorical([labels[key] for key in keys], list(dict.fromkeys(labels.values()))), table.index
+    )
 
 
-def finish(figure: go.Figure, title: str, left_out: int = 0, height: int = 420, remark: str = "") -> go.Figure:
+def finish(
+    figure: go.Figure, title: str, left_out: int = 0, height: int = 420, remark: str = ""
+) -> go.Figure:
     omitted = f"{checks.count(left_out, 'twin')} left out as unconverged or unfinished." if left_out else ""
     subtitle = f"{remark} {omitted}".strip()
     figure.update_layout(
         template="plotly_white",
-        title={"text": title, "subtitle": {"text": subtitle, "font": {"size": 12}}, "x": 0.01, "y": 1, "yanchor": "top", "pad": {"t": 22}, "font": {"size": 16}},
+        title={
+            "text": title,
+            "subtitle": {"text": subtitle, "font": {"size": 12}},
+            "x": 0.01,
+            "y": 1,
+            "yanchor": "top",
+            "pad": {"t": 22},
+            "font": {"size": 16},
+        },
         font={"family": "system-ui, Helvetica, Arial, sans-serif", "size": 13, "color": INK},
         height=height,
         margin={"l": 70, "r": 20, "t": 95 if subtitle else 75, "b": 55},
@@ -66,12 +91,21 @@ def save(figure: go.Figure, path: PathLike, width: int = 1000) -> Path:
         raise OSError('saving images needs kaleido: run `pip install -e ".[images]"` in the checkout.')
     import kaleido
 
-    options = {"format": kind, "width": width, "height": figure.layout.height or 450, "scale": 2 if kind == "png" else 1}
+    options = {
+        "format": kind,
+        "width": width,
+        "height": figure.layout.height or 450,
+        "scale": 2 if kind == "png" else 1,
+    }
     try:
         # In a thread, which has no event loop even in Jupyter. MathJax would be fetched from the network.
         with ThreadPoolExecutor(1) as thread:
-            image = thread.submit(asyncio.run, kaleido.calc_fig(figure, opts=options, kopts={"mathjax": False})).result()
+            image = thread.submit(
+                asyncio.run, kaleido.calc_fig(figure, opts=options, kopts={"mathjax": False})
+            ).result()
     except Exception as error:  # kaleido's own errors share no base class
-        raise OSError(f"cannot draw {path}, which needs Chrome or Chromium: {type(error).__name__}: {error!s:.200}") from error
+        raise OSError(
+            f"cannot draw {path}, which needs Chrome or Chromium: {type(error).__name__}: {error!s:.200}"
+        ) from error
     write_whole(path, image)
     return path

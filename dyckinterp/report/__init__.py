@@ -10,13 +10,18 @@ from dyckinterp.population import Population
 from dyckinterp.report import content, page
 
 
-def write_report(twins: Population | PathLike, path: PathLike | None = None, *, export: str | Iterable[str] = ()) -> Path:
+def write_report(
+    twins: Population | PathLike, path: PathLike | None = None, *, export: str | Iterable[str] = ()
+) -> Path:
     """Write the report on a population or a run folder, by default to its `report.html`. Returns the path.
 
     `export` may hold `"csv"`, `"svg"` and `"png"`: the tables or figures then go into the folder
     `<page>-files` too. Images need the `images` extra.
     """
-    formats = [checks.one_of("the export format", kind, ("csv", "svg", "png")) for kind in ([export] if isinstance(export, str) else export)]
+    formats = [
+        checks.one_of("the export format", kind, ("csv", "svg", "png"))
+        for kind in ([export] if isinstance(export, str) else export)
+    ]
     population = twins if isinstance(twins, Population) else load_population(twins, skip_damaged=True)
     if not len(population):
         raise ValueError(f"there are no twins in {population.title or 'this population'} to report on.")

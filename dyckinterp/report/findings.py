@@ -12,7 +12,13 @@ from dyckinterp.stats.frames import SEEDS, converged
 from dyckinterp.stats.replication import AGREES, DIFFERS, UNTESTED
 from dyckinterp.stats.variance import TOO_WIDE
 
-FACTOR_NAMES = {"n_layers": "depth", "n_heads": "head count", "hidden": "hidden size", "d_model": "width", "lr": "learning rate"}
+FACTOR_NAMES = {
+    "n_layers": "depth",
+    "n_heads": "head count",
+    "hidden": "hidden size",
+    "d_model": "width",
+    "lr": "learning rate",
+}
 
 
 def factor_name(factor: str) -> str:
@@ -43,7 +49,11 @@ def findings(population: Population, tables: dict[str, pd.DataFrame]) -> list[st
 
 def _outcome(twins: pd.DataFrame, good: pd.DataFrame, unreadable: int) -> str:
     unfinished = int((~twins["finished"]).sum())
-    left_out = {"unconverged": len(twins) - len(good) - unfinished, "unfinished": unfinished, "unreadable": unreadable}
+    left_out = {
+        "unconverged": len(twins) - len(good) - unfinished,
+        "unfinished": unfinished,
+        "unreadable": unreadable,
+    }
     others = [f"{n:,} {what}" for what, n in left_out.items() if n]
     text = f"{len(good):,} of {checks.count(len(twins) - unfinished, 'finished twin')} ended at 0.99 accuracy or more in distribution."
     if len(good):
@@ -53,7 +63,10 @@ def _outcome(twins: pd.DataFrame, good: pd.DataFrame, unreadable: int) -> str:
 
 def _by_depth(good: pd.DataFrame) -> str:
     groups = list(good.groupby(["arch", "n_layers"], sort=False))
-    parts = [f"{_place(*key)} average {group['ood_acc'].mean():.2f} ({_tally(group['rule'])})" for key, group in groups]
+    parts = [
+        f"{_place(*key)} average {group['ood_acc'].mean():.2f} ({_tally(group['rule'])})"
+        for key, group in groups
+    ]
     return f"In OOD accuracy, {'; '.join(parts)}." if 1 < len(groups) <= 6 else ""
 
 
@@ -67,14 +80,26 @@ def _factors(tests: pd.DataFrame, good: pd.DataFrame) -> str:
     for factor, found in done[clear].groupby("factor", sort=False):
         parts = []
         for row in found.head(4).to_dict("records"):
-            place = "" if factor == "n_layers" else f" in {_place(row.get('arch', good['arch'].iloc[0]), row['n_layers'])}"
+            place = (
+                ""
+                if factor == "n_layers"
+                else f" in {_place(row.get('arch', good['arch'].iloc[0]), row['n_layers'])}"
+            )
             a, b = (spell(level) if isinstance(level, float) else level for level in (row["a"], row["b"]))
             if factor == "n_layers":
                 a, b = (checks.count(int(level), "layer") for level in (a, b))
-            parts.append(f"{row['mean_a']:.2f} with {a} and {row['mean_b']:.2f} with {b}{place} (corrected p = {row['p_holm']:.1g})")
-        sentences.append(f"{factor_name(factor).capitalize()} matters: mean OOD accuracy is {'; '.join(parts)}.")
-    if unclear := [factor_name(factor) for factor in done["factor"].unique() if factor not in set(done["factor"][clear])]:
-        sentences.append(f"This run cannot establish an effect of {_and(unclear).replace(' and ', ' or ')}, which does not show that there is none.")
+            parts.append(
+                f"{row['mean_a']:.2f} with {a} and {row['mean_b']:.2f} with {b}{place} (corrected p = {row['p_holm']:.1g})"
+            )
+        sentences.append(
+            f"{factor_name(factor).capitalize()} matters: mean OOD accuracy is {'; '.join(parts)}."
+        )
+    if unclear := [
+        factor_name(factor) for factor in done["factor"].unique() if factor not in set(done["factor"][clear])
+    ]:
+        sentences.append(
+            f"This run cannot establish an effect of {_and(unclear).replace(' and ', ' or ')}, which does not show that there is none."
+        )
     return " ".join(sentences)
 
 
@@ -83,23 +108,36 @@ def _seeds(variance: pd.DataFrame, good: pd.DataFrame) -> str:
     pooled = variance[variance["family"] == "pooled"].dropna(subset="share").tail(3)
     if pooled.empty:
         few = min(good[seed].nunique() for seed in SEEDS) < 2
-        return "Telling the effect of initial weights from that of data order needs at least 2 seeds of each." * few
+        return (
+            "Telling the effect of initial weights from that of data order needs at least 2 seeds of each."
+            * few
+        )
     names = {"init": "the initial weights", "order": "the data order", "interaction": "their interaction"}
-    parts = [f"{row.share:.0%} ({row.share_low:.0%} to {row.share_high:.0%}) to {names[row.component]}" for row in pooled.itertuples()]
+    parts = [
+        f"{row.share:.0%} ({row.share_low:.0%} to {row.share_high:.0%}) to {names[row.component]}"
+        for row in pooled.itertuples()
+    ]
     first, wide = pooled.iloc[0], bool((pooled["share_high"] - pooled["share_low"] > TOO_WIDE).any())
     return (
         f"Within families of twins that differ only in seeds ({first['n']:,} twins), the variance in OOD accuracy goes {_and(parts)}."
-        + f" With {first['n_init']} × {first['n_order']} seeds, these 95% intervals are too wide to rank the three." * wide
+        + f" With {first['n_init']} × {first['n_order']} seeds, these 95% intervals are too wide to rank the three."
+        * wide
     )
 
 
 def _first_symbol(good: pd.DataFrame, localized: pd.DataFrame | None) -> str:
     if localized is None:
         return ""
-    found = localized[localized["name"].isin(good["name"][good["rule"] == rules.FIRST_SYMBOL])].dropna(subset="first_symbol")
+    found = localized[localized["name"].isin(good["name"][good["rule"] == rules.FIRST_SYMBOL])].dropna(
+        subset="first_symbol"
+    )
     if found.empty:
         return ""
-    twins = found.astype({"first_symbol": int}).groupby("name").agg(heads=("first_symbol", "sum"), id=("id_acc_after", "first"), ood=("ood_acc_after", "first"))
+    twins = (
+        found.astype({"first_symbol": int})
+        .groupby("name")
+        .agg(heads=("first_symbol", "sum"), id=("id_acc_after", "first"), ood=("ood_acc_after", "first"))
+    )
     removed = (twins["heads"] > 0) & (twins["ood"] < 0.1) & (twins["id"] >= rules.CONVERGED_ACCURACY)
     return (
         f"Of {checks.count(len(twins), 'FIRST-SYMBOL twin')} analysed, one head carries the heuristic in {(twins['heads'] == 1).sum()}. "
@@ -108,10 +146,15 @@ def _first_symbol(good: pd.DataFrame, localized: pd.DataFrame | None) -> str:
 
 
 def _replication(table: pd.DataFrame) -> str:
-    claims = {verdict: table["claim"][table["verdict"] == verdict].tolist() for verdict in (AGREES, DIFFERS, UNTESTED)}
+    claims = {
+        verdict: table["claim"][table["verdict"] == verdict].tolist()
+        for verdict in (AGREES, DIFFERS, UNTESTED)
+    }
     if len(claims[UNTESTED]) == len(table):
         return f"This run tests none of the {len(table)} published claims; the last table says what each one needs."
-    which = f" (claim{'s' * (len(claims[DIFFERS]) > 1)} {_and(list(map(str, claims[DIFFERS])))})" * bool(claims[DIFFERS])
+    which = f" (claim{'s' * (len(claims[DIFFERS]) > 1)} {_and(list(map(str, claims[DIFFERS])))})" * bool(
+        claims[DIFFERS]
+    )
     return (
         f"Of the {len(table)} published claims, this run agrees with {len(claims[AGREES])}, differs on "
         f"{len(claims[DIFFERS])}{which} and does not test {len(claims[UNTESTED])}."

@@ -20,7 +20,19 @@ from dyckinterp.report.findings import factor_name
 
 FOLDER = Path(__file__).parent
 MOST_DOWNLOAD_ROWS = 5_000
-_TWIN_COLUMNS = ["name", "rule", "id_acc", "ood_acc", "examples", "id_convergence", "ood_convergence", "flips", "instability", "cluster", "engine"]
+_TWIN_COLUMNS = [
+    "name",
+    "rule",
+    "id_acc",
+    "ood_acc",
+    "examples",
+    "id_convergence",
+    "ood_convergence",
+    "flips",
+    "instability",
+    "cluster",
+    "engine",
+]
 _HEADINGS = {
     "n_layers": "layers",
     "id_acc": "ID accuracy",
@@ -50,10 +62,20 @@ def _shown(column: str, value: Any) -> str:
 def _view(table: pd.DataFrame, *columns: str) -> dict[str, Any]:
     """Headings, and rows of (text, the number to sort by). Columns that are absent or blank are dropped."""
     if "low" in table:
-        table = table.assign(**{"95% interval": [None if pd.isna(low) else f"{low:.2f} to {high:.2f}" for low, high in zip(table["low"], table["high"], strict=True)]})
+        table = table.assign(
+            **{
+                "95% interval": [
+                    None if pd.isna(low) else f"{low:.2f} to {high:.2f}"
+                    for low, high in zip(table["low"], table["high"], strict=True)
+                ]
+            }
+        )
     kept = [column for column in columns if column in table and (column != "note" or table[column].any())]
     rows = [
-        [(_shown(column, value), value if pd.api.types.is_number(value) and pd.notna(value) else None) for column, value in zip(kept, row, strict=True)]
+        [
+            (_shown(column, value), value if pd.api.types.is_number(value) and pd.notna(value) else None)
+            for column, value in zip(kept, row, strict=True)
+        ]
         for row in table[kept].astype(object).itertuples(index=False)
     ]
     return {"headings": [_HEADINGS.get(column, column.replace("_", " ")) for column in kept], "rows": rows}
@@ -62,7 +84,8 @@ def _view(table: pd.DataFrame, *columns: str) -> dict[str, Any]:
 def _rules_view(shares: pd.DataFrame) -> dict[str, Any]:
     keys = [column for column in ("arch", "n_layers", "weight_decay", "n", "n_left_out") if column in shares]
     cells = [
-        f"{row.count}" + ("" if pd.isna(row.low) else f" ({row.low:.0%}–{row.high:.0%})") for row in shares.itertuples()
+        f"{row.count}" + ("" if pd.isna(row.low) else f" ({row.low:.0%}–{row.high:.0%})")
+        for row in shares.itertuples()
     ]
     wide = shares.assign(cell=cells).pivot(index=[*keys, "note"], columns="rule", values="cell").reset_index()
     return _view(wide, *keys, *rules.LABELS, "note")
@@ -84,22 +107,79 @@ def render(content: Content) -> str:
         variance = variance.dropna(subset="share")
     views = {
         "rules": _rules_view(tables["rules"]),
-        "tests": _view(tests.assign(factor=tests["factor"].map(factor_name)) if len(tests) else tests, "factor", "arch", "n_layers", "a", "b", "n_a", "n_b", "n_left_out", "mean_a", "mean_b", "p_value", "p_holm", "effect", "95% interval", "note"),
-        "variance": _view(variance[variance["family"] == "pooled"].rename(columns={"share_low": "low", "share_high": "high"}), "family", "arch", "component", "variance", "share", "95% interval", "n", "n_left_out", "note"),
+        "tests": _view(
+            tests.assign(factor=tests["factor"].map(factor_name)) if len(tests) else tests,
+            "factor",
+            "arch",
+            "n_layers",
+            "a",
+            "b",
+            "n_a",
+            "n_b",
+            "n_left_out",
+            "mean_a",
+            "mean_b",
+            "p_value",
+            "p_holm",
+            "effect",
+            "95% interval",
+            "note",
+        ),
+        "variance": _view(
+            variance[variance["family"] == "pooled"].rename(
+                columns={"share_low": "low", "share_high": "high"}
+            ),
+            "family",
+            "arch",
+            "component",
+            "variance",
+            "share",
+            "95% interval",
+            "n",
+            "n_left_out",
+            "note",
+        ),
         "twins": _view(tables["twins"], *_TWIN_COLUMNS),
-        "cells": _view(tables["cells"], "n_layers", "weight_decay", "published_mean", "mean", "95% interval", "published_sd", "sd", "n", "note"),
+        "cells": _view(
+            tables["cells"],
+            "n_layers",
+            "weight_decay",
+            "published_mean",
+            "mean",
+            "95% interval",
+            "published_sd",
+            "sd",
+            "n",
+            "note",
+        ),
         "replication": _view(tables["replication"], "claim", "text", "published", "ours", "verdict"),
     }
     if "prediction" in tables:
-        views["prediction"] = _view(tables["prediction"], "predictor", "scheme", "auroc", "95% interval", "folds", "n", "n_left_out", "note")
-    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(FOLDER), autoescape=True, undefined=jinja2.StrictUndefined)
+        views["prediction"] = _view(
+            tables["prediction"],
+            "predictor",
+            "scheme",
+            "auroc",
+            "95% interval",
+            "folds",
+            "n",
+            "n_left_out",
+            "note",
+        )
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(FOLDER), autoescape=True, undefined=jinja2.StrictUndefined
+    )
     return environment.get_template("page.html").render(
         content=content,
         population=population,
         recipe=recipe_of(population.data),
         lengths=sorted(set(tables["twins"]["examples"][tables["twins"]["finished"]])),
         views=views,
-        downloads={name: base64.b64encode(as_csv(table)).decode() for name, table in tables.items() if len(table) <= MOST_DOWNLOAD_ROWS},
+        downloads={
+            name: base64.b64encode(as_csv(table)).decode()
+            for name, table in tables.items()
+            if len(table) <= MOST_DOWNLOAD_ROWS
+        },
         figures={name: json.loads(figure.to_json()) for name, figure in content.figures.items()},
         colours=plot.RULE_COLOURS,
         plotly=get_plotlyjs(),

@@ -51,14 +51,19 @@ def _two_peaks(evidence: Evidence) -> Outcome:
     counts = np.histogram(twins["ood_acc"], np.arange(11) / 10, weights=twins["weight"])[0]
     peak = 2 + counts[2:].argmax()
     share = _share(twins, zero)
-    return f"{_percent(share)} at 0 ({by_depth} by depth); another at {peak / 10:g} to {(peak + 1) / 10:g}", share.covers(0.24) and peak >= 8
+    return (
+        f"{_percent(share)} at 0 ({by_depth} by depth); another at {peak / 10:g} to {(peak + 1) / 10:g}",
+        share.covers(0.24) and peak >= 8,
+    )
 
 
 def _first_symbol(evidence: Evidence) -> Outcome:
     twins = evidence.grid(needs="rule")
     found = twins[twins["rule"] == rules.FIRST_SYMBOL]
     elsewhere = int(((found["n_layers"] > 1) | (found["weight_decay"] > 0)).sum())
-    return f"{checks.count(len(found) - elsewhere, 'twin')} there, {elsewhere} elsewhere", len(found) > 0 and not elsewhere
+    return f"{checks.count(len(found) - elsewhere, 'twin')} there, {elsewhere} elsewhere", len(
+        found
+    ) > 0 and not elsewhere
 
 
 def _decay_counts(evidence: Evidence) -> Outcome:
@@ -100,15 +105,23 @@ def _grokking(evidence: Evidence) -> Outcome:
     twins = evidence.grid(needs="gap")
     share = _share(twins, twins["ood_rule"].notna())
     gaps = twins.groupby("ood_rule")["gap"].median().reindex([rules.NESTED, rules.EQUAL_COUNT]).astype(float)
-    said = ", ".join(f"no twin settles at {rule}" if np.isnan(gap) else f"{gap:,.0f} for {rule}" for rule, gap in gaps.items())
-    return f"{_percent(share)} converge OOD; median gap in examples: {said}", share.covers(0.55) and gaps.iloc[0] > gaps.iloc[1]
+    said = ", ".join(
+        f"no twin settles at {rule}" if np.isnan(gap) else f"{gap:,.0f} for {rule}"
+        for rule, gap in gaps.items()
+    )
+    return f"{_percent(share)} converge OOD; median gap in examples: {said}", share.covers(
+        0.55
+    ) and gaps.iloc[0] > gaps.iloc[1]
 
 
 def _flips(evidence: Evidence) -> Outcome:
     twins = evidence.grid(needs="flips").dropna(subset="instability")
     flipped = twins["flips"] > 0
     share = _share(twins, flipped)
-    without, with_decay = (np.average(part["instability"], weights=part["weight"]) for _, part in twins.groupby(twins["weight_decay"] > 0))
+    without, with_decay = (
+        np.average(part["instability"], weights=part["weight"])
+        for _, part in twins.groupby(twins["weight_decay"] > 0)
+    )
     text = f"{flipped.sum()} of {len(twins)} flip: {_percent(share)}; instability {with_decay:.3f} with decay, {without:.3f} without"
     return text, share.value < 0.1 and with_decay > without
 
@@ -127,7 +140,9 @@ def _uniform_attention(evidence: Evidence) -> Outcome:
         change = crossed.mean(group, group["ood_change_uniform"])
         if len(group) < 3 or np.isnan(change.low):
             raise Untested(f"needs 3 twins of each head type; {kind} has {len(group)}")
-        parts.append(f"{kind} {change.value:+.3f} ({change.low:+.2f} to {change.high:+.2f}; {len(group)} twins)")
+        parts.append(
+            f"{kind} {change.value:+.3f} ({change.low:+.2f} to {change.high:+.2f}; {len(group)} twins)"
+        )
         agrees &= change.covers(published)
     return ", ".join(parts), agrees
 
@@ -138,25 +153,83 @@ def _attention_predicts(evidence: Evidence) -> Outcome:
     if found["low"].isna().any():
         raise Untested("needs cells with twins on both sides of 0.5")
     random, cell = found.loc["attention", "random"], found.loc["attention", "cell"]
-    text = "; ".join(f"{row.auroc:.2f} ({row.low:.2f} to {row.high:.2f}) {how}" for row, how in ((random, "on random splits"), (cell, "by cell")))
+    text = "; ".join(
+        f"{row.auroc:.2f} ({row.low:.2f} to {row.high:.2f}) {how}"
+        for row, how in ((random, "on random splits"), (cell, "by cell"))
+    )
     baseline = " and ".join(f"{auroc:.2f}" for auroc in found.loc["hyperparameters", "auroc"])
-    return f"{text}; hyperparameters alone {baseline}", random.low <= 0.88 <= random.high and cell.low <= 0.74 <= cell.high
+    return (
+        f"{text}; hyperparameters alone {baseline}",
+        random.low <= 0.88 <= random.high and cell.low <= 0.74 <= cell.high,
+    )
 
 
 _INSIDE = "the published share is in our interval"
 CLAIMS = (
-    Claim("Every transformer converges ID", "all by 385,000 examples", "all converge by 385,000 examples", _converge),
-    Claim("OOD accuracy has two peaks", "24% at 0 (68%, 0%, 5% by depth); another near 0.9", f"{_INSIDE}, and the fullest tenth above 0.2 lies above 0.8", _two_peaks),
-    Claim("FIRST-SYMBOL arises only with 1 layer and no weight decay", "12 twins", "some twins there, and none elsewhere", _first_symbol),
-    Claim("With weight decay every 1-layer twin is EQUAL-COUNT", "60 of 60", "all are below 0.2", _decay_counts),
+    Claim(
+        "Every transformer converges ID",
+        "all by 385,000 examples",
+        "all converge by 385,000 examples",
+        _converge,
+    ),
+    Claim(
+        "OOD accuracy has two peaks",
+        "24% at 0 (68%, 0%, 5% by depth); another near 0.9",
+        f"{_INSIDE}, and the fullest tenth above 0.2 lies above 0.8",
+        _two_peaks,
+    ),
+    Claim(
+        "FIRST-SYMBOL arises only with 1 layer and no weight decay",
+        "12 twins",
+        "some twins there, and none elsewhere",
+        _first_symbol,
+    ),
+    Claim(
+        "With weight decay every 1-layer twin is EQUAL-COUNT", "60 of 60", "all are below 0.2", _decay_counts
+    ),
     Claim("2 layers prefer NESTED", "2% below 0.2", _INSIDE, _below(2, 0.2, 2 / 90)),
     Claim("3 layers have no strong preference", "20 of 90 below 0.1", _INSIDE, _below(3, 0.1, 20 / 90)),
-    Claim("Few are near NESTED, none with 1 layer", "10.4% at 0.9 or more", f"{_INSIDE}, and none has 1 layer", _few_nested),
-    Claim("Head count does not matter", "p by depth: 0.77, 0.054, 0.26", "p is 0.05 or more at every depth tested", _matters("n_heads", [[2], [4]], False)),
-    Claim("Weight decay (none against some) matters", "p by depth: 1.6e-15, 3.8e-5, 1.3e-4", "p is below 0.05 at every depth tested", _matters("weight_decay", [[0], [0.001, 0.01]], True)),
-    Claim("NESTED arrives long after ID convergence, EQUAL-COUNT with it", "55% converge OOD", f"{_INSIDE}, and NESTED has the longer median gap", _grokking),
-    Claim("Rule flips are rare; weight decay makes OOD accuracy less steady", "one flip seen", "under 10% flip, and instability is higher with decay", _flips),
+    Claim(
+        "Few are near NESTED, none with 1 layer",
+        "10.4% at 0.9 or more",
+        f"{_INSIDE}, and none has 1 layer",
+        _few_nested,
+    ),
+    Claim(
+        "Head count does not matter",
+        "p by depth: 0.77, 0.054, 0.26",
+        "p is 0.05 or more at every depth tested",
+        _matters("n_heads", [[2], [4]], False),
+    ),
+    Claim(
+        "Weight decay (none against some) matters",
+        "p by depth: 1.6e-15, 3.8e-5, 1.3e-4",
+        "p is below 0.05 at every depth tested",
+        _matters("weight_decay", [[0], [0.001, 0.01]], True),
+    ),
+    Claim(
+        "NESTED arrives long after ID convergence, EQUAL-COUNT with it",
+        "55% converge OOD",
+        f"{_INSIDE}, and NESTED has the longer median gap",
+        _grokking,
+    ),
+    Claim(
+        "Rule flips are rare; weight decay makes OOD accuracy less steady",
+        "one flip seen",
+        "under 10% flip, and instability is higher with decay",
+        _flips,
+    ),
     Claim("Converged LSTMs are hierarchical", "all 83 above 0.6", "all are above 0.6", _lstms),
-    Claim("Uniform attention changes OOD accuracy by head type (2 and 3 layers)", "sign-matching +0.081 (40 twins), violation −0.234 (30), neither −0.012 (109)", "each published mean is in our interval", _uniform_attention),
-    Claim("ID attention predicts OOD accuracy of 0.5 or more", "AUROC 0.88 on random splits; 0.74 by cell; hyperparameters alone 0.88 and 0.47", "both published AUROCs of attention are in our intervals", _attention_predicts),
+    Claim(
+        "Uniform attention changes OOD accuracy by head type (2 and 3 layers)",
+        "sign-matching +0.081 (40 twins), violation −0.234 (30), neither −0.012 (109)",
+        "each published mean is in our interval",
+        _uniform_attention,
+    ),
+    Claim(
+        "ID attention predicts OOD accuracy of 0.5 or more",
+        "AUROC 0.88 on random splits; 0.74 by cell; hyperparameters alone 0.88 and 0.47",
+        "both published AUROCs of attention are in our intervals",
+        _attention_predicts,
+    ),
 )

@@ -10,13 +10,25 @@ from scipy import stats
 
 from dyckinterp import checks
 from dyckinterp.stats import crossed
-from dyckinterp.stats.frames import Columns, Twins, apart_by_arch, as_list, converged, groups_of, notes, numbers, table_of
+from dyckinterp.stats.frames import (
+    Columns,
+    Twins,
+    apart_by_arch,
+    as_list,
+    converged,
+    groups_of,
+    notes,
+    numbers,
+    table_of,
+)
 
 MOST_LEVELS = 50
 Groups = Mapping[Any, Any] | Iterable[Any] | None
 
 
-def compare(twins: Twins, factor: str, within: Columns = None, groups: Groups = None, value: str = "ood_acc") -> pd.DataFrame:
+def compare(
+    twins: Twins, factor: str, within: Columns = None, groups: Groups = None, value: str = "ood_acc"
+) -> pd.DataFrame:
     """A row for each pair of the factor's levels, `a` and `b`, in each `within` group.
 
     `groups` pools levels: `{"none": [0], "some": [0.001, 0.01]}`, or just the two lists.
@@ -29,20 +41,46 @@ def compare(twins: Twins, factor: str, within: Columns = None, groups: Groups = 
     table[value] = numbers(table, value)
     levels = _levels(table[factor], groups)
     rows = []
-    for keys, group in groups_of(table, [column for column in apart_by_arch(table, within) if column != factor]):
+    for keys, group in groups_of(
+        table, [column for column in apart_by_arch(table, within) if column != factor]
+    ):
         usable = group[converged(group) & np.isfinite(group[value])]
         present = [name for name, members in levels.items() if group[factor].isin(members).any()]
         if len(present) < 2:
             why = f"nothing to compare: {checks.count(len(present), 'level')} of {factor} here"
-            rows.append(keys | {"a": next(iter(present), None), "n_a": 0, "n_b": 0, "n_left_out": len(group), "note": why})
+            rows.append(
+                keys
+                | {"a": next(iter(present), None), "n_a": 0, "n_b": 0, "n_left_out": len(group), "note": why}
+            )
         for a, b in itertools.combinations(present, 2):
-            other_levels = group[factor].isin([v for name in present if name not in (a, b) for v in levels[name]]).sum()
+            other_levels = (
+                group[factor].isin([v for name in present if name not in (a, b) for v in levels[name]]).sum()
+            )
             kept = usable[usable[factor].isin(levels[a] + levels[b])]
             in_b = kept[factor].isin(levels[b]).to_numpy(bool)
-            counts = {"n_a": (~in_b).sum(), "n_b": in_b.sum(), "n_left_out": len(group) - other_levels - len(kept)}
+            counts = {
+                "n_a": (~in_b).sum(),
+                "n_b": in_b.sum(),
+                "n_left_out": len(group) - other_levels - len(kept),
+            }
             rows.append(keys | {"a": a, "b": b} | counts | _test(kept, kept[value].to_numpy(), in_b))
     result = pd.DataFrame(rows)
-    ours = ["a", "b", "n_a", "n_b", "n_left_out", "mean_a", "mean_b", "u", "p_value", "p_holm", "effect", "low", "high", "note"]
+    ours = [
+        "a",
+        "b",
+        "n_a",
+        "n_b",
+        "n_left_out",
+        "mean_a",
+        "mean_b",
+        "u",
+        "p_value",
+        "p_holm",
+        "effect",
+        "low",
+        "high",
+        "note",
+    ]
     result = result.reindex(columns=[*result.columns.difference(ours, sort=False), *ours])
     return result.assign(p_holm=holm(result["p_value"]))
 
@@ -56,15 +94,25 @@ def _levels(column: pd.Series, groups: Groups) -> dict[Any, list[Any]]:
     found = column.dropna().drop_duplicates().sort_values().tolist()
     if groups is None:
         if len(found) > MOST_LEVELS:
-            raise ValueError(f"{column.name} has {len(found)} levels; the limit is {MOST_LEVELS}. Pool them with groups=.")
+            raise ValueError(
+                f"{column.name} has {len(found)} levels; the limit is {MOST_LEVELS}. Pool them with groups=."
+            )
         return {level: [level] for level in found}
     if not pd.api.types.is_list_like(groups):
-        raise ValueError("groups must be lists of levels, as in [[0], [0.001, 0.01]], or a dict of such lists.")
-    named = groups if isinstance(groups, Mapping) else {", ".join(map(str, as_list(group))): group for group in groups}
+        raise ValueError(
+            "groups must be lists of levels, as in [[0], [0.001, 0.01]], or a dict of such lists."
+        )
+    named = (
+        groups
+        if isinstance(groups, Mapping)
+        else {", ".join(map(str, as_list(group))): group for group in groups}
+    )
     levels: dict[Any, list[Any]] = {name: as_list(group) for name, group in named.items()}
     members = [level for group in levels.values() for level in group]
     if len(set(members)) < len(members) or not set(members) & set(found):
-        raise ValueError(f"groups must share out levels of {column.name}, each once. Valid: {checks.listing(found)}.")
+        raise ValueError(
+            f"groups must share out levels of {column.name}, each once. Valid: {checks.listing(found)}."
+        )
     return levels
 
 

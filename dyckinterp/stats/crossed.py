@@ -60,7 +60,9 @@ def _spread(table: pd.DataFrame, influence: PerTwin) -> _Spread:
     cells = np.bincount(pd.factorize(init * b + order)[0], influence)
     rest = max(0.0, (np.square(cells).sum() - by_init / b - by_order / a) * a * b / ((a - 1) * (b - 1)))
     # A main effect that comes out below the interaction is taken as zero.
-    terms = [(v, df) for v, df in ((by_init * a / (a - 1), a - 1), (by_order * b / (b - 1), b - 1)) if v > rest]
+    terms = [
+        (v, df) for v, df in ((by_init * a / (a - 1), a - 1), (by_order * b / (b - 1), b - 1)) if v > rest
+    ]
     terms.append(((1 - len(terms)) * rest, min((a - 1) * (b - 1), len(cells) - 1)))
     variance = sum(v for v, _ in terms)
     df = variance**2 / sum(v**2 / df for v, df in terms) if variance > TINY else np.inf
@@ -70,7 +72,9 @@ def _spread(table: pd.DataFrame, influence: PerTwin) -> _Spread:
 def _weighted(values: PerTwin, weights: PerTwin | None) -> tuple[float, PerTwin]:
     values = np.asarray(values, float)
     value = float(np.average(values, weights=weights))
-    return value, (values - value) * (1 / len(values) if weights is None else np.asarray(weights) / np.sum(weights))
+    return value, (values - value) * (
+        1 / len(values) if weights is None else np.asarray(weights) / np.sum(weights)
+    )
 
 
 def mean(table: pd.DataFrame, values: PerTwin, weights: PerTwin | None = None) -> Estimate:
@@ -79,7 +83,12 @@ def mean(table: pd.DataFrame, values: PerTwin, weights: PerTwin | None = None) -
     value, influence = _weighted(values, weights)
     spread = _spread(table, influence)
     half = spread.t * np.sqrt(spread.variance)
-    return Estimate(value, value - half, value + half, notes(spread.note, bool(spread.variance < TINY) and "no variation between seeds"))
+    return Estimate(
+        value,
+        value - half,
+        value + half,
+        notes(spread.note, bool(spread.variance < TINY) and "no variation between seeds"),
+    )
 
 
 def proportion(table: pd.DataFrame, hits: PerTwin, weights: PerTwin | None = None) -> Estimate:
@@ -99,7 +108,9 @@ def _wilson(value: float, spread: _Spread, twins: int) -> Estimate:
         n, t = spread.seeds, stats.norm.ppf(0.975)
     centre = (value + t**2 / (2 * n)) / (1 + t**2 / n)
     half = t * np.sqrt(value * (1 - value) / n + t**2 / (4 * n**2)) / (1 + t**2 / n)
-    return Estimate(value, float(np.clip(centre - half, 0, value)), float(np.clip(centre + half, value, 1)), spread.note)
+    return Estimate(
+        value, float(np.clip(centre - half, 0, value)), float(np.clip(centre + half, value, 1)), spread.note
+    )
 
 
 def auroc(table: pd.DataFrame, value: float, influence: PerTwin) -> Estimate:

@@ -55,7 +55,9 @@ def _one(curve: pd.DataFrame) -> dict[str, Any]:
 
     levels[rules.FIRST_SYMBOL] = (ood >= FIRST_SYMBOL_LEVEL[0]) & (ood <= FIRST_SYMBOL_LEVEL[1])
     path = np.select(list(levels.values()), list(levels), "")[right]
-    held = [level for level, run in itertools.groupby(path) if level and len(list(run)) >= max(2, HELD * len(ood))]
+    held = [
+        level for level, run in itertools.groupby(path) if level and len(list(run)) >= max(2, HELD * len(ood))
+    ]
     changes = abs(np.diff(ood))[right[1:] & right[:-1]]
     return {
         "id_convergence": id_point,
@@ -66,7 +68,9 @@ def _one(curve: pd.DataFrame) -> dict[str, Any]:
         "instability": changes.mean() if len(changes) else np.nan,
         "id_share": right.mean(),
         "note": notes(
-            "ID accuracy never settled" if np.isnan(id_point) else ood_rule is None and "OOD accuracy settled at neither end",
+            "ID accuracy never settled"
+            if np.isnan(id_point)
+            else ood_rule is None and "OOD accuracy settled at neither end",
             not len(changes) and "too few good evaluations for instability",
         ),
     }

@@ -45,8 +45,12 @@ def published_cells(twins: Twins) -> pd.DataFrame:
     """A row for each of the paper's nine cells: its mean OOD accuracy, and ours on the paper's recipe."""
     ours = Evidence(twins).transformers
     if ours.empty:
-        found = pd.DataFrame(columns=["n_layers", "weight_decay", "n", "n_left_out", "mean", "sd", "low", "high", "note"])
+        found = pd.DataFrame(
+            columns=["n_layers", "weight_decay", "n", "n_left_out", "mean", "sd", "low", "high", "note"]
+        )
     else:
         found = means(ours, by=["n_layers", "weight_decay"])
     cells = _CELLS.merge(found.astype({"n_layers": int, "weight_decay": float}), how="left")
-    return cells.fillna({"n": 0, "n_left_out": 0, "note": "not in this run"}).astype({"n": int, "n_left_out": int})
+    return cells.fillna({"n": 0, "n_left_out": 0, "note": "not in this run"}).astype(
+        {"n": int, "n_left_out": int}
+    )

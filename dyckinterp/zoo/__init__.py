@@ -42,8 +42,14 @@ class ZooSource:
             record = store.read(file)
         else:
             file = self.regrown.twin_file(self.name)
-            command = f"python -m train.sweep --twins {self.name}" + ("" if final else f" --snapshot-every {at}")
-            found = self.regrown.read_twin(self.name, Recipe("released", make_data().sha256)) if file.exists() else None
+            command = f"python -m train.sweep --twins {self.name}" + (
+                "" if final else f" --snapshot-every {at}"
+            )
+            found = (
+                self.regrown.read_twin(self.name, Recipe("released", make_data().sha256))
+                if file.exists()
+                else None
+            )
             if found is None or found.examples < STUDY_EXAMPLES:
                 raise FileNotFoundError(
                     f"these weights of {self.name} are not shipped, nor finished in {self.regrown.path}. "
@@ -71,10 +77,21 @@ def study() -> Population:
     for file in (FOLDER / "study").glob("*.parquet"):
         for saved in pd.read_parquet(file).to_dict("records"):
             if saved["data_sha256"] != sha256:
-                raise ValueError(f"this machine does not draw the data that {file} was made with. Please report that as a bug.")
+                raise ValueError(
+                    f"this machine does not draw the data that {file} was made with. Please report that as a bug."
+                )
             row = json.loads(saved["row"])
             row["shipped"] = weights_file(row["name"]).exists()
             curves, predictions = ({key: np.asarray(saved[key]) for key in keys} for keys in (HISTORY, TESTS))
             source = source_of(row["name"], row["sha256"])
-            twins.append(Twin(TwinConfig.from_name(row["name"]), row, curves, predictions, source, json.loads(saved["analysis"])))
+            twins.append(
+                Twin(
+                    TwinConfig.from_name(row["name"]),
+                    row,
+                    curves,
+                    predictions,
+                    source,
+                    json.loads(saved["analysis"]),
+                )
+            )
     return Population(sorted(twins, key=lambda twin: twin.config.order), data, title="the shipped study")

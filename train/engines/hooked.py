@@ -27,16 +27,17 @@ class HookedEngine:
                 "exp_avg_sq": torch.tensor(record.adam_second[name], device=device),
             }
 
+    def take_step(self, rows: Int[torch.Tensor, " batch"]) -> Float[torch.Tensor, ""]:
+        logits = models.answer_logits(self.model, self.tokens[rows].long())
+        loss = torch.nn.functional.cross_entropy(logits, self.labels[rows].long())
+        self.adam.zero_grad()
+        loss.backward()
+        self.adam.step()
+        return loss.detach()
+
     def advance(self, rows: Int[np.ndarray, "1 step batch"]) -> Float[np.ndarray, "1 step"]:
-        losses = []
-        for batch in torch.tensor(rows[0], device=self.tokens.device):
-            logits = models.answer_logits(self.model, self.tokens[batch].long())
-            loss = torch.nn.functional.cross_entropy(logits, self.labels[batch].long())
-            self.adam.zero_grad()
-            loss.backward()
-            self.adam.step()
-            losses.append(loss.detach())
-        return torch.stack(losses).cpu().numpy()[None]
+        batches = torch.tensor(rows[0], device=self.tokens.device)
+        return torch.stack([self.take_step(batch) for batch in batches]).cpu().numpy()[None]
 
     def score(self, tokens: Tokens) -> Float[np.ndarray, "1 string 2"]:
         return logits_of(self.model, tokens)[None]

@@ -1,0 +1,92 @@
+"""Models, data and checks that tests share."""
+
+import itertools
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from hypothesis import strategies
+
+import dyckinterp as di
+from dyckinterp import models
+from dyckinterp.store import Recipe
+from train.loop import new_record
+
+ROOT = Path(__file__).parent.parent
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT)}
+SMALL = di.make_data(train_size=400, test_size=60)
+EDGES = [
+    "",
+    "(",
+    ")",
+    "()",
+    "()",
+    ")(",
+    "(" * 40,
+    "()" * 20,
+    "(" * 20 + ")" * 20,
+    ")" * 15,
+    "(" * 14,
+    "(()" * 10 + ")",
+]
+FIRST_SYMBOL_TWIN = "L1-H2-wd0-i0-s2"
+strings = strategies.text("()", max_size=40)
+
+
+def all_strings(length):
+    return ["".join(brackets) for brackets in itertools.product("()", repeat=length)]
+
+
+def is_nested(string):
+    while "()" in string:
+        string = string.replace("()", "")
+    return not string
+
+
+def perturbed(scale=0.1, **config):
+    """A record whose weights are moved off their initial values, since zero biases hide mistakes."""
+    record = new_record(di.TwinConfig(**config), Recipe("own", ""))
+    random = np.random.RandomState(record.config.init_seed + 1)
+    record.weights = {
+        name: (w + scale * random.normal(size=w.shape)).astype(np.float32)
+        for name, w in record.weights.items()
+    }
+    return record
+
+
+def random_model(**config):
+    record = perturbed(0.2, **config)
+    return models.build(record.config, record.weights)
+
+
+def stock_logit_diff(model, texts, hooks=()):
+    """From TransformerLens's own forward pass and hooks, on full rows of 42 tokens."""
+    with torch.no_grad():
+        logits = model.run_with_hooks(di.to_tokens(texts), fwd_hooks=list(hooks))
+    return np.array(
+        [float(row[len(s) + 1, 1] - row[len(s) + 1, 0]) for row, s in zip(logits, texts, strict=True)]
+    )
+
+
+def hooks_on(model):
+    return sum(len(point._forward_hooks) for point in model.hook_dict.values())
+
+
+def python(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, timeout=300, **options)
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+
+
+def checksums(folder):
+    return dict(di.load_population(folder).table[["name", "sha256"]].to_numpy().tolist())

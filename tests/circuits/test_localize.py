@@ -1,0 +1,98 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from cases import FIRST_SYMBOL_TWIN, random_model
+from hypothesis import given, strategies
+from scipy import stats
+
+import dyckinterp as di
+from dyckinterp.circuits.bootstrap import mean_with_interval
+from dyckinterp.circuits.search import smallest
+
+DATA = di.make_data(train_size=2, test_size=120)
+SIGN, SPECIAL, AT_ONE, ELSEWHERE, COUNT, FIRST, VERDICT = range(7)
+
+
+def planted(layers, counters, first_symbol=None, decoy=None):
+    """A twin built by hand. Features have zero mean and tokens one norm, so LayerNorm only scales by 4."""
+    model = random_model(n_layers=layers, n_heads=4)
+    feature = torch.eye(64)[::2] - torch.eye(64)[1::2]
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            parameter.fill_(name.endswith(".w"))
+        model.W_E[:] = torch.stack([*[feature[SPECIAL]] * 3, feature[SIGN], -feature[SIGN]])
+        model.W_pos[:] = feature[ELSEWHERE]
+        model.W_pos[1] = feature[AT_ONE]
+        for layer, head in filter(None, (first_symbol, decoy)):
+            attention = model.blocks[layer].attn
+            attention.b_Q[head, 0], attention.W_K[head, :, 0] = 10, feature[AT_ONE]
+        for (layer, head), written in [
+            *((head, COUNT) for head in counters),
+            *[(first_symbol, FIRST)] * bool(first_symbol),
+        ]:
+            attention = model.blocks[layer].attn
+            attention.W_V[head, :, 0], attention.W_O[head, 0] = feature[SIGN] / 8, feature[written] / 100
+        # True, unless the mean bracket is off zero either way or the first bracket closes.
+        mlp = model.blocks[-1].mlp
+        mlp.W_in[:, :3] = torch.stack(
+            [2000 * feature[COUNT], -2000 * feature[COUNT], -200 * feature[FIRST]], 1
+        )
+        mlp.b_in[2], mlp.W_out[:3], mlp.b_out[:] = -8, -feature[VERDICT], 2 * feature[VERDICT]
+        model.W_U[:, 1] = feature[VERDICT]
+    return model
+
+
+PLACEMENTS = [(1, *[(0, head) for head in heads]) for heads in list(itertools.permutations(range(4), 3))[::5]]
+PLACEMENTS += [(2, (0, 3), (1, 0), (1, 1)), (2, (1, 2), (0, 1), (0, 0)), (3, (1, 1), (2, 3), (0, 2))]
+
+
+@pytest.mark.parametrize(("layers", "counter", "first_symbol", "decoy"), PLACEMENTS)
+def test_planted_circuits_are_found_and_the_decoy_is_not(layers, counter, first_symbol, decoy):
+    found = di.localize(planted(layers, [counter], first_symbol, decoy), DATA)
+    table = found.table.set_index(["layer", "head"])
+    assert (found.first_symbol, found.counting, found.other_counting) == ([first_symbol], [counter], [])
+    assert table.loc[decoy, "first_close"] > 10 and table.loc[decoy, "roles"] == "idle"
+    assert table.loc[first_symbol, "gap_removed"] == 1
+    assert (found.figures["id_acc_after"], found.figures["ood_acc_after"]) == (1, 0)
+
+
+def test_redundant_counting_is_reported():
+    found = di.localize(planted(1, [(0, 1), (0, 3)], decoy=(0, 0)), DATA.id_test + DATA.ood_test)
+    assert (found.first_symbol, found.counting, found.other_counting) == ([], [(0, 1)], [[(0, 3)]])
+    assert "redundant" in repr(found) and found.table["roles"][3] == "backup counting"
+
+
+def test_a_head_with_both_jobs_is_reported():
+    found = di.localize(di.load(FIRST_SYMBOL_TWIN))
+    assert found.first_symbol == [(0, 0)] and (0, 0) in found.counting and "Both jobs: L0H0" in repr(found)
+
+
+def test_an_unconverged_twin_has_no_counting_circuit():
+    found = di.localize(random_model(n_heads=2), DATA)
+    assert found.counting == [] and "below 0.99" in repr(found)
+
+
+def test_data_of_one_kind_is_refused():
+    with pytest.raises(ValueError, match="OOD strings"):
+        di.localize(random_model(n_heads=2), DATA.id_test)
+
+
+@given(
+    strategies.lists(strategies.integers(0, 9), min_size=1, max_size=12),
+    strategies.integers(1, 40),
+    strategies.booleans(),
+)
+def test_the_search_is_optimal_when_effects_add_up(worth, enough, grow):
+    found = smallest(list(enumerate(worth)), lambda heads: sum(value for _, value in heads), enough, grow)
+    totals = np.cumsum(sorted(worth, reverse=True))
+    assert [len(heads) for heads in found.sets[:1]] == (1 + np.flatnonzero(totals >= enough)[:1]).tolist()
+
+
+def test_bootstrap_intervals_match_scipy():
+    values = np.random.RandomState(0).choice([-1, 0, 1], 500, p=[0.1, 0.6, 0.3])
+    expected = stats.bootstrap([values], np.mean, method="percentile", random_state=0).confidence_interval
+    assert list(mean_with_interval("x", values).values()) == pytest.approx(
+        [values.mean(), *expected], abs=0.008
+    )

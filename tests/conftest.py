@@ -1,0 +1,29 @@
+import shutil
+
+import pytest
+import torch
+from cases import SMALL
+
+import dyckinterp as di
+import train
+
+torch.set_num_threads(1)  # the tests run side by side
+
+
+@pytest.fixture(scope="session")
+def study():
+    return di.load_population()
+
+
+@pytest.fixture(scope="session")
+def trained_folder(tmp_path_factory):
+    out = tmp_path_factory.mktemp("trained") / "run"
+    options = {"layers": (1, 2), "weight_decay": 0, "examples": 800, "eval_every": 200, "snapshot_every": 400}
+    train.run_sweep(**options, d_model=16, data=SMALL, out=out, report=False, quiet=True)
+    return out
+
+
+@pytest.fixture
+def folder(trained_folder, tmp_path):
+    """A run folder of four small twins that a test may damage."""
+    return shutil.copytree(trained_folder, tmp_path / "run")

@@ -1,0 +1,38 @@
+// Drives the kernel over awkward shapes and strings, for a build with AddressSanitizer and UBSan.
+#include <cstdio>
+#include <random>
+
+#include "layout.h"
+
+using namespace dyck;
+extern "C" const char* dyck_run(const char* isa, const Job* job);
+extern "C" int dyck_supports(const char* isa);
+
+int main() {
+    std::mt19937 random(0);
+    int jobs = 0;
+    for (const char* isa : {"avx512", "avx2", "portable"})
+        for (Shape shape : {Shape{1, 2, 16}, Shape{3, 4, 48}, Shape{2, 10, 80}, Shape{2, 1, 32}})
+            for (int batch : {1, 8, 17})
+                for (int fixed_length : {0, 40, -1}) {
+                    if (!dyck_supports(isa)) continue;
+                    const int64_t size = Layout(shape).size;
+                    std::vector<float> weights(size), first(size), second(size), loss(1), logits(2 * batch);
+                    for (float& weight : weights) weight = float(random() % 200) / 1000 - 0.1f;
+                    std::vector<uint8_t> tokens(batch * CONTEXT, PAD), labels(batch, 1);
+                    for (int s = 0; s < batch; s++) {
+                        const int length = fixed_length < 0 ? random() % 41 : fixed_length;
+                        tokens[s * CONTEXT] = START;
+                        for (int i = 1; i <= length; i++) tokens[s * CONTEXT + i] = OPEN + random() % 2;
+                        tokens[s * CONTEXT + length + 1] = END;
+                    }
+                    Job job{shape, TRAIN, size, weights.data(), first.data(), second.data(), batch,
+                            tokens.data(), labels.data(), loss.data(), batch, 0, 1e-4, 0.01};
+                    if (dyck_run(isa, &job)) return 1;
+                    job.task = SCORE;
+                    job.out = logits.data();
+                    if (dyck_run(isa, &job) || !std::isfinite(loss[0] + logits.back())) return 2;
+                    jobs++;
+                }
+    std::printf("%d jobs\n", jobs);
+}

@@ -1,0 +1,210 @@
+"""One table of cases, run on every engine against the HookedTransformer in float64."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from cases import EDGES, FIRST_SYMBOL_TWIN, SMALL, perturbed, python
+from torch._subclasses import FakeTensorMode
+
+import dyckinterp as di
+from dyckinterp import models, rules, store, zoo
+from dyckinterp.folder import RunFolder
+from train.engines import Choice, kernel
+from train.engines.stacked import StackedEngine
+from train.loop import Schedule, Trainer
+
+TRAIN = di.Dataset(EDGES) + SMALL.train
+try:
+    NATIVE = [Choice("native")]
+    kernel.library()
+except kernel.KernelMissing:
+    NATIVE = []
+CPU_ENGINES = [*NATIVE, Choice("stacked"), Choice("hooked")]
+no_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+ENGINES = [
+    *CPU_ENGINES,
+    *(pytest.param(Choice(engine, "cuda"), marks=no_gpu) for engine in ("stacked", "hooked")),
+]
+PAPER = [
+    {"n_layers": layers, "n_heads": heads, "weight_decay": decay}
+    for layers, heads, decay in itertools.product((1, 2, 3), (2, 4), (0, 0.01))
+]
+UNUSUAL = [
+    {"n_layers": 2, "n_heads": 4, "d_model": 48, "batch_size": 37},
+    {"n_layers": 5, "n_heads": 2, "d_model": 16, "batch_size": 1},
+    {"n_layers": 2, "n_heads": 1, "d_model": 80, "batch_size": 16},
+    {"n_layers": 1, "n_heads": 16, "d_model": 128, "batch_size": 13},
+]
+
+
+def case_name(case):
+    return di.TwinConfig(**case).name
+
+
+def oracle(record):
+    model = models.build(record.config, record.weights).double()
+    model.cfg.dtype = torch.float64
+    return model
+
+
+def backward(model, rows):
+    batch = TRAIN[rows]
+    logits = model(di.to_tokens(batch))[range(len(batch)), [len(s) + 1 for s in batch.strings], :2]
+    loss = torch.nn.functional.cross_entropy(logits, torch.tensor(batch.labels).long())
+    loss.backward()
+    return logits.detach().numpy(), loss.item()
+
+
+def assert_one_step_matches(choice, record, rows):
+    model, engine = oracle(record), choice.start([record], TRAIN)
+    logits, loss = backward(model, rows)
+    assert abs(engine.score(TRAIN.tokens[rows])[0] - logits).max() <= 1e-5 * abs(logits).max()
+    assert engine.advance(rows[None, None]).item() == pytest.approx(loss, rel=1e-5)
+    # After one step, Adam's first moment is a tenth of the gradient plus the decay.
+    for name, first in engine.states()[0][1].items():
+        expected = model.get_parameter(name).grad.numpy() + record.config.weight_decay * record.weights[name]
+        if not name.endswith("b_K"):  # it has no true gradient
+            assert abs(10 * first - expected).max() <= 1e-5 * abs(expected).max(), name
+
+
+@pytest.mark.parametrize("choice", ENGINES, ids=str)
+@pytest.mark.parametrize("case", PAPER + UNUSUAL, ids=case_name)
+def test_logits_and_every_gradient_match_float64(choice, case):
+    record = perturbed(**case)
+    for start in (0, 7, 50):
+        assert_one_step_matches(choice, record, start + np.arange(record.config.batch_size))
+
+
+@pytest.mark.parametrize("choice", ENGINES, ids=str)
+def test_gradients_match_at_trained_weights(choice):
+    record = perturbed(n_heads=2)
+    record.weights = store.read(zoo.weights_file(FIRST_SYMBOL_TWIN)).weights
+    TRAIN.labels[-8:] ^= True  # it gets the true labels so right that their gradients underflow
+    try:
+        assert_one_step_matches(choice, record, len(TRAIN) - 8 + np.arange(8))
+    finally:
+        TRAIN.labels[-8:] ^= True
+
+
+@pytest.mark.parametrize("case", PAPER + UNUSUAL[:2], ids=case_name)
+def test_engines_predict_alike_after_100_adam_steps(case):
+    record = perturbed(0.02, **case)
+    rows = np.random.RandomState(0).randint(len(TRAIN), size=(1, 100, record.config.batch_size))
+    gpu = [Choice("stacked", "cuda"), Choice("hooked", "cuda")] * torch.cuda.is_available()
+    engines = [choice.start([record], TRAIN) for choice in gpu + CPU_ENGINES]
+    before = rules.probability(engines[-1].score(TRAIN.tokens[:60]))
+    for engine in engines:
+        engine.advance(rows)
+    *others, hooked = (rules.probability(engine.score(TRAIN.tokens[:60])) for engine in engines)
+    assert abs(hooked - before).max() > 0.01
+    assert max(abs(other - hooked).max() for other in others) < 1e-4
+
+
+def test_the_hooked_engine_is_stock_adam():
+    record, rows = perturbed(n_heads=2, weight_decay=0.01), np.arange(40).reshape(5, 8)
+    model, engine = oracle(record), Choice("hooked").start([record], TRAIN)
+    adam = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], lr=1e-4, weight_decay=0.01)
+    for batch in rows:
+        adam.zero_grad()
+        backward(model, batch)
+        adam.step()
+    engine.advance(rows[None])
+    for name, weight in engine.states()[0][0].items():
+        assert abs(weight - model.get_parameter(name).detach().numpy()).max() < 2e-6, name
+
+
+def train_to(examples, choice, configs, out):
+    events = []
+    trainer = Trainer(
+        RunFolder(out),
+        store.Recipe("own", ""),
+        SMALL,
+        Schedule(examples, 80),
+        lambda *event: events.append(event),
+    )
+    trainer.train(configs, choice)
+    assert {name for name, event, _ in events if event == "done"} == {config.name for config in configs}
+    return [store.read(RunFolder(out).twin_file(config.name)) for config in configs]
+
+
+@pytest.mark.parametrize(("first", "second"), itertools.product(CPU_ENGINES, repeat=2), ids=str)
+def test_a_twin_begun_on_one_engine_finishes_on_another(first, second, tmp_path):
+    config = [di.TwinConfig(n_layers=2, n_heads=2, d_model=32, weight_decay=0.001)]
+    (straight,) = train_to(320, first, config, tmp_path / "straight")
+    train_to(160, first, config, tmp_path / "relay")
+    (relay,) = train_to(320, second, config, tmp_path / "relay")
+    assert [used["engine"] for used in relay.engines] == list(dict.fromkeys([first.engine, second.engine]))
+    assert abs(relay.predictions["ood_test"] - straight.predictions["ood_test"]).max() < 1e-4
+    assert relay.history["loss"] == pytest.approx(straight.history["loss"], abs=1e-4)
+
+
+def test_a_resumed_lstm_matches_an_uninterrupted_one(tmp_path):
+    config = [di.TwinConfig("lstm", 2, hidden=16)]
+    train_to(80, Choice("hooked"), config, tmp_path / "relay")
+    relay, straight = (
+        train_to(160, Choice("hooked"), config, tmp_path / name)[0] for name in ("relay", "straight")
+    )
+    assert relay.sha256 == straight.sha256
+
+
+def test_stacked_twins_keep_their_own_seeds_rates_and_progress(tmp_path):
+    configs = [
+        di.TwinConfig(
+            n_layers=2,
+            n_heads=2,
+            d_model=16,
+            init_seed=i,
+            shuffle_seed=i,
+            weight_decay=i / 10,
+            lr=(i + 1) / 1e4,
+        )
+        for i in range(3)
+    ]
+    train_to(88, Choice("stacked"), configs[:1], tmp_path / "stack")
+    for config, stacked in zip(
+        configs, train_to(240, Choice("stacked"), configs, tmp_path / "stack"), strict=True
+    ):
+        (alone,) = train_to(240, Choice("hooked"), [config], tmp_path / "alone")
+        assert abs(stacked.predictions["id_test"] - alone.predictions["id_test"]).max() < 1e-5
+
+
+def test_a_nan_twin_does_not_disturb_its_stack():
+    healthy = [perturbed(n_layers=2, n_heads=2, init_seed=seed) for seed in range(3)]
+    sick = replace(healthy[1], weights={name: weight * np.nan for name, weight in healthy[1].weights.items()})
+    engines = [StackedEngine(records, TRAIN) for records in (healthy, [healthy[0], sick, healthy[2]])]
+    losses = [engine.advance(np.arange(72).reshape(3, 3, 8)) for engine in engines]
+    assert np.isnan(losses[1][1]).all()
+    assert torch.equal(engines[0].weights[::2], engines[1].weights[::2])
+
+
+def test_a_stacked_step_stays_on_its_device_and_never_reads_from_it():
+    # Fake tensors refuse to mix devices, and have no values for a step to wait on.
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        engine = StackedEngine([perturbed(n_layers=2, n_heads=2)] * 2, TRAIN, "meta")
+        losses = engine.take_step(torch.zeros(2, 8, dtype=torch.long, device="meta"))
+    assert {tensor.device.type for tensor in (losses, engine.weights, engine.first, engine.second)} == {
+        "meta"
+    }
+
+
+@pytest.mark.parametrize("case", [{"n_heads": 2}, {"arch": "lstm", "hidden": 8}], ids=case_name)
+def test_a_hooked_step_stays_on_its_device(case, monkeypatch):
+    monkeypatch.setattr("dyckinterp.devices.available", str)
+    engine = Choice("hooked", "meta").start([perturbed(**case)], TRAIN)
+    assert engine.take_step(torch.zeros(8, dtype=torch.long, device="meta")).device.type == "meta"
+    assert {state["exp_avg"].device.type for state in engine.adam.state.values()} == {"meta"}
+
+
+def test_the_stacked_engine_runs_without_transformerlens():
+    program = """
+import sys; sys.modules["transformer_lens"] = None
+import numpy as np, dyckinterp as di
+from train.engines import Choice
+from train.loop import new_record
+engine = Choice("stacked").start([new_record(di.TwinConfig(n_heads=2), None)], di.Dataset(["()", "(("]))
+print(engine.advance(np.array([[[0, 1]]])).item())
+"""
+    assert float(python("-c", program).stdout) == pytest.approx(np.log(2), abs=0.1)
