@@ -30,9 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             print(f"Left out: {reason}", file=sys.stderr)
         if options.command == "analyze":
             di.analyze(population, workers=options.workers, device=options.device)
-            print(
-                f"Analysed {checks.count(len(population), 'twin')}. `python -m dyckinterp report DIR` now shows it."
-            )
+            print(f"Analysed {checks.count(len(population), 'twin')}. `python -m dyckinterp report DIR` now shows it.")
         else:
             print(f"Report: {di.write_report(population, options.out, export=options.export)}")
 

@@ -75,9 +75,7 @@ def analyze(
         if population.folder is not None:
             write_whole(_file(population.folder, twin), json.dumps(found[twin.name]).encode())
     if failures:
-        raise MapFailed.naming(
-            failures, len(waiting), pd.DataFrame({"name": [name for name in found if found[name]]})
-        )
+        raise MapFailed.naming(failures, len(waiting), pd.DataFrame({"name": [name for name in found if found[name]]}))
     return population.with_twins(replace(twin, analysis=found[twin.name]) for twin in population)
 
 

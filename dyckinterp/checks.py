@@ -31,9 +31,7 @@ def real(name: str, value: Any, low: float, high: float = math.inf) -> float:
 def one_of(name: str, value: Any, valid: Iterable[str]) -> str:
     valid = list(valid)
     if not isinstance(value, str) or value not in valid:
-        raise ValueError(
-            f"{name} {value!r} does not exist.{suggest(value, valid)} Valid: {listing(valid, 80)}."
-        )
+        raise ValueError(f"{name} {value!r} does not exist.{suggest(value, valid)} Valid: {listing(valid, 80)}.")
     return value
 
 

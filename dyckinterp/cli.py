@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, **kwargs: Any) -> None:
         # An abbreviation that works today would break when a flag is added.
-        super().__init__(*args, allow_abbrev=False, **kwargs)
+        super().__init__(**kwargs, allow_abbrev=False)
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message}. See {self.prog} --help.\n")

@@ -65,9 +65,7 @@ class TwinConfig:
             heads, width = checks.whole("heads", self.n_heads, 1, 4096), clean["d_model"]
             if width % heads:
                 valid = checks.listing((n for n in range(1, width + 1) if width % n == 0), 12)
-                raise ValueError(
-                    f"{heads} heads do not divide the width {width}. Valid head counts: {valid}."
-                )
+                raise ValueError(f"{heads} heads do not divide the width {width}. Valid head counts: {valid}.")
             clean |= {"n_heads": heads, "readout": "end"}
         for field, value in clean.items():
             object.__setattr__(self, field, value)
@@ -94,15 +92,11 @@ class TwinConfig:
     def from_name(cls, name: str) -> TwinConfig:
         match = _NAME.fullmatch(name) if isinstance(name, str) else None
         if match is None:
-            raise ValueError(
-                f"{name!r} is not a twin's name, such as L1-H2-wd0.001-i0-s0 or lstm-L2-h128-wd0-i0-s0."
-            )
+            raise ValueError(f"{name!r} is not a twin's name, such as L1-H2-wd0.001-i0-s0 or lstm-L2-h128-wd0-i0-s0.")
         given = match.groupdict()
         layers, lstm_layers, end = given.pop("layers"), given.pop("lstm_layers"), given.pop("end")
         numbers: dict[str, Any] = {field: float(text) for field, text in given.items() if text}
-        return cls(
-            "transformer" if layers else "lstm", int(layers or lstm_layers), readout=end and "end", **numbers
-        )
+        return cls("transformer" if layers else "lstm", int(layers or lstm_layers), readout=end and "end", **numbers)
 
 
 def canonical(name: str) -> str:

@@ -52,9 +52,7 @@ class Dataset:
     def __add__(self, other: Dataset) -> Dataset:
         if not isinstance(other, Dataset):
             raise ValueError("only a Dataset can be added to a Dataset: use Dataset(strings, labels).")
-        return Dataset.from_tokens(
-            np.vstack([self.tokens, other.tokens]), np.hstack([self.labels, other.labels])
-        )
+        return Dataset.from_tokens(np.vstack([self.tokens, other.tokens]), np.hstack([self.labels, other.labels]))
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -93,9 +91,7 @@ class Splits:
     def __post_init__(self) -> None:
         for name in SPLITS:
             split = getattr(self, name)
-            if not isinstance(split, Dataset) or not (
-                len(split) or name == "train"
-            ):  # imported twins have no train
+            if not isinstance(split, Dataset) or not (len(split) or name == "train"):  # imported twins have no train
                 raise ValueError(f"the {name} split must be a Dataset with at least one string.")
 
     @property
@@ -128,9 +124,7 @@ class Splits:
     def accuracies(self, p_true: Mapping[str, np.ndarray]) -> dict[str, float]:
         """`id_acc` and `ood_acc` of a twin with these predictions on `tests`."""
         return {
-            f"{kind}_acc": float(
-                np.mean(rules.answers(p_true[f"{kind}_test"]) == self.tests[f"{kind}_test"].labels)
-            )
+            f"{kind}_acc": float(np.mean(rules.answers(p_true[f"{kind}_test"]) == self.tests[f"{kind}_test"].labels))
             for kind in ("id", "ood")
         }
 
@@ -145,9 +139,7 @@ def _tells_rules_apart(data: Dataset) -> bool:
     return bool(standard.all()) and set(data.tokens[:, 1].tolist()) == {OPEN, CLOSE}
 
 
-def make_data(
-    lengths: str = "released", *, train_size: int = 200_000, test_size: int = 1_000, seed: int = 0
-) -> Splits:
+def make_data(lengths: str = "released", *, train_size: int = 200_000, test_size: int = 1_000, seed: int = 0) -> Splits:
     """The study's splits, the same on every machine. No string occurs twice.
 
     `lengths="released"` draws 2 + 2·Binomial(19, ½), as the authors' code does. `"paper"` draws
@@ -191,9 +183,7 @@ def as_dataset(data: Data, split: str = "id_test") -> Dataset:
     if isinstance(data, Splits):
         return getattr(data, split)
     if hasattr(data, "columns"):
-        raise ValueError(
-            "a DataFrame is not a list of strings: pass Dataset(frame['string'], frame['label'])."
-        )
+        raise ValueError("a DataFrame is not a list of strings: pass Dataset(frame['string'], frame['label']).")
     dataset = data if isinstance(data, Dataset) else Dataset(data)
     if not len(dataset):
         raise ValueError("the data is empty. Valid: a bracket string, a list of them, or a Dataset.")

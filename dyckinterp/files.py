@@ -41,9 +41,7 @@ def write_whole(path: Path, content: bytes) -> None:
 
 def as_csv(table: pd.DataFrame) -> bytes:
     def as_text(cell: Any) -> Any:
-        return (
-            f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-        )
+        return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
     safe = table.astype(object).map(as_text).rename(columns=as_text)
     return safe.to_csv(index=False).encode(errors="replace")

@@ -22,9 +22,7 @@ def regrown_folder() -> Path:
 def recipe_of(data: Splits) -> Recipe:
     """Data equal to a standard set has that set's recipe, however it was given."""
     sha256 = data.sha256
-    return Recipe(
-        next((option for option in LENGTH_OPTIONS if make_data(option).sha256 == sha256), "own"), sha256
-    )
+    return Recipe(next((option for option in LENGTH_OPTIONS if make_data(option).sha256 == sha256), "own"), sha256)
 
 
 @dataclass(frozen=True)
@@ -50,10 +48,7 @@ class RunFolder:
     def remove_leftovers(self, name: str) -> None:
         """Delete the half-written files of a killed sweep. Call it only with the twin's lock."""
         twin = self.twin_file(name)
-        for file in (
-            *twin.parent.glob(f".{twin.name}.*.tmp"),
-            *self.snapshot_file(name, 0).parent.glob(".*.tmp"),
-        ):
+        for file in (*twin.parent.glob(f".{twin.name}.*.tmp"), *self.snapshot_file(name, 0).parent.glob(".*.tmp")):
             file.unlink(missing_ok=True)
 
     def recipe(self) -> Recipe | None:
@@ -68,9 +63,7 @@ class RunFolder:
                 return Recipe(str(about["lengths"]), str(about["data_sha256"]))
         except (ValueError, LookupError, TypeError) as error:
             raise ValueError(f"{file} is damaged. Delete it, and the next sweep writes it again.") from error
-        raise ValueError(
-            f"{file} has format {version}, and this dyckinterp reads up to {FORMAT}. Upgrade dyckinterp."
-        )
+        raise ValueError(f"{file} has format {version}, and this dyckinterp reads up to {FORMAT}. Upgrade dyckinterp.")
 
     def check_recipe(self, recipe: Recipe) -> None:
         found = self.recipe()
@@ -89,21 +82,16 @@ class RunFolder:
                     for name in SPLITS:
                         split = getattr(data, name)
                         rows = (
-                            f"{s},{label:d}\n"
-                            for s, label in zip(split.strings, split.labels.tolist(), strict=True)
+                            f"{s},{label:d}\n" for s, label in zip(split.strings, split.labels.tolist(), strict=True)
                         )
-                        write_whole(
-                            self.path / "data" / f"{name}.csv", ("string,label\n" + "".join(rows)).encode()
-                        )
+                        write_whole(self.path / "data" / f"{name}.csv", ("string,label\n" + "".join(rows)).encode())
                 if not (self.path / "recipe.json").exists():
                     about = json.dumps({"format": FORMAT, **asdict(recipe)}, indent=2)
                     write_whole(self.path / "recipe.json", f"{about}\n".encode())
         except OSError as error:
             if error.strerror is None:
                 raise
-            raise type(error)(
-                f"cannot write to {self.path}: {error.strerror}. Choose another --out."
-            ) from error
+            raise type(error)(f"cannot write to {self.path}: {error.strerror}. Choose another --out.") from error
 
     def data(self, recipe: Recipe) -> Splits:
         data = self._stored_data(recipe)
@@ -131,13 +119,9 @@ class RunFolder:
         file = self.twin_file(name)
         record = store.read(file)
         if record.config.name != name:
-            raise TwinFileError(
-                f"{file} holds the twin {record.config.name}. Give it that name, or move it away."
-            )
+            raise TwinFileError(f"{file} holds the twin {record.config.name}. Give it that name, or move it away.")
         if record.recipe != recipe:
-            raise TwinFileError(
-                f"{file} was trained on {record.recipe}, not on this folder's {recipe}. Move it away."
-            )
+            raise TwinFileError(f"{file} was trained on {record.recipe}, not on this folder's {recipe}. Move it away.")
         return record
 
     def read_snapshot(self, twin: Record, examples: int) -> Record:
@@ -154,7 +138,5 @@ class RunFolder:
         file = self.snapshot_file(name, int(examples))
         record = store.read(file)
         if (record.config, record.recipe, record.examples) != (twin.config, twin.recipe, examples):
-            raise TwinFileError(
-                f"{file} is not a snapshot of this {name} at {examples} examples. Move it away."
-            )
+            raise TwinFileError(f"{file} is not a snapshot of this {name} at {examples} examples. Move it away.")
         return record

@@ -80,9 +80,7 @@ class HookedLSTM(HookedRootModule):
             hidden = cell = x.new_zeros(len(x), self.lstm.hidden_size)
             at = f"blocks.{layer}.hook_"
             for position, value in enumerate(steps):
-                gates: Any = nn.functional.linear(value, w_in, b_in) + nn.functional.linear(
-                    hidden, w_back, b_back
-                )  # type: ignore[arg-type]
+                gates = nn.functional.linear(value, w_in, b_in) + nn.functional.linear(hidden, w_back, b_back)
                 i, f, g, o = gates.chunk(4, dim=1)
                 i = fire(at + "input_gate", position, i.sigmoid())
                 f = fire(at + "forget_gate", position, f.sigmoid())

@@ -61,9 +61,7 @@ def run_all(
         yield label, result, failure
 
 
-def _call(
-    function: Callable[[Any], Any], twin: Twin, at: int | None, device: str
-) -> tuple[Any, str | None, list[Any]]:
+def _call(function: Callable[[Any], Any], twin: Twin, at: int | None, device: str) -> tuple[Any, str | None, list[Any]]:
     with warnings.catch_warnings(record=True) as caught:
         try:
             result, failure = function(twin.load(at, device=device)), None
@@ -72,10 +70,7 @@ def _call(
     return (
         result,
         failure,
-        [
-            (w.category if w.category.__module__ == "builtins" else UserWarning, str(w.message))
-            for w in caught
-        ],
+        [(w.category if w.category.__module__ == "builtins" else UserWarning, str(w.message)) for w in caught],
     )
 
 
@@ -98,15 +93,12 @@ def as_frame(result: Any) -> pd.DataFrame:
     if isinstance(result, np.ndarray):
         axes = ["row"] if result.ndim == 1 else [f"axis_{axis}" for axis in range(result.ndim)]
         return pd.DataFrame(
-            dict(zip(axes, np.indices(result.shape).reshape(result.ndim, -1), strict=True))
-            | {"value": result.ravel()}
+            dict(zip(axes, np.indices(result.shape).reshape(result.ndim, -1), strict=True)) | {"value": result.ravel()}
         )
     if isinstance(result, list | tuple):
         if result and all(isinstance(item, Mapping) for item in result):
             return pd.concat(map(as_frame, result), ignore_index=True)
-        return pd.DataFrame(
-            {"row": range(len(result)), "value": pd.Series([_plain(item) for item in result])}
-        )
+        return pd.DataFrame({"row": range(len(result)), "value": pd.Series([_plain(item) for item in result])})
     return pd.DataFrame({"value": [result]})
 
 
@@ -133,9 +125,7 @@ def map_twins(
     if not callable(function):
         raise ValueError(f"map needs a function of a model, not {type(function).__name__}.")
     if not len(population):
-        raise ValueError(
-            "this population is empty, so there is nothing to map over. Check the `where` that made it."
-        )
+        raise ValueError("this population is empty, so there is nothing to map over. Check the `where` that made it.")
     if _wants_data(function):
         arguments = {"data": population.data} | arguments
     jobs: list[Job]

@@ -6,6 +6,7 @@ import re
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -50,9 +51,7 @@ def load_mingpt(
     path = as_path(path)
     if path.is_dir():
         if n_heads is not None or fold_ln:
-            raise ValueError(
-                "n_heads and fold_ln are for one checkpoint; a folder's table has the head counts."
-            )
+            raise ValueError("n_heads and fold_ln are for one checkpoint; a folder's table has the head counts.")
         return _population(path if (path / PROPERTIES).exists() else path / "data", device)
     state = _read(path)
     table = path.absolute().parent.parent.parent / PROPERTIES
@@ -60,9 +59,7 @@ def load_mingpt(
     if listed and n_heads not in (None, listed.n_heads):
         raise ValueError(f"{table} says that this run has {listed.n_heads} heads, not {n_heads}.")
     if not listed and n_heads is None:
-        raise ValueError(
-            f"the head count is not in the weights: pass n_heads, from the authors' {PROPERTIES}."
-        )
+        raise ValueError(f"the head count is not in the weights: pass n_heads, from the authors' {PROPERTIES}.")
     layers = [int(match[1]) for key in state if (match := re.match(r"transformer\.h\.(\d+)\.", key))]
     width = state.get("transformer.wte.weight", torch.empty(64)).shape[-1]
     config = listed or TwinConfig(n_layers=max(layers, default=0) + 1, n_heads=n_heads, d_model=width)
@@ -76,12 +73,9 @@ def _read(path: Path) -> dict[str, torch.Tensor]:
         try:
             state = torch.load(file, map_location="cpu", weights_only=True)
         except Exception as error:  # a damaged pickle fails in many ways
-            raise ValueError(
-                f"{path} is damaged, or holds more than tensors ({type(error).__name__})."
-            ) from error
+            raise ValueError(f"{path} is damaged, or holds more than tensors ({type(error).__name__}).") from error
     if not (
-        isinstance(state, dict)
-        and all(isinstance(k, str) and torch.is_tensor(v) and v.ndim for k, v in state.items())
+        isinstance(state, dict) and all(isinstance(k, str) and torch.is_tensor(v) and v.ndim for k, v in state.items())
     ):
         raise ValueError(f"{path} is not a bare minGPT state_dict.")
     return state
@@ -133,9 +127,8 @@ def _runs(table: Path) -> dict[str, TwinConfig]:
     runs = {}
     for line, cells in read_table(table, ("id", *_FIELDS)):
         try:
-            runs[cells["id"].strip()] = TwinConfig(
-                **{ours: float(cells[theirs].replace(",", ".")) for theirs, ours in _FIELDS.items()}
-            )  # type: ignore[arg-type]
+            fields: dict[str, Any] = {ours: float(cells[theirs].replace(",", ".")) for theirs, ours in _FIELDS.items()}
+            runs[cells["id"].strip()] = TwinConfig(**fields)
         except ValueError as error:
             raise ValueError(f"{table}, line {line}: {error}") from error
     return runs
@@ -160,52 +153,39 @@ class CheckpointSource:
 
 def _population(folder: Path, device: str) -> Population:
     if not (folder / PROPERTIES).exists():
-        raise FileNotFoundError(
-            f"there is no {folder / PROPERTIES}. Pass the authors' repository, or its data folder."
-        )
+        raise FileNotFoundError(f"there is no {folder / PROPERTIES}. Pass the authors' repository, or its data folder.")
     tests = [folder / "model_preds" / f"{kind}_data_preds.csv" for kind in ("indist", "ood")]
     if any(file.exists() for file in tests):
         data = Splits(Dataset([]), *map(read_strings, tests))
     else:
-        warnings.warn(
-            f"there is no {tests[0].parent}, so the twins are scored on our test sets.", stacklevel=3
-        )
+        warnings.warn(f"there is no {tests[0].parent}, so the twins are scored on our test sets.", stacklevel=3)
         data = replace(make_data(), train=Dataset([]))
 
-    runs, twins, left_out = _runs(folder / PROPERTIES), {}, []
+    runs, left_out = _runs(folder / PROPERTIES), []
+    twins: dict[str, Twin] = {}
     for run, config in tqdm(runs.items(), unit="twin", leave=False, delay=1):
         found = {
-            n * PASS: folder / "model_weights" / f"run_{run}" / f"run_{run}_checkpoint_{n}.pt"
-            for n in range(1, 6)
+            n * PASS: folder / "model_weights" / f"run_{run}" / f"run_{run}_checkpoint_{n}.pt" for n in range(1, 6)
         }
-        source = CheckpointSource(
-            config, {examples: file for examples, file in found.items() if file.exists()}
-        )
+        source = CheckpointSource(config, {examples: file for examples, file in found.items() if file.exists()})
         if not source.files:
             left_out.append(f"run {run} has no checkpoint.")
             continue
         if config.name in twins:
-            raise ValueError(
-                f"the runs {twins[config.name].row['run_id']} and {run} are both {config.name}. Remove one from {PROPERTIES}."
-            )
+            other = twins[config.name].row["run_id"]
+            raise ValueError(f"the runs {other} and {run} are both {config.name}. Remove one from {PROPERTIES}.")
         weights = source.weights(None)
         model = transformer.build(config, weights, devices.available(device))
         predictions = {split: predict(model, test).astype(np.float32) for split, test in data.tests.items()}
         record = Record(config, Recipe("own", ""), weights, predictions=predictions, planned=5 * PASS)
-        record.step, record.engines = (
-            max(source.files) // config.batch_size,
-            [{"engine": "mingpt", "numerics": None}],
-        )
+        record.step, record.engines = (max(source.files) // config.batch_size, [{"engine": "mingpt", "numerics": None}])
         history = {key: np.empty(0) for key in HISTORY}
-        twins[config.name] = Twin(
-            config, describe(record, data) | {"run_id": run}, history, predictions, source
-        )
+        twins[config.name] = Twin(config, describe(record, data) | {"run_id": run}, history, predictions, source)
     if not twins:
         raise FileNotFoundError(f"there is no checkpoint of any listed run in {folder / 'model_weights'}.")
     if left_out:
         warnings.warn(
-            f"{len(left_out)} of the {len(runs)} listed runs have no checkpoint; see `left_out`.",
-            stacklevel=3,
+            f"{len(left_out)} of the {len(runs)} listed runs have no checkpoint; see `left_out`.", stacklevel=3
         )
     ordered = sorted(twins.values(), key=lambda twin: twin.config.order)
     return Population(ordered, data, title="the released twins", left_out=left_out)

@@ -56,9 +56,7 @@ def reads_padding(model: Model) -> bool:
     return isinstance(model, HookedLSTM) and model.cfg.readout == "last"
 
 
-def at_end(
-    values: Float[Tensor, "batch pos ..."], tokens: Int[Tensor, "batch pos"]
-) -> Float[Tensor, "batch ..."]:
+def at_end(values: Float[Tensor, "batch pos ..."], tokens: Int[Tensor, "batch pos"]) -> Float[Tensor, "batch ..."]:
     return values[torch.arange(len(tokens), device=tokens.device), (tokens == END).int().argmax(1)]
 
 

@@ -56,10 +56,8 @@ class Population:
     def history(self) -> pd.DataFrame:
         """A row a twin and evaluation. `loss` is the mean training loss since the row before."""
         curves = [twin.curves for twin in self._twins.values()]
-        columns = {key: np.concatenate([curve[key] for curve in curves] or [[]]) for key in HISTORY}
-        return pd.DataFrame(
-            {"name": np.repeat(self.names, [len(curve["examples"]) for curve in curves]), **columns}
-        )
+        columns = {key: np.concatenate([curve[key] for curve in curves] or [np.empty(0)]) for key in HISTORY}
+        return pd.DataFrame({"name": np.repeat(self.names, [len(curve["examples"]) for curve in curves]), **columns})
 
     @property
     def names(self) -> list[str]:
@@ -69,9 +67,7 @@ class Population:
         """Each twin's P(True) on `id_test` or `ood_test`: a row a twin, a column a string."""
         strings = self.data.tests[checks.one_of("the split", split, self.data.tests)].strings
         values = [twin.predictions[split] for twin in self._twins.values()]
-        return pd.DataFrame(
-            np.reshape(values, (len(self), len(strings))), pd.Index(self.names, name="name"), strings
-        )
+        return pd.DataFrame(np.reshape(values, (len(self), len(strings))), pd.Index(self.names, name="name"), strings)
 
     def where(self, mask: Any = None, /, **columns: Any) -> Population:
         """The twins whose columns have the given values; a list allows any of its values.
@@ -162,9 +158,7 @@ class Population:
             return self.names[key]
         if key not in self:
             valid = checks.listing(self.names)
-            raise checks.NotFound(
-                f"there is no twin {key!r} here.{checks.suggest(key, self.names)} Valid: {valid}."
-            )
+            raise checks.NotFound(f"there is no twin {key!r} here.{checks.suggest(key, self.names)} Valid: {valid}.")
         return canonical(key)
 
     def __contains__(self, name: object) -> bool:

@@ -18,16 +18,8 @@ MAX_BYTES = 200 * 10**6
 MAX_ROWS = 2_000_000
 _HEADER_WITHIN = 100  # lines
 _DELIMITERS = ",;\t|"
-_TRUTHS = {
-    "true": True,
-    "yes": True,
-    "t": True,
-    "y": True,
-    "false": False,
-    "no": False,
-    "f": False,
-    "n": False,
-}
+_OPEN_QUOTE = "a quote is not closed, and swallows the rows below"
+_TRUTHS = {"true": True, "yes": True, "t": True, "y": True, "false": False, "no": False, "f": False, "n": False}
 
 Row = tuple[int, dict[str, str]]  # a line number, and the cells of the columns that we read
 
@@ -68,8 +60,7 @@ def read_splits(source: Any) -> Splits:
     for split in SPLITS[1:]:
         if leaked := int(parts[split].isin(parts["train"]).sum()):
             warnings.warn(
-                f"{name}: {leaked:,} of the {len(parts[split]):,} {split} strings also occur in train.",
-                stacklevel=2,
+                f"{name}: {leaked:,} of the {len(parts[split]):,} {split} strings also occur in train.", stacklevel=2
             )
     return Splits(**parts)
 
@@ -128,9 +119,7 @@ def _file_rows(path: Path, required: tuple[str, ...]) -> tuple[list[str], Iterat
     stated = re.fullmatch(r'"?sep=(.)"?\W*', lines[0], re.IGNORECASE)
     found = _find_header(lines, stated[1] if stated else _DELIMITERS, required)
     if found is None:
-        first = next(
-            ((n, line) for n, line in enumerate(lines, 1) if line.strip() and not (stated and n == 1)), None
-        )
+        first = next(((n, line) for n, line in enumerate(lines, 1) if line.strip() and not (stated and n == 1)), None)
         if first and (len(required) > 1 or re.search(r"[^\W\d]", first[1])):
             plain = "" if len(required) > 1 else ", and it is not a bracket string"
             raise ValueError(
@@ -138,24 +127,22 @@ def _file_rows(path: Path, required: tuple[str, ...]) -> tuple[list[str], Iterat
                 f"A table needs a header with {checks.listing(required)}."
             )
         cells = (line.strip().strip(_DELIMITERS) for line in lines)
-        return ["string"], (
-            (n, {"string": cell}) for n, cell in enumerate(cells, 1) if not (stated and n == 1)
-        )
-    start, delimiter, header = found
-    columns = _columns(header, required, f"{path}, line {start + 1}")
+        return ["string"], ((n, {"string": cell}) for n, cell in enumerate(cells, 1) if not (stated and n == 1))
+    first_line, start, delimiter, header = found
+    columns = _columns(header, required, f"{path}, line {first_line + 1}")
+
+    cut = re.escape(delimiter)
+    swallowed_row = re.compile(rf"(\n|\n.*{cut})[()]{{2,}}({cut}|$)", re.MULTILINE)
+    if any(map(swallowed_row.search, header)):
+        raise ValueError(f"{path}, line {first_line + 1}: {_OPEN_QUOTE}.")
 
     def rows() -> Iterator[Row]:
-        reader = csv.reader(
-            io.StringIO("\n".join(lines[start + 1 :])), delimiter=delimiter, skipinitialspace=True
-        )
-        swallowed_row = re.compile(
-            rf"(\n|\n.*{re.escape(delimiter)})[()]{{2,}}({re.escape(delimiter)}|$)", re.MULTILINE
-        )
+        reader = csv.reader(io.StringIO("\n".join(lines[start + 1 :])), delimiter=delimiter, skipinitialspace=True)
         number = start + 2
         try:
             for cells in reader:
                 if start + 1 + reader.line_num > number and any(map(swallowed_row.search, cells)):
-                    raise csv.Error("a quote is not closed, and swallows the rows below")
+                    raise csv.Error(_OPEN_QUOTE)
                 if any(cell.strip() for cell in cells[len(header) :]) and len(header) == 1:
                     raise csv.Error("it has more cells than the header has names")
                 if cells != header:  # files joined end to end repeat it
@@ -169,19 +156,23 @@ def _file_rows(path: Path, required: tuple[str, ...]) -> tuple[list[str], Iterat
 
 def _find_header(
     lines: list[str], delimiters: str, required: tuple[str, ...]
-) -> tuple[int, str, list[str]] | None:
-    """The line, delimiter and cells of the header: the line above the data that names most of our columns."""
+) -> tuple[int, int, str, list[str]] | None:
+    """The first and last line, delimiter and cells of the row above the data that names most of our columns."""
     best, most = None, 0
     for index, line in enumerate(lines[:_HEADER_WITHIN]):
         for delimiter in delimiters:
+            # A heading that is wrapped in a spreadsheet spans lines.
+            reader = csv.reader(
+                (f"{part}\n" for part in lines[index:_HEADER_WITHIN]), delimiter=delimiter, skipinitialspace=True
+            )
             try:
-                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+                cells = next(reader, [])
             except csv.Error:
                 continue
             words = set(map(_word, cells))
             known = len(words & {*required, "label", "balanced"})
             if required[0] in words and known > most:
-                best, most = (index, delimiter, cells), known
+                best, most = (index, index + reader.line_num - 1, delimiter, cells), known
         if re.search(rf"(^|[{_DELIMITERS}])[\s\"']*[()][()\s]*[\"']?([{_DELIMITERS}]|$)", line):
             break  # the data has begun
     return best
@@ -204,22 +195,16 @@ def _checked(where: str, rows: Iterable[Row]) -> tuple[list[str], list[bool], li
         if fault := fault_in(string):
             raise ValueError(f"{where} {number}: the string {string!r:.60} {fault}.")
         if not string and "" not in first_seen:
-            warnings.warn(
-                f"{where} {number}: the string is blank, and is read as the empty string.", stacklevel=3
-            )
+            warnings.warn(f"{where} {number}: the string is blank, and is read as the empty string.", stacklevel=3)
         strings.append(string)
         if "label" in cells:
             label = _label(cells["label"])
             if label is None:
                 found = repr(cells["label"])[:60] if cells["label"].strip() else "blank"
-                raise ValueError(
-                    f"{where} {number}: the label is {found}. Valid: true or false, yes or no, 1 or 0."
-                )
+                raise ValueError(f"{where} {number}: the label is {found}. Valid: true or false, yes or no, 1 or 0.")
             earlier, earlier_label = first_seen.setdefault(string, (number, label))
             if label != earlier_label:
-                raise ValueError(
-                    f"{where} {number}: {string!r} is labelled {label}, but {earlier_label} at {earlier}."
-                )
+                raise ValueError(f"{where} {number}: {string!r} is labelled {label}, but {earlier_label} at {earlier}.")
             labels.append(label)
         if "split" in cells:
             split = cells["split"] if cells["split"] in SPLITS else _word(cells["split"])

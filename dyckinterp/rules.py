@@ -33,11 +33,7 @@ def first_symbol(tokens: Tokens) -> Answers:
     return tokens[:, 1] == OPEN
 
 
-RULES: dict[str, Callable[[Tokens], Answers]] = {
-    NESTED: nested,
-    EQUAL_COUNT: equal_count,
-    FIRST_SYMBOL: first_symbol,
-}
+RULES: dict[str, Callable[[Tokens], Answers]] = {NESTED: nested, EQUAL_COUNT: equal_count, FIRST_SYMBOL: first_symbol}
 
 
 def probability(logits: Float[np.ndarray, "... 2"]) -> Float[np.ndarray, "..."]:

@@ -40,9 +40,7 @@ def nested(random: np.random.RandomState, lengths: Lengths) -> Tokens:
     return from_brackets(closing, lengths)
 
 
-def _by_rejection(
-    random: np.random.RandomState, lengths: Lengths, accept: Callable[[Tokens], rules.Answers]
-) -> Tokens:
+def _by_rejection(random: np.random.RandomState, lengths: Lengths, accept: Callable[[Tokens], rules.Answers]) -> Tokens:
     tokens = np.empty((len(lengths), CONTEXT), np.uint8)
     waiting = np.arange(len(lengths))
     while len(waiting):
@@ -59,9 +57,7 @@ def equal_not_nested(random: np.random.RandomState, lengths: Lengths) -> Tokens:
     return _by_rejection(random, lengths, lambda tokens: rules.equal_count(tokens) & ~rules.nested(tokens))
 
 
-def distinct(
-    random: np.random.RandomState, sampler: Sampler, size: int, option: str, seen: set[bytes]
-) -> Tokens:
+def distinct(random: np.random.RandomState, sampler: Sampler, size: int, option: str, seen: set[bytes]) -> Tokens:
     """`size` strings not in `seen`, which gains them. A repeat is drawn anew, length and all."""
     found: list[bytes] = []
     while len(found) < size:

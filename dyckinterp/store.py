@@ -76,9 +76,7 @@ def save(record: Record, path: Path) -> None:
     about = {"format": FORMAT, "name": record.config.name, "sha256": record.sha256}
     about |= {"config": asdict(record.config), "recipe": asdict(record.recipe)}
     header = json.dumps(about | {key: getattr(record, key) for key in _SCALARS}, sort_keys=True)
-    write_whole(
-        path, safetensors.numpy.save(tensors, {"dyckinterp": header, "digest": _digest(header, tensors)})
-    )
+    write_whole(path, safetensors.numpy.save(tensors, {"dyckinterp": header, "digest": _digest(header, tensors)}))
 
 
 def read(path: Path) -> Record:
@@ -92,9 +90,7 @@ def read(path: Path) -> Record:
                 f"{path} has format {about['format']}, and this dyckinterp reads up to {FORMAT}. Upgrade dyckinterp."
             )
         tensors = safetensors.numpy.load(content)
-        if set(metadata) != {"dyckinterp", "digest"} or metadata["digest"] != _digest(
-            metadata["dyckinterp"], tensors
-        ):
+        if set(metadata) != {"dyckinterp", "digest"} or metadata["digest"] != _digest(metadata["dyckinterp"], tensors):
             raise ValueError("its digest does not match its content")
         groups: dict[str, Any] = {group: {} for group in _GROUPS}
         for key, tensor in tensors.items():

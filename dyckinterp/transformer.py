@@ -40,14 +40,13 @@ def _empty(cfg: HookedTransformerConfig) -> HookedTransformer:
     return model
 
 
-def build(
-    config: TwinConfig, weights: Weights, device: str = "cpu", fold_ln: bool = False
-) -> HookedTransformer:
+def build(config: TwinConfig, weights: Weights, device: str = "cpu", fold_ln: bool = False) -> HookedTransformer:
     model = _empty(lens_config(config))
     state = model.state_dict() | {name: torch.tensor(tensor) for name, tensor in weights.items()}
     model.load_state_dict(state)
     if fold_ln:
-        model.process_weights_(fold_ln=True, center_writing_weights=True, center_unembed=False)
+        # Value biases stay with their heads, so that each head writes what it wrote before.
+        model.load_and_process_state_dict(model.state_dict(), center_unembed=False, fold_value_biases=False)
         model = clone(model)  # folding swaps modules, whose hook points must be registered anew
     model.to(device, print_details=False)
     return model

@@ -44,9 +44,7 @@ class FolderSource:
         if at is not None and at != self.examples:
             return self.folder.read_snapshot(record, at).weights
         if record.sha256 != self.sha256:
-            raise TwinFileError(
-                f"{self.name} has changed since its population was loaded. Call load_population again."
-            )
+            raise TwinFileError(f"{self.name} has changed since its population was loaded. Call load_population again.")
         return record.weights
 
     def snapshots(self) -> list[int]:

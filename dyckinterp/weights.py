@@ -58,9 +58,7 @@ def initial_weights(config: TwinConfig) -> Weights:
         if config.hidden:
             bound = 1 / math.sqrt(config.hidden)
             return (
-                random.normal(size=shape)
-                if name == "embed.weight"
-                else bound * (2 * random.random_sample(shape) - 1)
+                random.normal(size=shape) if name == "embed.weight" else bound * (2 * random.random_sample(shape) - 1)
             )
         if not kind.startswith("W_"):
             return np.full(shape, kind == "w")
@@ -70,9 +68,7 @@ def initial_weights(config: TwinConfig) -> Weights:
             return spread * random.normal(size=(width, heads, size)).transpose(1, 0, 2)
         return spread * random.normal(size=shape)
 
-    return {
-        name: np.ascontiguousarray(draw(name, shape), np.float32) for name, shape in shapes(config).items()
-    }
+    return {name: np.ascontiguousarray(draw(name, shape), np.float32) for name, shape in shapes(config).items()}
 
 
 def checksum(tensors: Weights) -> str:

@@ -19,20 +19,7 @@ from train.loop import new_record
 ROOT = Path(__file__).parent.parent
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT)}
 SMALL = di.make_data(train_size=400, test_size=60)
-EDGES = [
-    "",
-    "(",
-    ")",
-    "()",
-    "()",
-    ")(",
-    "(" * 40,
-    "()" * 20,
-    "(" * 20 + ")" * 20,
-    ")" * 15,
-    "(" * 14,
-    "(()" * 10 + ")",
-]
+EDGES = ["", "(", ")", "()", "()", ")(", "(" * 40, "()" * 20, "(" * 20 + ")" * 20, ")" * 15, "(" * 14, "(()" * 10 + ")"]
 FIRST_SYMBOL_TWIN = "L1-H2-wd0-i0-s2"
 strings = strategies.text("()", max_size=40)
 
@@ -52,8 +39,7 @@ def perturbed(scale=0.1, **config):
     record = new_record(di.TwinConfig(**config), Recipe("own", ""))
     random = np.random.RandomState(record.config.init_seed + 1)
     record.weights = {
-        name: (w + scale * random.normal(size=w.shape)).astype(np.float32)
-        for name, w in record.weights.items()
+        name: (w + scale * random.normal(size=w.shape)).astype(np.float32) for name, w in record.weights.items()
     }
     return record
 
@@ -67,9 +53,7 @@ def stock_logit_diff(model, texts, hooks=()):
     """From TransformerLens's own forward pass and hooks, on full rows of 42 tokens."""
     with torch.no_grad():
         logits = model.run_with_hooks(di.to_tokens(texts), fwd_hooks=list(hooks))
-    return np.array(
-        [float(row[len(s) + 1, 1] - row[len(s) + 1, 0]) for row, s in zip(logits, texts, strict=True)]
-    )
+    return np.array([float(row[len(s) + 1, 1] - row[len(s) + 1, 0]) for row, s in zip(logits, texts, strict=True)])
 
 
 def hooks_on(model):

@@ -44,9 +44,7 @@ def settings(given: Any) -> Slurm:
     """From `KEY=VALUE` words, a mapping, or True for the defaults."""
     if not isinstance(given, Mapping):
         words = [] if given is True else given.split() if isinstance(given, str) else given
-        if not isinstance(words, list | tuple) or not all(
-            isinstance(word, str) and "=" in word for word in words
-        ):
+        if not isinstance(words, list | tuple) or not all(isinstance(word, str) and "=" in word for word in words):
             raise ValueError(f"--slurm takes KEY=VALUE words, such as shards=8 partition=cpu, not {given!r}.")
         given = dict(word.split("=", 1) for word in words)
     clean: dict[str, Any] = {}
@@ -114,9 +112,7 @@ def start(options: Options, slurm: Slurm, configs: Sequence[TwinConfig], recipe:
     root = shlex.quote(str(Path(__file__).parent.parent))
     setup = [f'export PYTHONSAFEPATH=1 PYTHONPATH={root}"${{PYTHONPATH:+:$PYTHONPATH}}"']
     try:
-        executor = submitit.AutoExecutor(
-            out / "slurm", cluster=slurm.cluster, slurm_max_num_timeout=MOST_REQUEUES
-        )
+        executor = submitit.AutoExecutor(out / "slurm", cluster=slurm.cluster, slurm_max_num_timeout=MOST_REQUEUES)
         executor.update_parameters(
             name="dyck-sweep",
             slurm_signal_delay_s=30,
@@ -128,44 +124,32 @@ def start(options: Options, slurm: Slurm, configs: Sequence[TwinConfig], recipe:
         raise OSError(f"the jobs could not be submitted: {error}") from error
 
 
-def submit(
-    options: Options, configs: Sequence[TwinConfig], folder: RunFolder, recipe: Recipe, data: Splits
-) -> bool:
+def submit(options: Options, configs: Sequence[TwinConfig], folder: RunFolder, recipe: Recipe, data: Splits) -> bool:
     """Returns whether the jobs were waited for."""
     slurm = settings(options.slurm)
     if options.shard != (0, 1):
         raise ValueError("--slurm makes its own shards: use --slurm shards=N instead of --shard.")
     if slurm.gpus > 1:
         raise ValueError("a shard uses one GPU: ask for gpus=1 and more shards.")
-    if bool(slurm.gpus) != (options.device != "cpu") and (
-        not slurm.gpus or options.engine == "native" or options.isa
-    ):
-        raise ValueError(
-            "--slurm gpus=1 goes with a torch engine, and a GPU --device goes with --slurm gpus=1."
-        )
+    if bool(slurm.gpus) != (options.device != "cpu") and (not slurm.gpus or options.engine == "native" or options.isa):
+        raise ValueError("--slurm gpus=1 goes with a torch engine, and a GPU --device goes with --slurm gpus=1.")
     if options.dry_run:
         for index in range(min(slurm.shards, len(configs))):
-            print(
-                f"Shard {index}/{slurm.shards}: {checks.listing(c.name for c in grid.shard(configs, index, slurm.shards))}"
-            )
-        print(
-            f"This was a dry run of {slurm}: nothing was submitted. Drop --slurm to time the sweep on this machine."
-        )
+            names = (config.name for config in grid.shard(configs, index, slurm.shards))
+            print(f"Shard {index}/{slurm.shards}: {checks.listing(names)}")
+        print(f"This was a dry run of {slurm}: nothing was submitted. Drop --slurm to time the sweep on this machine.")
         return False
     if importlib.util.find_spec("submitit") is None:
         raise OSError('--slurm needs submitit: run `pip install -e ".[cluster]"` in the checkout.')
     if slurm.cluster == "slurm" and shutil.which("sbatch") is None:
-        raise OSError(
-            "there is no sbatch here. Run this on a Slurm login node, or try it with --slurm cluster=local."
-        )
+        raise OSError("there is no sbatch here. Run this on a Slurm login node, or try it with --slurm cluster=local.")
 
     folder.prepare(recipe, data)
     jobs = start(options, slurm, configs, recipe)
     if not options.quiet:
         print(f"Submitted {checks.count(len(jobs), 'job')}: {checks.listing(job.job_id for job in jobs)}.")
         print(
-            f"Logs are in {folder.path / 'slurm'}. When they end, the same command without --slurm sums up.",
-            flush=True,
+            f"Logs are in {folder.path / 'slurm'}. When they end, the same command without --slurm sums up.", flush=True
         )
     if not slurm.wait:
         return False

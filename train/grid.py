@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 from dyckinterp.config import TwinConfig
 from dyckinterp.weights import parameter_count
@@ -19,35 +20,27 @@ def twins_of(options: Options) -> list[TwinConfig]:
         _limited(len(options.twins))
         configs = [TwinConfig.from_name(name) for name in options.twins]
     else:
-        shapes = [
-            {"arch": arch, "hidden": size, "readout": options.readout}
-            if arch == "lstm"
-            else {"n_heads": size}
+        shapes: list[dict[str, Any]] = [
+            {"arch": arch, "hidden": size, "readout": options.readout} if arch == "lstm" else {"n_heads": size}
             for arch in dict.fromkeys(options.arch)
             for size in (options.hidden if arch == "lstm" else options.heads)
         ]
         axes = (shapes, options.layers, options.weight_decay, options.init_seeds, options.shuffle_seeds)
         _limited(math.prod(map(len, axes)))
-        shared = {"lr": options.lr, "batch_size": options.batch_size, "d_model": options.d_model}
+        shared: dict[str, Any] = {"lr": options.lr, "batch_size": options.batch_size, "d_model": options.d_model}
         configs = [
-            TwinConfig(
-                n_layers=layers, weight_decay=decay, init_seed=init, shuffle_seed=shuffle, **shape, **shared
-            )  # type: ignore[arg-type]
+            TwinConfig(n_layers=layers, weight_decay=decay, init_seed=init, shuffle_seed=shuffle, **shape, **shared)
             for shape, layers, decay, init, shuffle in itertools.product(*axes)
         ]
     for config in configs:
         if size_of(config) > MAX_PARAMETERS:
-            raise ValueError(
-                f"{config.name} has {size_of(config):,} parameters; the limit is {MAX_PARAMETERS:,}."
-            )
+            raise ValueError(f"{config.name} has {size_of(config):,} parameters; the limit is {MAX_PARAMETERS:,}.")
     return sorted(set(configs), key=lambda config: config.order)
 
 
 def _limited(twins: int) -> None:
     if twins > MAX_TWINS:
-        raise ValueError(
-            f"this grid has {twins:,} twins; the limit is {MAX_TWINS:,}. Split it into several sweeps."
-        )
+        raise ValueError(f"this grid has {twins:,} twins; the limit is {MAX_TWINS:,}. Split it into several sweeps.")
 
 
 def shape_of(config: TwinConfig) -> tuple[str, int, int | None, int | None, int]:

@@ -91,12 +91,7 @@ def _stop_on_signals(enabled: bool) -> Iterator[list[int]]:
 
 
 def launch(
-    plan: Plan,
-    folder: RunFolder,
-    recipe: Recipe,
-    schedule: Schedule,
-    progress: Progress,
-    signals: bool = True,
+    plan: Plan, folder: RunFolder, recipe: Recipe, schedule: Schedule, progress: Progress, signals: bool = True
 ) -> None:
     """Run every task. Twins that fail are added to `plan.failures`."""
     shared = {"folder": str(folder.path.absolute()), "recipe": asdict(recipe), "schedule": asdict(schedule)}
@@ -124,11 +119,7 @@ def launch(
         workers.remove(worker)
         if (status := worker.finish()) and worker.task:
             for config in worker.task.configs:
-                hear(
-                    config.name,
-                    "failed",
-                    f"its worker died with status {status}, perhaps for lack of memory.",
-                )
+                hear(config.name, "failed", f"its worker died with status {status}, perhaps for lack of memory.")
         release(worker)
 
     with _stop_on_signals(signals) as caught, selectors.DefaultSelector() as selector:

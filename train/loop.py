@@ -50,9 +50,7 @@ def resume(folder: RunFolder, config: TwinConfig, recipe: Recipe) -> Record:
     file = folder.twin_file(config.name)
     record = folder.read_twin(config.name, recipe) if file.exists() else new_record(config, recipe)
     if not record.adam_first:
-        raise store.TwinFileError(
-            f"{file} has no Adam state, so it cannot be trained on. Move it away to regrow it."
-        )
+        raise store.TwinFileError(f"{file} has no Adam state, so it cannot be trained on. Move it away to regrow it.")
     return record
 
 
@@ -81,9 +79,7 @@ class Trainer:
                 behind = min(record.step for record in records)
                 ahead = [record for record in records if record.step > behind]
                 until = min([last, *(record.step for record in ahead)])
-                records = ahead + self._run(
-                    [record for record in records if record.step == behind], choice, until
-                )
+                records = ahead + self._run([record for record in records if record.step == behind], choice, until)
                 for record in records:
                     if record.step >= last:
                         self.tell(record.config.name, "done", self._summary(record))
@@ -111,37 +107,24 @@ class Trainer:
             if not (record.engines and used.items() <= record.engines[-1].items()):
                 record.engines.append(used | {"from_step": step})
         engine = choice.start(records, self.data.train)
-        orders = {
-            seed: Order(seed, len(self.data.train)) for seed in {r.config.shuffle_seed for r in records}
-        }
+        orders = {seed: Order(seed, len(self.data.train)) for seed in {r.config.shuffle_seed for r in records}}
         alive = dict(enumerate(records))
         stride, saved_at = 1, time.monotonic()
 
         while alive and step < until:
             evaluation = min(_next_step(schedule.eval_every, step, size), schedule.steps(size))
-            snapshot = (
-                _next_step(schedule.snapshot_every, step, size) if schedule.snapshot_every else until + 1
-            )
+            snapshot = _next_step(schedule.snapshot_every, step, size) if schedule.snapshot_every else until + 1
             stop = min(step + stride, evaluation, snapshot, until)
-            rows = {
-                seed: order.rows(step * size, stop * size).reshape(-1, size) for seed, order in orders.items()
-            }
+            rows = {seed: order.rows(step * size, stop * size).reshape(-1, size) for seed, order in orders.items()}
             began = time.monotonic()
             losses = engine.advance(np.stack([rows[record.config.shuffle_seed] for record in records]))
-            if (
-                time.monotonic() - began < CALL_SECONDS
-                and stop - step == stride
-                and stride * size < CALL_EXAMPLES
-            ):
+            if time.monotonic() - began < CALL_SECONDS and stop - step == stride and stride * size < CALL_EXAMPLES:
                 stride *= 2
             step = stop
 
             for index, record in list(alive.items()):
                 # Summed one at a time, so that the total does not depend on how the steps were cut up.
-                record.step, record.loss_sum = (
-                    step,
-                    float(np.cumsum([record.loss_sum, *losses[index].tolist()])[-1]),
-                )
+                record.step, record.loss_sum = (step, float(np.cumsum([record.loss_sum, *losses[index].tolist()])[-1]))
                 if not np.isfinite(record.loss_sum):
                     self._diverged(alive.pop(index))
             stopping = self.stopping()

@@ -69,15 +69,10 @@ class Options:
 
 
 def resolve(arguments: Mapping[str, Any]) -> Options:
-    given = _known(
-        {key: value for key, value in arguments.items() if value is not None}, "the option", "config"
-    )
+    given = _known({key: value for key, value in arguments.items() if value is not None}, "the option", "config")
     saved = _read_config(as_path(given.pop("config"))) if "config" in given else {}
     # Each pair says one thing in two ways, so a flag for one overrides the file's value for the other.
-    for one, other in (
-        ({"twins"}, {*AXES, "lr", "batch_size", "d_model", "readout"}),
-        ({"data"}, {"lengths"}),
-    ):
+    for one, other in (({"twins"}, {*AXES, "lr", "batch_size", "d_model", "readout"}), ({"data"}, {"lengths"})):
         for source in (given, saved):
             if one & source.keys() and (clash := sorted(other & source.keys())):
                 raise ValueError(f"{_flag(*one)} already decides {_flag(clash[0])}: give only one of them.")
@@ -95,9 +90,7 @@ def _flag(key: str) -> str:
 
 def _known(values: Mapping[str, Any], what: str, *extra: str) -> dict[str, Any]:
     valid = [*(field.name for field in fields(Options)), "no_report", *extra]
-    known = {
-        checks.one_of(what, key.lower().replace("-", "_"), valid): value for key, value in values.items()
-    }
+    known = {checks.one_of(what, key.lower().replace("-", "_"), valid): value for key, value in values.items()}
     if len(known) < len(values):
         raise ValueError(f"{what} {next(key for key in values if key not in known)!r} is given twice.")
     if "no_report" in known:
@@ -121,9 +114,7 @@ def _switch(key: str, value: Any) -> bool:
 def _several(key: str, value: Any) -> tuple[Any, ...]:
     if isinstance(value, range) and len(value) > MAX_TWINS:
         raise ValueError(f"{_flag(key)} has {len(value):,} values; the limit is {MAX_TWINS:,} twins a sweep.")
-    values = (
-        tuple(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else (value,)
-    )
+    values = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else (value,)
     if not values:
         raise ValueError(f"{_flag(key)} is empty: give it at least one value.")
     return values
@@ -142,13 +133,7 @@ def _checked(options: Options) -> Options:
     clean: dict[str, Any] = {key: _several(key, getattr(options, key)) for key in AXES}
     if options.twins is not None:
         clean["twins"] = _several("twins", options.twins)
-    limits = {
-        "examples": 10**12,
-        "eval_every": 10**12,
-        "snapshot_every": 10**12,
-        "workers": 4096,
-        "stack_size": 4096,
-    }
+    limits = {"examples": 10**12, "eval_every": 10**12, "snapshot_every": 10**12, "workers": 4096, "stack_size": 4096}
     for key, most in limits.items():
         if getattr(options, key) is not None:
             clean[key] = checks.whole(_flag(key), getattr(options, key), 1, most)
@@ -168,13 +153,9 @@ def _checked(options: Options) -> Options:
     if options.isa is not None:
         checks.one_of("the instruction set", options.isa, ISAS)
         if options.engine not in ("auto", "native") or device != "cpu":
-            raise ValueError(
-                "--isa is for the native engine on the CPU: drop it, or drop --engine and --device."
-            )
+            raise ValueError("--isa is for the native engine on the CPU: drop it, or drop --engine and --device.")
     if options.engine == "native" and device != "cpu":
-        raise ValueError(
-            f"the native engine runs only on the CPU, not on {device}: use --engine stacked or hooked."
-        )
+        raise ValueError(f"the native engine runs only on the CPU, not on {device}: use --engine stacked or hooked.")
     default_out = regrown_folder() if options.twins else Path("runs", options.preset)
     out = as_path(default_out if options.out is None else options.out)
     return replace(options, **clean, device=device, out=out, shard=_shard(options.shard))

@@ -73,9 +73,7 @@ def make_plan(configs: list[TwinConfig], options: Options, folder: RunFolder, re
             if reason:
                 reasons[choice, reason] += 1
     for (choice, reason), twins in reasons.items():
-        plan.notes.append(
-            f"Using the slower {choice.engine} engine for {checks.count(twins, 'twin')}: {reason}."
-        )
+        plan.notes.append(f"Using the slower {choice.engine} engine for {checks.count(twins, 'twin')}: {reason}.")
     plan.notes += _notes_on_earlier_work(plan, options, folder)
 
     on_cpu = options.device == "cpu"
@@ -84,13 +82,9 @@ def make_plan(configs: list[TwinConfig], options: Options, folder: RunFolder, re
         choice = choices[grid.shape_of(group[0])][0]
         size = 1
         if choice.engine == "stacked":
-            size = options.stack_size or min(
-                CPU_STACK if on_cpu else GPU_STACK, math.ceil(len(group) / workers)
-            )
+            size = options.stack_size or min(CPU_STACK if on_cpu else GPU_STACK, math.ceil(len(group) / workers))
         group.sort(key=plan.left)
-        plan.tasks += [
-            Task(tuple(group[first : first + size]), choice) for first in range(0, len(group), size)
-        ]
+        plan.tasks += [Task(tuple(group[first : first + size]), choice) for first in range(0, len(group), size)]
     plan.tasks.sort(key=plan.work, reverse=True)
     plan.workers = max(1, min(workers, len(plan.tasks)))
     return plan
@@ -106,9 +100,7 @@ def _notes_on_earlier_work(plan: Plan, options: Options, folder: RunFolder) -> l
     if every := options.snapshot_every:
 
         def lacks_snapshots(config: TwinConfig) -> bool:
-            kept = {
-                examples // every for examples in (*folder.snapshots(config.name), plan.seen[config.name])
-            }
+            kept = {examples // every for examples in (*folder.snapshots(config.name), plan.seen[config.name])}
             return len(kept - {0}) < plan.seen[config.name] // max(every, config.batch_size)
 
         if late := list(filter(lacks_snapshots, started)):
@@ -156,9 +148,7 @@ def _seconds_per_cost(task: Task, options: Options, recipe: Recipe, data: Splits
     engine = task.choice.start([new_record(each, recipe) for each in task.configs], data.train)
     with threadpool_limits(1):
         for steps in (2**power for power in range(20)):
-            rows = np.arange(steps * config.batch_size).reshape(1, steps, -1).repeat(twins, 0) % len(
-                data.train
-            )
+            rows = np.arange(steps * config.batch_size).reshape(1, steps, -1).repeat(twins, 0) % len(data.train)
             began = time.perf_counter()
             engine.advance(rows)
             training = time.perf_counter() - began

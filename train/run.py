@@ -90,9 +90,7 @@ def regrow(twins: str | Iterable[str], **options: Any) -> Population:
     return population[names]
 
 
-def train(
-    plan: Plan, options: Options, folder: RunFolder, recipe: Recipe, data: Splits, signals: bool = True
-) -> None:
+def train(plan: Plan, options: Options, folder: RunFolder, recipe: Recipe, data: Splits, signals: bool = True) -> None:
     needed, free = disk_needed(plan, options, data), disk_free(folder.path)
     if needed > free:
         raise OSError(
@@ -124,8 +122,6 @@ def _forecast(plan: Plan, options: Options, recipe: Recipe, data: Splits) -> str
         return plan.failures.get(name) or (f"at {plan.seen[name]:,} examples" if plan.seen[name] else "new")
 
     time, disk = seconds_needed(plan, options, recipe, data), disk_needed(plan, options, data)
-    closing = (
-        f"Expect about {duration(time)} and {_size(disk)} of disk ({_size(disk_free(options.out))} is free)."
-    )
+    closing = f"Expect about {duration(time)} and {_size(disk)} of disk ({_size(disk_free(options.out))} is free)."
     twins = [f"{config.name:<26} {state(config.name)}" for config in plan.configs]
     return "\n".join([*twins, _overview(plan, options), closing, "This was a dry run: nothing was written."])

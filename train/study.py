@@ -24,9 +24,7 @@ def slices() -> dict[str, list[str]]:
     result = defaultdict(list)
     for config in sorted(configs, key=lambda c: (c.arch == "lstm", c.n_layers > 1, c.init_seed, c.order)):
         # An LSTM takes as long as a whole slice of transformers.
-        result[config.name if config.hidden else f"L{config.n_layers}-i{config.init_seed}"].append(
-            config.name
-        )
+        result[config.name if config.hidden else f"L{config.n_layers}-i{config.init_seed}"].append(config.name)
     return dict(result)
 
 

@@ -38,9 +38,10 @@ def against_study(population: Population, configs: Sequence[TwinConfig]) -> tupl
     from dyckinterp import zoo
 
     study, lines, broken = zoo.study(), [], {}
+    study_twins = {twin.name: twin for twin in study}
     same_data = population.data.sha256 == study.data.sha256
     for twin in (population[config.name] for config in configs if config.name in population):
-        listed = study[twin.name] if twin.name in study else None
+        listed = study_twins.get(twin.name)
         if listed is None:
             verdict = "the shipped study does not have this twin"
         elif not same_data or twin.examples != listed.examples:
@@ -50,9 +51,7 @@ def against_study(population: Population, configs: Sequence[TwinConfig]) -> tupl
         elif twin.numerics is None or twin.numerics != listed.numerics or platform.machine() != "x86_64":
             verdict = "not the study's bits, which only the native engine promises, on x86-64"
         else:
-            verdict = broken[twin.name] = (
-                f"DIFFERS from the study's {listed.sha256[:12]}. Please report that as a bug."
-            )
+            verdict = broken[twin.name] = f"DIFFERS from the study's {listed.sha256[:12]}. Please report that as a bug."
         lines.append(f"{twin.name}: checksum {twin.sha256[:12]}: {verdict}")
     return lines, broken
 
@@ -73,9 +72,7 @@ def conclude(population: Population, configs: Sequence[TwinConfig], options: Opt
     if table["finished"].any():
         say(f"\n{rule_table(table[table['finished']])}\n")
     if unfinished := int((~table["finished"]).sum()):
-        say(
-            f"Not counted, since their training is unfinished: {unfinished} of the folder's {len(table)} twins."
-        )
+        say(f"Not counted, since their training is unfinished: {unfinished} of the folder's {len(table)} twins.")
     lines, broken = against_study(population, configs) if options.twins else ([], {})
     for line in lines:
         say(line)

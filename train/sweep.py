@@ -50,28 +50,16 @@ def parser() -> cli.Parser:
     add("--lr", **one, help="learning rate (default: 0.0001)")
     add("--batch-size", **one, help="default: 8")
     add("--d-model", **one, help="width, or an LSTM's embedding size (default: 64)")
-    add(
-        "--readout",
-        metavar="WHERE",
-        help="where an LSTM is read: last (the last padded position; default) or end",
-    )
+    add("--readout", metavar="WHERE", help="where an LSTM is read: last (the last padded position; default) or end")
     add("--examples", **one, help="examples a twin sees in all (default: 1000000)")
     add("--eval-every", **one, help="examples between rows of history (default: 5000)")
     add("--snapshot-every", **one, help="examples between kept copies of the weights (default: none)")
-    add(
-        "--lengths",
-        metavar="NAME",
-        help="string lengths: released (the authors' code; default) or paper (their text)",
-    )
+    add("--lengths", metavar="NAME", help="string lengths: released (the authors' code; default) or paper (their text)")
     add("--data", metavar="FILE", help="your own table, with string, label and split columns")
 
     add = result.add_argument_group("hardware").add_argument
     add("--engine", metavar="NAME", help="auto (default), native, stacked or hooked")
-    add(
-        "--isa",
-        metavar="NAME",
-        help="the native back end: avx512, avx2 or portable (default: the fastest here)",
-    )
+    add("--isa", metavar="NAME", help="the native back end: avx512, avx2 or portable (default: the fastest here)")
     add("--device", metavar="DEV", help="a torch device, such as cuda (default: cpu)")
     add("--workers", **one, help="processes (default: one a core, or one on a GPU)")
     add("--stack-size", **one, help="twins that the stacked engine trains at once")

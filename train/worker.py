@@ -7,7 +7,6 @@ import json
 import os
 import queue
 import signal
-import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -53,11 +52,7 @@ def main() -> None:
             task = inbox.get(timeout=0.05)
         except queue.Empty:
             continue
-        folder, recipe, choice = (
-            RunFolder(Path(task["folder"])),
-            Recipe(**task["recipe"]),
-            Choice(**task["choice"]),
-        )
+        folder, recipe, choice = (RunFolder(Path(task["folder"])), Recipe(**task["recipe"]), Choice(**task["choice"]))
         try:
             data = data or folder.data(recipe)
             if choice.engine != "native":

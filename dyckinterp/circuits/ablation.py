@@ -1,7 +1,7 @@
 """Knocking out heads, MLPs and LSTM units by editing a copy's weights."""
 
 from collections.abc import Iterable
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -56,7 +56,7 @@ def ablate(
             )
         units = units_in(result, unit)
         hold_units(result, units, mean_outputs(result, as_dataset(data)) if method == "mean" else None)
-        return result
+        return cast(AnyModel, result)
 
     if unit is not None or (head is None and mlp is None):
         raise ValueError(
@@ -83,9 +83,7 @@ def mean_outputs(model: Model, data: Dataset) -> Means:
     for _, tokens, values in activations(model, data.tokens, names):
         for name in names:
             # Only END's output of a transformer's last layer reaches the answer.
-            only_end = isinstance(model, HookedTransformer) and name.startswith(
-                f"blocks.{model.cfg.n_layers - 1}."
-            )
+            only_end = isinstance(model, HookedTransformer) and name.startswith(f"blocks.{model.cfg.n_layers - 1}.")
             counted = values[name][tokens == END if only_end else tokens != PAD]
             totals[name] = totals[name] + counted.cpu().double().sum(0)
             counts[name] += len(counted)
@@ -101,9 +99,7 @@ def edit_heads(model: HookedTransformer, heads: Iterable[Head], method: str, mea
             attention.W_Q[head] = attention.b_Q[head] = 0
         else:
             attention.W_V[head] = 0
-            attention.b_V[head] = (
-                means[f"blocks.{layer}.attn.hook_z"][head] if means and method == "mean" else 0
-            )
+            attention.b_V[head] = means[f"blocks.{layer}.attn.hook_z"][head] if means and method == "mean" else 0
 
 
 def hold_units(model: HookedLSTM, units: Iterable[Head], means: Means | None) -> None:

@@ -38,9 +38,7 @@ def attribute(model: HookedTransformer, data: Data = None) -> pd.DataFrame:
 
 
 @torch.no_grad()
-def _parts(
-    model: HookedTransformer, tokens: Int[Tensor, "batch pos"]
-) -> dict[Part, Float[np.ndarray, " batch"]]:
+def _parts(model: HookedTransformer, tokens: Int[Tensor, "batch pos"]) -> dict[Part, Float[np.ndarray, " batch"]]:
     names = hook_names(model, ["hook_embed", "hook_pos_embed", "z", "mlp_out", "ln_final.hook_scale"])
     logits, cached = run_with_cache(model, tokens, names)
     end = {name: models.at_end(values, tokens) for name, values in cached.items()}
@@ -51,9 +49,7 @@ def _parts(
     }
     for layer, block in enumerate(model.blocks):
         z = end[f"blocks.{layer}.attn.hook_z"]
-        heads = einops.einsum(
-            z, block.attn.W_O, "batch head d_head, head d_head d_model -> head batch d_model"
-        )
+        heads = einops.einsum(z, block.attn.W_O, "batch head d_head, head d_head d_model -> head batch d_model")
         writes |= {(f"L{layer}H{head}", "head", layer, head): write for head, write in enumerate(heads)}
         writes[f"L{layer} attention bias", "bias", layer, None] = block.attn.b_O.expand_as(heads[0])
         writes[f"L{layer} MLP", "mlp", layer, None] = end[f"blocks.{layer}.hook_mlp_out"]

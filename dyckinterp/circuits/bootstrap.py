@@ -9,9 +9,7 @@ RESAMPLES = 2000
 def resampled_means(values: np.ndarray, random: np.random.Generator) -> Float[np.ndarray, " resample"]:
     """Per-string outcomes take few values, so a resample is one multinomial draw over them."""
     kinds, counts = np.unique(values, return_counts=True)
-    return (
-        random.multinomial(len(values), counts / len(values), RESAMPLES) @ kinds.astype(float) / len(values)
-    )
+    return random.multinomial(len(values), counts / len(values), RESAMPLES) @ kinds.astype(float) / len(values)
 
 
 def mean_with_interval(name: str, values: np.ndarray, less: np.ndarray | None = None) -> dict[str, float]:

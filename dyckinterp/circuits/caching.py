@@ -21,9 +21,7 @@ from dyckinterp.tokens import CONTEXT, END, PAD, Tokens, depths, end_positions, 
 class StringCache(ActivationCache):
     """An ActivationCache that knows its strings. Positions run to the longest string's END."""
 
-    def __init__(
-        self, activations: dict[str, Tensor], model: Model, strings: list[str], tokens: Tensor
-    ) -> None:
+    def __init__(self, activations: dict[str, Tensor], model: Model, strings: list[str], tokens: Tensor) -> None:
         super().__init__(activations, model)
         self.strings = strings
         self.tokens: Int[Tensor, "batch pos"] = tokens
@@ -57,12 +55,7 @@ def activations(
 
 
 def cache(
-    model: Model,
-    strings: Data = None,
-    names: Names = None,
-    *,
-    batch_size: int = BATCH_SIZE,
-    max_gb: float = 4,
+    model: Model, strings: Data = None, names: Names = None, *, batch_size: int = BATCH_SIZE, max_gb: float = 4
 ) -> StringCache:
     """The activations on `strings` (by default the ID test set), in their order.
 
@@ -97,23 +90,13 @@ def attention(model: Model, strings: Dataset | str | list[str]) -> pd.DataFrame:
     """
     data = as_dataset(strings)
     found = cache(models.transformer_only(model, "attention"), data, "pattern")
-    patterns = (
-        torch.stack(list(found.cache_dict.values()), dim=1).cpu().numpy()
-    )  # string layer head query key
+    patterns = torch.stack(list(found.cache_dict.values()), dim=1).cpu().numpy()  # string layer head query key
     tables = []
     for string, pattern, depth in zip(data.strings, patterns, depths(data.tokens), strict=True):
         labels = np.array(token_labels(string))
-        visible = np.broadcast_to(
-            np.tri(len(labels), dtype=bool), (*pattern.shape[:2], len(labels), len(labels))
-        )
+        visible = np.broadcast_to(np.tri(len(labels), dtype=bool), (*pattern.shape[:2], len(labels), len(labels)))
         layer, head, query, key = np.nonzero(visible)
-        columns = {
-            "string": string,
-            "layer": layer,
-            "head": head,
-            "query": query,
-            "query_token": labels[query],
-        }
+        columns = {"string": string, "layer": layer, "head": head, "query": query, "query_token": labels[query]}
         columns |= {"key": key, "key_token": labels[key], "depth": depth[key].astype(int)}
         tables.append(pd.DataFrame(columns | {"attention": pattern[layer, head, query, key]}))
     return pd.concat(tables, ignore_index=True)

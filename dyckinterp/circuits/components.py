@@ -36,9 +36,7 @@ def mlps_in(model: HookedTransformer, given: int | str | Iterable[int]) -> list[
     chosen: list[Any] = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     for layer in chosen:
         if not _is_int(layer) or layer not in layers:
-            raise ValueError(
-                f"MLP {layer!r} does not exist. Valid layers: {checks.listing(layers)}, or 'all'."
-            )
+            raise ValueError(f"MLP {layer!r} does not exist. Valid layers: {checks.listing(layers)}, or 'all'.")
     return sorted(set(map(int, chosen)))
 
 
@@ -47,24 +45,22 @@ def _is_int(value: Any) -> bool:
 
 
 def _pairs(given: Any, noun: str, layers: int, each: int) -> list[Head]:
-    valid = f"this twin has {checks.count(layers, 'layer')} of {checks.count(each, noun)}, (0, 0) to {layers - 1, each - 1}"
+    valid = (
+        f"this twin has {checks.count(layers, 'layer')} of {checks.count(each, noun)}, (0, 0) to {layers - 1, each - 1}"
+    )
 
     def is_pair(item: Any, kinds: Any) -> bool:
         return isinstance(item, kinds) and len(item) == 2 and all(map(_is_int, item))
 
     def parse(item: Any) -> Head:
-        if isinstance(item, str) and (
-            match := re.fullmatch(r"L?(\d+)[.HU](\d+)", item.strip(), re.IGNORECASE)
-        ):
+        if isinstance(item, str) and (match := re.fullmatch(r"L?(\d+)[.HU](\d+)", item.strip(), re.IGNORECASE)):
             pair = int(match[1]), int(match[2])
         elif is_pair(item, tuple | list | np.ndarray):
             pair = int(item[0]), int(item[1])
         elif _is_int(item) and layers == 1:
             pair = 0, int(item)
         else:
-            raise ValueError(
-                f"{item!r} does not name a {noun}: write (layer, {noun}), '0.1' or 'all'; {valid}."
-            )
+            raise ValueError(f"{item!r} does not name a {noun}: write (layer, {noun}), '0.1' or 'all'; {valid}.")
         if not (0 <= pair[0] < layers and 0 <= pair[1] < each):
             raise ValueError(f"{noun} {pair} does not exist: {valid}.")
         return pair

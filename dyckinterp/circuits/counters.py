@@ -25,7 +25,7 @@ def depth_correlations(model: HookedLSTM, tokens: Tokens) -> dict[Head, float]:
     """Each cell's correlation with the depth over all brackets, strongest first. A constant cell has 0."""
     brackets = tokens >= OPEN
     depth = depths(tokens)[brackets] - depths(tokens)[brackets].mean()
-    found = {}
+    found: dict[Head, float] = {}
     for layer, hook in enumerate(hook_names(model, "cell")):
         cells = gather(model, tokens, hook, brackets)
         cells -= cells.mean(0)
@@ -70,9 +70,7 @@ def localize_units(model: HookedLSTM, tests: Mapping[str, Dataset]) -> Localizat
         row = {"layer": unit[0], "unit": unit[1], "roles": role, "counting": unit in counting}
         row["depth_correlation"] = correlation[unit]
         for split in tests:
-            row |= mean_with_interval(
-                f"{split}_change_mean", right(split, [unit]).astype(int) - intact[split]
-            )
+            row |= mean_with_interval(f"{split}_change_mean", right(split, [unit]).astype(int) - intact[split])
         rows.append(row)
 
     if counting:

@@ -32,8 +32,7 @@ def head_scores(model: HookedTransformer, data: Data = None) -> pd.DataFrame:
         scores = attention_tests(end_attention(model, test.tokens), test.tokens)
         if empty := [name for name, values in scores.items() if np.isnan(values).any()]:
             warnings.warn(
-                f"no {split} string is of the kind that these scores need, so they are NaN: {empty}.",
-                stacklevel=2,
+                f"no {split} string is of the kind that these scores need, so they are NaN: {empty}.", stacklevel=2
             )
         tables.append(heads.assign(split=split, **scores))
     return pd.concat(tables, ignore_index=True)
@@ -53,7 +52,7 @@ def end_attention(model: HookedTransformer, tokens: Tokens) -> Float[np.ndarray,
 def attention_tests(attention: Float[np.ndarray, "head string key"], tokens: Tokens) -> dict[str, np.ndarray]:
     depth, bracket, real = depths(tokens), tokens >= OPEN, tokens != PAD
     negative, rest = bracket & (depth < 0), bracket & (depth >= 0)
-    tested = negative.any(1) & rest.any(1)
+    tested = np.logical_and(negative.any(1), rest.any(1))
 
     def favours(these: np.ndarray, those: np.ndarray) -> np.ndarray:
         return attention.min(2, where=these, initial=np.inf) > attention.max(2, where=those, initial=-np.inf)

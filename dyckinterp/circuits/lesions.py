@@ -36,9 +36,7 @@ class Lesions:
         edits = frozenset((head, method) for head in heads)
         if (split, edits) not in self._answers:
             self._edited.load_state_dict(self.intact.state_dict())
-            edit_heads(
-                self._edited, (head for head, _ in edits), method, self._means if method == "mean" else None
-            )
+            edit_heads(self._edited, (head for head, _ in edits), method, self._means if method == "mean" else None)
             self._answers[split, edits] = self._run(split, edits)
         return self._answers[split, edits]
 
@@ -52,18 +50,14 @@ class Lesions:
     def _run(self, split: str, edits: frozenset[tuple[Head, str]]) -> rules.Answers:
         last = self._edited.cfg.n_layers - 1
         logits = np.empty((len(self.tests[split]), 2))
-        for (rows, tokens), stream in zip(
-            self._batches[split], self._stream(split, edits, last), strict=True
-        ):
+        for (rows, tokens), stream in zip(self._batches[split], self._stream(split, edits, last), strict=True):
 
             def only_end(values: Tensor, hook: object, tokens: Tensor = tokens) -> Tensor:
                 return models.at_end(values, tokens)[:, None]  # nothing after this mixes positions
 
             hooks = [(f"blocks.{last}.hook_resid_mid", only_end)]
             logits[rows] = (
-                self._edited.run_with_hooks(stream, start_at_layer=last, fwd_hooks=hooks)[:, 0, :2]
-                .cpu()
-                .numpy()
+                self._edited.run_with_hooks(stream, start_at_layer=last, fwd_hooks=hooks)[:, 0, :2].cpu().numpy()
             )
         return rules.answers(rules.probability(finite(logits)))
 
@@ -76,26 +70,21 @@ class Lesions:
             streams = [self._edited(tokens, stop_at_layer=0) for _, tokens in self._batches[split]]
         else:
             below = self._stream(split, edits, layer - 1)
-            streams = [
-                self._edited(stream, start_at_layer=layer - 1, stop_at_layer=layer) for stream in below
-            ]
+            streams = [self._edited(stream, start_at_layer=layer - 1, stop_at_layer=layer) for stream in below]
         self._streams[key] = streams
         while sum(part.nbytes for kept in self._streams.values() for part in kept) > KEPT_BYTES:
             del self._streams[next(iter(self._streams))]
         return streams
 
 
-def head_effects(
-    model: HookedTransformer, data: Data = None, methods: str | Iterable[str] = METHODS
-) -> pd.DataFrame:
+def head_effects(model: HookedTransformer, data: Data = None, methods: str | Iterable[str] = METHODS) -> pd.DataFrame:
     """A row a head: the change in ID and OOD accuracy when that head alone is ablated.
 
     Columns are `id_intact`, `ood_intact`, and `id_change_<method>`, `ood_change_<method>` for each
     method of `ablate`. Given one Dataset rather than Splits, they begin with `data_` instead.
     """
     chosen = [
-        checks.one_of("the method", method, METHODS)
-        for method in ([methods] if isinstance(methods, str) else methods)
+        checks.one_of("the method", method, METHODS) for method in ([methods] if isinstance(methods, str) else methods)
     ]
     lesions = Lesions(models.transformer_only(model, "head_effects"), named_tests(data))
     intact = {split: lesions.accuracy(split) for split in lesions.tests}

@@ -60,14 +60,13 @@ def localize(model: Model, data: Data = None) -> Localization:
     }
     table = trials.table(first_symbol, counting, others)
     summary = [
-        f"{trials.intact.cfg.model_name}: ID accuracy {figures['id_intact']:.3f}, OOD accuracy {figures['ood_intact']:.3f}",
+        f"{trials.intact.cfg.model_name}: ID accuracy {figures['id_intact']:.3f}, "
+        f"OOD accuracy {figures['ood_intact']:.3f}",
         *_on_first_symbol(carriers, figures),
         *_on_counting(counters, others, figures),
     ]
     if both := sorted(set(first_symbol) & set(counting)):
-        summary.append(
-            f"Both jobs: {spell_heads(both)}. Ablating by mean or zero would remove the counting too."
-        )
+        summary.append(f"Both jobs: {spell_heads(both)}. Ablating by mean or zero would remove the counting too.")
     for role in ("violation", "sign-matching", "idle"):
         if heads := [head for head, roles in zip(trials.heads, table["roles"], strict=True) if role in roles]:
             summary.append(f"{role.capitalize()}: {spell_heads(heads)}")
@@ -80,10 +79,7 @@ def _tests(data: Data) -> dict[str, Dataset]:
         return {"id": splits.id_test, "ood": splits.rule_test}
     mixed = as_dataset(data)
     ood = rules.equal_count(mixed.tokens) & ~rules.nested(mixed.tokens)
-    if set(mixed.labels[~ood].tolist()) != {False, True} or set(mixed.tokens[ood, 1].tolist()) != {
-        OPEN,
-        CLOSE,
-    }:
+    if set(mixed.labels[~ood].tolist()) != {False, True} or set(mixed.tokens[ood, 1].tolist()) != {OPEN, CLOSE}:
         raise ValueError(
             "localize needs ID strings of both labels, and OOD strings (equal counts, not nested) that begin "
             "with each bracket. Valid: Splits such as pop.data, or id_test + ood_test."
@@ -112,9 +108,7 @@ class _Trials(Lesions):
     def first_symbol(self) -> Found:
         if self.gap() < SMALLEST_GAP:
             return Found([], exact=True)
-        return smallest(
-            self.heads, lambda heads: -abs(self.gap(heads)), np.nextafter(-self.gap() / 2, 0), grow=True
-        )
+        return smallest(self.heads, lambda heads: -abs(self.gap(heads)), np.nextafter(-self.gap() / 2, 0), grow=True)
 
     def counting(self, among: list[Head]) -> Found:
         if self.accuracy("id") < CONVERGED_ACCURACY:
@@ -161,12 +155,11 @@ def _on_first_symbol(found: Found, figures: dict[str, Any]) -> list[str]:
     if gap < SMALLEST_GAP:
         return [f"FIRST-SYMBOL: none. The gap in False rate between `)` and `(` strings is {gap:.2f}."]
     if not found.sets:
-        return [
-            f"FIRST-SYMBOL: the gap is {gap:.2f}, but making heads uniform does not halve it{_greedy(found)}."
-        ]
+        return [f"FIRST-SYMBOL: the gap is {gap:.2f}, but making heads uniform does not halve it{_greedy(found)}."]
     lines = [
         f"FIRST-SYMBOL: {spell_heads(found.sets[0])}{_greedy(found)}. Made uniform, the gap goes from {gap:.2f} to "
-        f"{figures['gap_after']:.2f}, at ID accuracy {figures['id_acc_after']:.3f} and OOD {figures['ood_acc_after']:.3f}."
+        f"{figures['gap_after']:.2f}, at ID accuracy {figures['id_acc_after']:.3f} "
+        f"and OOD {figures['ood_acc_after']:.3f}."
     ]
     if figures["id_acc_after"] < CONVERGED_ACCURACY <= figures["id_intact"]:
         lines.append("  That costs ID accuracy too, so it is no clean removal of the heuristic.")

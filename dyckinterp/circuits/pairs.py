@@ -21,15 +21,9 @@ class Pairs:
         object.__setattr__(self, "clean", as_dataset(self.clean))
         object.__setattr__(self, "corrupt", as_dataset(self.corrupt))
         if len(self.clean) != len(self.corrupt):
-            raise ValueError(
-                f"there are {len(self.clean)} clean strings but {len(self.corrupt)} corrupt ones."
-            )
-        if len(
-            uneven := np.flatnonzero(end_positions(self.clean.tokens) != end_positions(self.corrupt.tokens))
-        ):
-            raise ValueError(
-                f"the strings of pair {uneven[0]} differ in length, so their positions do not line up."
-            )
+            raise ValueError(f"there are {len(self.clean)} clean strings but {len(self.corrupt)} corrupt ones.")
+        if len(uneven := np.flatnonzero(end_positions(self.clean.tokens) != end_positions(self.corrupt.tokens))):
+            raise ValueError(f"the strings of pair {uneven[0]} differ in length, so their positions do not line up.")
 
     def __len__(self) -> int:
         return len(self.clean)
@@ -53,9 +47,7 @@ def first_symbol_pairs(data: Data = None, *, seed: int = 0) -> Pairs:
         _ood_strings(data), swaps, seed, "equal-count strings that are not nested, and stay so after a swap"
     )
     opens = (one[:, 1] == OPEN)[:, None]
-    return Pairs(
-        Dataset.from_tokens(np.where(opens, one, other)), Dataset.from_tokens(np.where(opens, other, one))
-    )
+    return Pairs(Dataset.from_tokens(np.where(opens, one, other)), Dataset.from_tokens(np.where(opens, other, one)))
 
 
 def count_pairs(data: Data = None, *, seed: int = 0) -> Pairs:
@@ -65,10 +57,7 @@ def count_pairs(data: Data = None, *, seed: int = 0) -> Pairs:
         return _flipped(row, np.flatnonzero(row >= OPEN)[1:])
 
     return Pairs(
-        *map(
-            Dataset.from_tokens,
-            _build(_ood_strings(data), flips, seed, "equal-count strings that are not nested"),
-        )
+        *map(Dataset.from_tokens, _build(_ood_strings(data), flips, seed, "equal-count strings that are not nested"))
     )
 
 
@@ -109,9 +98,7 @@ def _build(
     tokens: Tokens, options_for: Callable[[np.ndarray], Tokens], seed: int, needed: str
 ) -> tuple[Tokens, Tokens]:
     random = np.random.RandomState(checks.whole("seed", seed, 0, 2**32 - 1))
-    pairs = [
-        (row, options[random.randint(len(options))]) for row in tokens if len(options := options_for(row))
-    ]
+    pairs = [(row, options[random.randint(len(options))]) for row in tokens if len(options := options_for(row))]
     if not pairs:
         raise ValueError(f"no pair can be made from these strings. Valid: {needed}.")
     return np.array([one for one, _ in pairs]), np.array([other for _, other in pairs])

@@ -51,9 +51,7 @@ def patch(
         for layer, name in enumerate(names):
             for index, where in _places(model, over, corrupt):
 
-                def swap(
-                    values: Tensor, hook: Any, where: Tensor = where, donor: Tensor = donor[name]
-                ) -> Tensor:
+                def swap(values: Tensor, hook: Any, where: Tensor = where, donor: Tensor = donor[name]) -> Tensor:
                     return torch.where(where[..., None], donor, values)
 
                 with model.hooks([(name, swap)]):
@@ -66,16 +64,11 @@ def patch(
     gap = clean_mean - corrupt_mean
     if abs(gap) < SMALLEST_GAP:
         warnings.warn(
-            f"the model hardly tells these pairs apart ({gap:.2g} logits), so `restored` is NaN.",
-            stacklevel=2,
+            f"the model hardly tells these pairs apart ({gap:.2g} logits), so `restored` is NaN.", stacklevel=2
         )
         gap = np.nan
     return table.assign(
-        clean=clean_mean,
-        corrupt=corrupt_mean,
-        patched=corrupt_mean + effect,
-        effect=effect,
-        restored=effect / gap,
+        clean=clean_mean, corrupt=corrupt_mean, patched=corrupt_mean + effect, effect=effect, restored=effect / gap
     )
 
 

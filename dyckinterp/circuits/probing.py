@@ -42,8 +42,7 @@ def probe(
     default = "cell" if isinstance(models.checked(model), HookedLSTM) else "resid_post"
     hooks = hook_names(model, default if names is None else names)
     chosen = [
-        checks.one_of("the target", target, TARGETS)
-        for target in ([targets] if isinstance(targets, str) else targets)
+        checks.one_of("the target", target, TARGETS) for target in ([targets] if isinstance(targets, str) else targets)
     ]
     folds, seed = checks.whole("folds", folds, 2, 100), checks.whole("seed", seed, 0, 2**32 - 1)
     tokens = np.vstack([test.tokens for test in named_tests(data).values()])
@@ -60,10 +59,7 @@ def probe(
             labels, groups = (
                 np.broadcast_to(values, where.shape)[where] for values in (_truth(tokens, target), string_ids)
             )
-            rows.append(
-                {"hook": hook, "target": target}
-                | _fit(features[running], labels, groups, target, folds, seed)
-            )
+            rows.append({"hook": hook, "target": target} | _fit(features[running], labels, groups, target, folds, seed))
     return pd.DataFrame(rows)
 
 
@@ -86,7 +82,7 @@ def gather(
 
 def _truth(tokens: Tokens, target: str) -> np.ndarray:
     if target == "ever_negative":
-        return (depths(tokens) < 0).any(1, keepdims=True)
+        return depths(tokens).min(1, keepdims=True) < 0
     return tokens[:, 1:2] == CLOSE if target == "first_symbol" else depths(tokens).astype(float)
 
 

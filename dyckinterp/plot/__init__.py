@@ -5,13 +5,7 @@ The paper's seven, in its order: `ood_histogram`, `embedding`, `ood_by_depth`, `
 """
 
 from dyckinterp.plot.circuits import attention, cell_traces, head_effects, localization, patching
-from dyckinterp.plot.outcomes import (
-    embedding,
-    ood_by_depth,
-    ood_by_factor,
-    ood_histogram,
-    variance_components,
-)
+from dyckinterp.plot.outcomes import embedding, ood_by_depth, ood_by_factor, ood_histogram, variance_components
 from dyckinterp.plot.style import RULE_COLOURS, save
 from dyckinterp.plot.training import heatmap_by_depth, heatmap_by_weight_decay, training_curves
 

@@ -33,9 +33,7 @@ def _one_twin(table: Any, maker: str, *columns: str) -> pd.DataFrame:
 
 def _labels(table: pd.DataFrame) -> list[str]:
     kind = "unit" if "unit" in table else "head"
-    return [
-        f"L{layer}{kind[0].upper()}{index}" for layer, index in zip(table["layer"], table[kind], strict=True)
-    ]
+    return [f"L{layer}{kind[0].upper()}{index}" for layer, index in zip(table["layer"], table[kind], strict=True)]
 
 
 def _over_depth(string: str, height: float) -> go.Figure:
@@ -69,9 +67,7 @@ def attention(model: Model, string: str, head: Heads = "all") -> go.Figure:
     from dyckinterp.circuits.components import heads_in
 
     table = di.attention(model, [string])
-    rows = table[table["query_token"] == "END"].pivot(
-        index=["layer", "head"], columns="key", values="attention"
-    )
+    rows = table[table["query_token"] == "END"].pivot(index=["layer", "head"], columns="key", values="attention")
     rows = rows.loc[heads_in(model, head)]  # type: ignore[arg-type]
     figure = _over_depth(string, height := 30 + 24 * len(rows))
     figure.add_heatmap(
@@ -89,10 +85,7 @@ def attention(model: Model, string: str, head: Heads = "all") -> go.Figure:
     )
     figure.update_yaxes(title="Head", autorange="reversed", showgrid=False, row=1)
     return finish(
-        figure,
-        "Attention from END",
-        height=270 + height,
-        remark=f"P(True) = {di.predict(model, string)[0]:.3f}",
+        figure, "Attention from END", height=270 + height, remark=f"P(True) = {di.predict(model, string)[0]:.3f}"
     )
 
 
@@ -114,13 +107,7 @@ def cell_traces(model: Model, string: str, unit: Heads | None = None) -> go.Figu
         trace = cells[f"blocks.{layer}.hook_cell"][0, : len(string) + 2, which].cpu().numpy()
         line = {"color": SERIES[index % len(SERIES)]}
         figure.add_scatter(
-            y=trace,
-            name=f"L{layer}U{which}",
-            line=line,
-            hovertext=token_labels(string),
-            showlegend=True,
-            row=1,
-            col=1,
+            y=trace, name=f"L{layer}U{which}", line=line, hovertext=token_labels(string), showlegend=True, row=1, col=1
         )
     return finish(figure.update_yaxes(title="Cell state", row=1), "Cell states against depth", height=480)
 
@@ -150,9 +137,7 @@ def head_effects(effects: pd.DataFrame | Model) -> go.Figure:
     reach = max(0.05, 1.1 * table.filter(like="_change_").abs().max(axis=None))
     figure.update_yaxes(range=[-reach, reach], zerolinecolor=INK).update_xaxes(title="Head", row=len(splits))
     return finish(
-        figure.update_layout(legend_title="Ablation"),
-        "Ablating one head at a time",
-        height=130 + 210 * len(splits),
+        figure.update_layout(legend_title="Ablation"), "Ablating one head at a time", height=130 + 210 * len(splits)
     )
 
 
@@ -173,20 +158,13 @@ def patching(patched: pd.DataFrame | Model) -> go.Figure:
         colorscale="RdBu",
         texttemplate="%{z:.2f}" if grid.shape[1] <= 16 else "",
         hovertemplate=f"layer %{{y}}, {across} %{{x}}: %{{z:.3f}}<extra></extra>",
-        colorbar={
-            "title": {"text": "Share<br>restored" if value == "restored" else "Logits"},
-            "thickness": 14,
-        },
+        colorbar={"title": {"text": "Share<br>restored" if value == "restored" else "Logits"}, "thickness": 14},
     )
     figure.update_xaxes(title=across[0].upper() + across[1:], type="category").update_yaxes(
         title="Layer", type="category"
     )
-    remark = (
-        f"Mean logit difference: {table['clean'].iloc[0]:.2f} clean, {table['corrupt'].iloc[0]:.2f} corrupt."
-    )
-    return finish(
-        figure, "Patching clean activations into corrupt strings", height=260 + 45 * len(grid), remark=remark
-    )
+    remark = f"Mean logit difference: {table['clean'].iloc[0]:.2f} clean, {table['corrupt'].iloc[0]:.2f} corrupt."
+    return finish(figure, "Patching clean activations into corrupt strings", height=260 + 45 * len(grid), remark=remark)
 
 
 def localization(found: Localization | Model) -> go.Figure:
@@ -200,13 +178,7 @@ def localization(found: Localization | Model) -> go.Figure:
         panels.insert(0, ("depth_correlation", "Cell's correlation with depth", "counting", counting))
     else:
         panels.insert(
-            0,
-            (
-                "gap_removed",
-                "First-symbol gap removed when uniform",
-                "first_symbol",
-                RULE_COLOURS[FIRST_SYMBOL],
-            ),
+            0, ("gap_removed", "First-symbol gap removed when uniform", "first_symbol", RULE_COLOURS[FIRST_SYMBOL])
         )
         panels.append(("id_acc_alone", "ID accuracy with this head alone", "counting", counting))
     labels = [f"{label} ({text(roles)})" for label, roles in zip(_labels(table), table["roles"], strict=True)]
@@ -214,13 +186,7 @@ def localization(found: Localization | Model) -> go.Figure:
     for index, (column, heading, named, colour) in enumerate(panels, 1):
         values = table[column]
         low, high = (table.get(f"{column}_{end}", values) for end in ("low", "high"))
-        bars = {
-            "array": high - values,
-            "arrayminus": values - low,
-            "width": 0,
-            "color": INK,
-            "thickness": 1.5,
-        }
+        bars = {"array": high - values, "arrayminus": values - low, "width": 0, "color": INK, "thickness": 1.5}
         marker = {"color": np.where(table[named], colour, "#BBBBBB").tolist(), "size": 12}
         figure.add_scatter(
             x=values,

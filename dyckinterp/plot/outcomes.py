@@ -38,13 +38,9 @@ def ood_histogram(twins: Twins) -> go.Figure:
     table, left_out = _converged(twins)
     if table.empty:
         return nothing(title, NONE_CONVERGED)
-    table = table.assign(
-        label=names_of(table), bin=np.minimum((table["ood_acc"] * 20 + 1e-9).astype(int), 19)
-    )
+    table = table.assign(label=names_of(table), bin=np.minimum((table["ood_acc"] * 20 + 1e-9).astype(int), 19))
     panels = dict(list(table.groupby(table.get("arch", pd.Series("transformer", table.index)))))
-    headings = [
-        checks.count(len(panel), "LSTM" if arch == "lstm" else text(arch)) for arch, panel in panels.items()
-    ]
+    headings = [checks.count(len(panel), "LSTM" if arch == "lstm" else text(arch)) for arch, panel in panels.items()]
     figure = make_subplots(cols=len(panels), subplot_titles=headings)
     for column, panel in enumerate(panels.values(), 1):
         for rule, group in _by_rule(panel):
@@ -102,22 +98,16 @@ def embedding(twins: Population, embedded: pd.DataFrame | None = None) -> go.Fig
         points = points.drop_duplicates(["x", "y"])
         marker |= {"size": points["size"], "opacity": 0.85, "line": {"width": 0.5, "color": INK}}
         places = {"x": points["x"], "y": points["y"], "hovertext": points["hover"], "hoverinfo": "text"}
-        figure.add_scatter(
-            **places, mode="markers", marker=marker, name=name, showlegend=bool(name), row=1, col=column
-        )
+        figure.add_scatter(**places, mode="markers", marker=marker, name=name, showlegend=bool(name), row=1, col=column)
 
     looks = zip(itertools.cycle(SERIES), itertools.cycle(("circle", "diamond", "square", "cross", "x")))
-    for (depth, group), (colour, symbol) in zip(
-        table.groupby(depth_labels(table), observed=True), looks, strict=False
-    ):
+    for (depth, group), (colour, symbol) in zip(table.groupby(depth_labels(table), observed=True), looks, strict=False):
         add(group, 1, depth, color=colour, symbol=symbol)
     add(table, 2, "", color=table.drop_duplicates(["x", "y"])["ood_acc"], coloraxis="coloraxis")
     method = text(table["method"].iloc[0])
     figure.update_xaxes(title=f"{method} 1", showticklabels=False, zeroline=False)
     figure.update_yaxes(title=f"{method} 2", showticklabels=False, zeroline=False)
-    figure.update_layout(
-        coloraxis=OOD_SCALE, legend={"orientation": "h", "y": -0.12, "itemsizing": "constant"}
-    )
+    figure.update_layout(coloraxis=OOD_SCALE, legend={"orientation": "h", "y": -0.12, "itemsizing": "constant"})
     return finish(figure, title, left_out, 480, "A larger point is several twins with identical answers.")
 
 
@@ -143,16 +133,12 @@ def _strips(
     centres = panel["ood_acc"].groupby(place).mean()
     bar = {"symbol": "line-ew", "size": 22, "line": {"width": 2, "color": INK}}
     mean = {"x": centres.index, "y": centres, "hovertemplate": "%{y:.3f}", "legendrank": 2000}
-    figure.add_scatter(
-        **mean, mode="markers", marker=bar, **_legend_once(figure, "mean"), row=row, col=column
-    )
+    figure.add_scatter(**mean, mode="markers", marker=bar, **_legend_once(figure, "mean"), row=row, col=column)
     ticks = {"tickvals": list(range(len(all_levels))), "ticktext": list(map(text, all_levels))}
     figure.update_xaxes(
         **ticks, range=[-0.5, len(all_levels) - 0.5], showgrid=False, zeroline=False, row=row, col=column
     )
-    figure.update_yaxes(
-        range=[-0.05, 1.05], title="OOD accuracy" if column == 1 else None, row=row, col=column
-    )
+    figure.update_yaxes(range=[-0.05, 1.05], title="OOD accuracy" if column == 1 else None, row=row, col=column)
 
 
 def ood_by_depth(twins: Twins) -> go.Figure:
@@ -186,9 +172,7 @@ def ood_by_factor(twins: Twins) -> go.Figure:
 
     def heading(depth: str, factor: str) -> str:
         p = stats.compare(panels[depth], factor)["p_value"].dropna()
-        return f"{depth}: " + (
-            "one level, no test" if p.empty else f"{'smallest ' * (len(p) > 1)}p = {p.min():.2g}"
-        )
+        return f"{depth}: " + ("one level, no test" if p.empty else f"{'smallest ' * (len(p) > 1)}p = {p.min():.2g}")
 
     headings = [heading(depth, factor) for factor in factors for depth in panels]
     figure = make_subplots(
@@ -217,9 +201,7 @@ def variance_components(components: Twins) -> go.Figure:
     lstm = (shown["family"] == "pooled") & (shown.get("arch", "") == "lstm")
     shown = shown.assign(family=shown["family"].mask(lstm, "pooled LSTMs").map(text))
     headings = {"init": "Initial weights", "order": "Data order", "interaction": "Their interaction"}
-    figure = make_subplots(
-        cols=3, subplot_titles=list(headings.values()), shared_yaxes=True, horizontal_spacing=0.04
-    )
+    figure = make_subplots(cols=3, subplot_titles=list(headings.values()), shared_yaxes=True, horizontal_spacing=0.04)
     for column, component in enumerate(headings, 1):
         part = shown[shown["component"] == component]
         bars = {

@@ -29,16 +29,12 @@ OOD_SCALE = {
 
 def text(value: Any) -> str:
     """Plotly reads labels as HTML with templates, so users' text is escaped."""
-    return html.escape(spell(value) if isinstance(value, float) else str(value), quote=False).replace(
-        "%{", "%&#123;"
-    )
+    return html.escape(spell(value) if isinstance(value, float) else str(value), quote=False).replace("%{", "%&#123;")
 
 
 def names_of(table: pd.DataFrame) -> pd.Series:
     return (
-        table["name"].map(text)
-        if "name" in table
-        else pd.Series([f"row {i}" for i in table.index], table.index, str)
+        table["name"].map(text) if "name" in table else pd.Series([f"row {i}" for i in table.index], table.index, str)
     )
 
 
@@ -46,17 +42,11 @@ def depth_labels(table: pd.DataFrame) -> pd.Series:
     """An ordered category for each depth of each architecture."""
     lstm = table.get("arch", pd.Series("", table.index)) == "lstm"
     keys = list(zip(lstm, table["n_layers"], strict=True))
-    labels = {
-        key: "LSTM, " * key[0] + f"{text(key[1])} layer{'s' * (key[1] != 1)}" for key in sorted(set(keys))
-    }
-    return pd.Series(
-        pd.Categorical([labels[key] for key in keys], list(dict.fromkeys(labels.values()))), table.index
-    )
+    labels = {key: "LSTM, " * key[0] + f"{text(key[1])} layer{'s' * (key[1] != 1)}" for key in sorted(set(keys))}
+    return pd.Series(pd.Categorical([labels[key] for key in keys], list(dict.fromkeys(labels.values()))), table.index)
 
 
-def finish(
-    figure: go.Figure, title: str, left_out: int = 0, height: int = 420, remark: str = ""
-) -> go.Figure:
+def finish(figure: go.Figure, title: str, left_out: int = 0, height: int = 420, remark: str = "") -> go.Figure:
     omitted = f"{checks.count(left_out, 'twin')} left out as unconverged or unfinished." if left_out else ""
     subtitle = f"{remark} {omitted}".strip()
     figure.update_layout(

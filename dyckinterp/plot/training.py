@@ -39,9 +39,7 @@ def training_curves(twins: Twins) -> go.Figure:
         remark = f"A random {MOST_CURVES} of the {len(table):,} twins."
         table = table.sample(MOST_CURVES, random_state=0).sort_index()
     points = stats.convergence(pd.concat(curves[name] for name in table["name"])).set_index("name")
-    panels = (
-        dict(list(table.groupby(depth_labels(table), observed=True))) if "n_layers" in table else {"": table}
-    )
+    panels = dict(list(table.groupby(depth_labels(table), observed=True))) if "n_layers" in table else {"": table}
     figure = make_subplots(
         len(panels), subplot_titles=list(panels), shared_xaxes=True, vertical_spacing=0.16 / len(panels)
     )
@@ -55,9 +53,7 @@ def training_curves(twins: Twins) -> go.Figure:
 
     for row, panel in enumerate(panels.values(), 1):
         for name, rule in zip(panel["name"], panel.get("rule", ["twin"] * len(panel)), strict=True):
-            curve = curves[name].iloc[
-                :: -(1 + (len(curves[name]) - 1) // MOST_POINTS)
-            ]  # from the end, which must show
+            curve = curves[name].iloc[:: -(1 + (len(curves[name]) - 1) // MOST_POINTS)]  # from the end, which must show
             line = {"color": RULE_COLOURS.get(rule, INK), "width": 1.6 if len(panel) < 10 else 1}
             xy = {"x": curve["examples"].to_numpy(), "y": curve["ood_acc"].to_numpy(np.float32)}
             hover = f"{text(name)}<br>OOD %{{y:.3f}} at %{{x:,}}<extra></extra>"
@@ -72,22 +68,13 @@ def training_curves(twins: Twins) -> go.Figure:
             )
         for kind, symbol in (("id", "circle-open"), ("ood", "x-thin-open")):
             at = points.loc[panel["name"], f"{kind}_convergence"].dropna()
-            heights = [
-                np.interp(x, curves[name]["examples"], curves[name]["ood_acc"]) for name, x in at.items()
-            ]
+            heights = [np.interp(x, curves[name]["examples"], curves[name]["ood_acc"]) for name, x in at.items()]
             marker = {"symbol": symbol, "color": INK, "size": 8, "line": {"width": 1.3}}
-            places = {
-                "x": at.tolist(),
-                "y": heights,
-                "hovertext": list(map(text, at.index)),
-                "legendrank": 2000,
-            }
+            places = {"x": at.tolist(), "y": heights, "hovertext": list(map(text, at.index)), "legendrank": 2000}
             if len(at):
                 add(row, f"{kind.upper()} convergence", **places, mode="markers", marker=marker)
     figure.add_traces(traces, rows=rows, cols=[1] * len(rows))
-    figure.update_yaxes(title="OOD accuracy", range=[-0.06, 1.06]).update_xaxes(
-        title="Examples seen", row=len(panels)
-    )
+    figure.update_yaxes(title="OOD accuracy", range=[-0.06, 1.06]).update_xaxes(title="Examples seen", row=len(panels))
     return finish(figure, title, height=170 + 230 * len(panels), remark=remark)
 
 
@@ -120,9 +107,7 @@ def _heatmap(twins: Twins, by: str, title: str) -> go.Figure:
         panels = dict(list(table.groupby(depth_labels(table), observed=True)))
     else:
         panels = {f"Weight decay {text(decay)}": panel for decay, panel in table.groupby(by)}
-    figure = make_subplots(
-        cols=len(panels), subplot_titles=list(panels), horizontal_spacing=0.08 / len(panels)
-    )
+    figure = make_subplots(cols=len(panels), subplot_titles=list(panels), horizontal_spacing=0.08 / len(panels))
     for column, panel in enumerate(panels.values(), 1):
         figure.add_heatmap(
             z=np.stack([cells(curves[name]) for name in panel["name"]]),

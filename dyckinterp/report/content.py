@@ -80,11 +80,7 @@ def _tests(table: pd.DataFrame) -> pd.DataFrame:
         groups = {"none": [0], "some": some} if (table["weight_decay"] == 0).any() else None
         parts["weight_decay"] = stats.compare(table, "weight_decay", "n_layers", groups)
     for factor in FACTORS:
-        if (
-            len(good)
-            and 1 < good.groupby("arch")[factor].nunique().max()
-            and table[factor].nunique() <= MOST_LEVELS
-        ):
+        if len(good) and good.groupby("arch")[factor].nunique().max() > 1 and table[factor].nunique() <= MOST_LEVELS:
             parts[factor] = stats.compare(table[table[factor].notna()], factor, "n_layers")
     if not parts:
         return pd.DataFrame()
@@ -118,11 +114,7 @@ def _exhibit(population: Population, twin: Twin, figures: dict[str, go.Figure]) 
     try:
         draw = plot.cell_traces if twin.arch == "lstm" else plot.attention
         own[f"{twin.rule.lower()}-string"] = draw(twin.model, SHOWN_STRING)
-        if (
-            twin.arch == "transformer"
-            and twin.n_layers * twin.n_heads <= CHEAP_HEADS
-            and twin.d_model <= D_MODEL
-        ):
+        if twin.arch == "transformer" and twin.n_layers * twin.n_heads <= CHEAP_HEADS and twin.d_model <= D_MODEL:
             twin = analysis.analyze(population[[twin.name]], progress=False)[0]
     except (OSError, ValueError) as error:  # no weights here, a sweep has moved on, or a read-only folder
         summary.append(f"Not shown in full: {error}")

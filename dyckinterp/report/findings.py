@@ -49,13 +49,10 @@ def findings(population: Population, tables: dict[str, pd.DataFrame]) -> list[st
 
 def _outcome(twins: pd.DataFrame, good: pd.DataFrame, unreadable: int) -> str:
     unfinished = int((~twins["finished"]).sum())
-    left_out = {
-        "unconverged": len(twins) - len(good) - unfinished,
-        "unfinished": unfinished,
-        "unreadable": unreadable,
-    }
+    left_out = {"unconverged": len(twins) - len(good) - unfinished, "unfinished": unfinished, "unreadable": unreadable}
     others = [f"{n:,} {what}" for what, n in left_out.items() if n]
-    text = f"{len(good):,} of {checks.count(len(twins) - unfinished, 'finished twin')} ended at 0.99 accuracy or more in distribution."
+    text = f"{len(good):,} of {checks.count(len(twins) - unfinished, 'finished twin')} ended at "
+    text += "0.99 accuracy or more in distribution."
     if len(good):
         text += f" Out of distribution they split into {_tally(good['rule'])}."
     return text + f" Left out of the statistics: {_and(others)}." * bool(others)
@@ -63,10 +60,7 @@ def _outcome(twins: pd.DataFrame, good: pd.DataFrame, unreadable: int) -> str:
 
 def _by_depth(good: pd.DataFrame) -> str:
     groups = list(good.groupby(["arch", "n_layers"], sort=False))
-    parts = [
-        f"{_place(*key)} average {group['ood_acc'].mean():.2f} ({_tally(group['rule'])})"
-        for key, group in groups
-    ]
+    parts = [f"{_place(*key)} average {group['ood_acc'].mean():.2f} ({_tally(group['rule'])})" for key, group in groups]
     return f"In OOD accuracy, {'; '.join(parts)}." if 1 < len(groups) <= 6 else ""
 
 
@@ -81,24 +75,22 @@ def _factors(tests: pd.DataFrame, good: pd.DataFrame) -> str:
         parts = []
         for row in found.head(4).to_dict("records"):
             place = (
-                ""
-                if factor == "n_layers"
-                else f" in {_place(row.get('arch', good['arch'].iloc[0]), row['n_layers'])}"
+                "" if factor == "n_layers" else f" in {_place(row.get('arch', good['arch'].iloc[0]), row['n_layers'])}"
             )
             a, b = (spell(level) if isinstance(level, float) else level for level in (row["a"], row["b"]))
             if factor == "n_layers":
                 a, b = (checks.count(int(level), "layer") for level in (a, b))
             parts.append(
-                f"{row['mean_a']:.2f} with {a} and {row['mean_b']:.2f} with {b}{place} (corrected p = {row['p_holm']:.1g})"
+                f"{row['mean_a']:.2f} with {a} and {row['mean_b']:.2f} with {b}{place} "
+                f"(corrected p = {row['p_holm']:.1g})"
             )
-        sentences.append(
-            f"{factor_name(factor).capitalize()} matters: mean OOD accuracy is {'; '.join(parts)}."
-        )
+        sentences.append(f"{factor_name(factor).capitalize()} matters: mean OOD accuracy is {'; '.join(parts)}.")
     if unclear := [
         factor_name(factor) for factor in done["factor"].unique() if factor not in set(done["factor"][clear])
     ]:
         sentences.append(
-            f"This run cannot establish an effect of {_and(unclear).replace(' and ', ' or ')}, which does not show that there is none."
+            f"This run cannot establish an effect of {_and(unclear).replace(' and ', ' or ')}, "
+            "which does not show that there is none."
         )
     return " ".join(sentences)
 
@@ -108,10 +100,7 @@ def _seeds(variance: pd.DataFrame, good: pd.DataFrame) -> str:
     pooled = variance[variance["family"] == "pooled"].dropna(subset="share").tail(3)
     if pooled.empty:
         few = min(good[seed].nunique() for seed in SEEDS) < 2
-        return (
-            "Telling the effect of initial weights from that of data order needs at least 2 seeds of each."
-            * few
-        )
+        return "Telling the effect of initial weights from that of data order needs at least 2 seeds of each." * few
     names = {"init": "the initial weights", "order": "the data order", "interaction": "their interaction"}
     parts = [
         f"{row.share:.0%} ({row.share_low:.0%} to {row.share_high:.0%}) to {names[row.component]}"
@@ -119,7 +108,8 @@ def _seeds(variance: pd.DataFrame, good: pd.DataFrame) -> str:
     ]
     first, wide = pooled.iloc[0], bool((pooled["share_high"] - pooled["share_low"] > TOO_WIDE).any())
     return (
-        f"Within families of twins that differ only in seeds ({first['n']:,} twins), the variance in OOD accuracy goes {_and(parts)}."
+        f"Within families of twins that differ only in seeds ({first['n']:,} twins), "
+        f"the variance in OOD accuracy goes {_and(parts)}."
         + f" With {first['n_init']} × {first['n_order']} seeds, these 95% intervals are too wide to rank the three."
         * wide
     )
@@ -140,16 +130,15 @@ def _first_symbol(good: pd.DataFrame, localized: pd.DataFrame | None) -> str:
     )
     removed = (twins["heads"] > 0) & (twins["ood"] < 0.1) & (twins["id"] >= rules.CONVERGED_ACCURACY)
     return (
-        f"Of {checks.count(len(twins), 'FIRST-SYMBOL twin')} analysed, one head carries the heuristic in {(twins['heads'] == 1).sum()}. "
-        f"Making the named heads' attention uniform removes it (OOD accuracy under 0.1, ID accuracy still 0.99) in {removed.sum()}."
+        f"Of {checks.count(len(twins), 'FIRST-SYMBOL twin')} analysed, "
+        f"one head carries the heuristic in {(twins['heads'] == 1).sum()}. "
+        f"Making the named heads' attention uniform removes it "
+        f"(OOD accuracy under 0.1, ID accuracy still 0.99) in {removed.sum()}."
     )
 
 
 def _replication(table: pd.DataFrame) -> str:
-    claims = {
-        verdict: table["claim"][table["verdict"] == verdict].tolist()
-        for verdict in (AGREES, DIFFERS, UNTESTED)
-    }
+    claims = {verdict: table["claim"][table["verdict"] == verdict].tolist() for verdict in (AGREES, DIFFERS, UNTESTED)}
     if len(claims[UNTESTED]) == len(table):
         return f"This run tests none of the {len(table)} published claims; the last table says what each one needs."
     which = f" (claim{'s' * (len(claims[DIFFERS]) > 1)} {_and(list(map(str, claims[DIFFERS])))})" * bool(

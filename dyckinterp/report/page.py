@@ -84,8 +84,7 @@ def _view(table: pd.DataFrame, *columns: str) -> dict[str, Any]:
 def _rules_view(shares: pd.DataFrame) -> dict[str, Any]:
     keys = [column for column in ("arch", "n_layers", "weight_decay", "n", "n_left_out") if column in shares]
     cells = [
-        f"{row.count}" + ("" if pd.isna(row.low) else f" ({row.low:.0%}–{row.high:.0%})")
-        for row in shares.itertuples()
+        f"{row.count}" + ("" if pd.isna(row.low) else f" ({row.low:.0%}–{row.high:.0%})") for row in shares.itertuples()
     ]
     wide = shares.assign(cell=cells).pivot(index=[*keys, "note"], columns="rule", values="cell").reset_index()
     return _view(wide, *keys, *rules.LABELS, "note")
@@ -126,9 +125,7 @@ def render(content: Content) -> str:
             "note",
         ),
         "variance": _view(
-            variance[variance["family"] == "pooled"].rename(
-                columns={"share_low": "low", "share_high": "high"}
-            ),
+            variance[variance["family"] == "pooled"].rename(columns={"share_low": "low", "share_high": "high"}),
             "family",
             "arch",
             "component",
@@ -156,15 +153,7 @@ def render(content: Content) -> str:
     }
     if "prediction" in tables:
         views["prediction"] = _view(
-            tables["prediction"],
-            "predictor",
-            "scheme",
-            "auroc",
-            "95% interval",
-            "folds",
-            "n",
-            "n_left_out",
-            "note",
+            tables["prediction"], "predictor", "scheme", "auroc", "95% interval", "folds", "n", "n_left_out", "note"
         )
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(FOLDER), autoescape=True, undefined=jinja2.StrictUndefined

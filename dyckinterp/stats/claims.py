@@ -53,7 +53,7 @@ def _two_peaks(evidence: Evidence) -> Outcome:
     share = _share(twins, zero)
     return (
         f"{_percent(share)} at 0 ({by_depth} by depth); another at {peak / 10:g} to {(peak + 1) / 10:g}",
-        share.covers(0.24) and peak >= 8,
+        share.covers(0.24) and bool(peak >= 8),
     )
 
 
@@ -61,9 +61,8 @@ def _first_symbol(evidence: Evidence) -> Outcome:
     twins = evidence.grid(needs="rule")
     found = twins[twins["rule"] == rules.FIRST_SYMBOL]
     elsewhere = int(((found["n_layers"] > 1) | (found["weight_decay"] > 0)).sum())
-    return f"{checks.count(len(found) - elsewhere, 'twin')} there, {elsewhere} elsewhere", len(
-        found
-    ) > 0 and not elsewhere
+    there = len(found) - elsewhere
+    return f"{checks.count(there, 'twin')} there, {elsewhere} elsewhere", there > 0 and not elsewhere
 
 
 def _decay_counts(evidence: Evidence) -> Outcome:
@@ -93,7 +92,8 @@ def _matters(factor: str, groups: list[list[float]], expected: bool) -> Callable
         depths = [depth for depth in DEPTHS if evidence.covers([depth], DECAYS)] or DEPTHS
         found = compare(evidence.grid(depths), factor, within="n_layers", groups=groups)
         text = "; ".join(
-            f"{checks.count(row.n_layers, 'layer')}: p {row.p_value:.2g}, effect {row.effect:+.2f} ({row.low:+.2f} to {row.high:+.2f})"
+            f"{checks.count(row.n_layers, 'layer')}: p {row.p_value:.2g}, "
+            f"effect {row.effect:+.2f} ({row.low:+.2f} to {row.high:+.2f})"
             for row in found.itertuples()
         )
         return text, bool(((found["p_value"] < SIGNIFICANT) == expected).all())
@@ -106,12 +106,10 @@ def _grokking(evidence: Evidence) -> Outcome:
     share = _share(twins, twins["ood_rule"].notna())
     gaps = twins.groupby("ood_rule")["gap"].median().reindex([rules.NESTED, rules.EQUAL_COUNT]).astype(float)
     said = ", ".join(
-        f"no twin settles at {rule}" if np.isnan(gap) else f"{gap:,.0f} for {rule}"
-        for rule, gap in gaps.items()
+        f"no twin settles at {rule}" if np.isnan(gap) else f"{gap:,.0f} for {rule}" for rule, gap in gaps.items()
     )
-    return f"{_percent(share)} converge OOD; median gap in examples: {said}", share.covers(
-        0.55
-    ) and gaps.iloc[0] > gaps.iloc[1]
+    agrees = share.covers(0.55) and gaps[rules.NESTED] > gaps[rules.EQUAL_COUNT]
+    return f"{_percent(share)} converge OOD; median gap in examples: {said}", agrees
 
 
 def _flips(evidence: Evidence) -> Outcome:
@@ -119,10 +117,10 @@ def _flips(evidence: Evidence) -> Outcome:
     flipped = twins["flips"] > 0
     share = _share(twins, flipped)
     without, with_decay = (
-        np.average(part["instability"], weights=part["weight"])
-        for _, part in twins.groupby(twins["weight_decay"] > 0)
+        np.average(part["instability"], weights=part["weight"]) for _, part in twins.groupby(twins["weight_decay"] > 0)
     )
-    text = f"{flipped.sum()} of {len(twins)} flip: {_percent(share)}; instability {with_decay:.3f} with decay, {without:.3f} without"
+    text = f"{flipped.sum()} of {len(twins)} flip: {_percent(share)}; "
+    text += f"instability {with_decay:.3f} with decay, {without:.3f} without"
     return text, share.value < 0.1 and with_decay > without
 
 
@@ -140,9 +138,7 @@ def _uniform_attention(evidence: Evidence) -> Outcome:
         change = crossed.mean(group, group["ood_change_uniform"])
         if len(group) < 3 or np.isnan(change.low):
             raise Untested(f"needs 3 twins of each head type; {kind} has {len(group)}")
-        parts.append(
-            f"{kind} {change.value:+.3f} ({change.low:+.2f} to {change.high:+.2f}; {len(group)} twins)"
-        )
+        parts.append(f"{kind} {change.value:+.3f} ({change.low:+.2f} to {change.high:+.2f}; {len(group)} twins)")
         agrees &= change.covers(published)
     return ", ".join(parts), agrees
 
@@ -166,12 +162,7 @@ def _attention_predicts(evidence: Evidence) -> Outcome:
 
 _INSIDE = "the published share is in our interval"
 CLAIMS = (
-    Claim(
-        "Every transformer converges ID",
-        "all by 385,000 examples",
-        "all converge by 385,000 examples",
-        _converge,
-    ),
+    Claim("Every transformer converges ID", "all by 385,000 examples", "all converge by 385,000 examples", _converge),
     Claim(
         "OOD accuracy has two peaks",
         "24% at 0 (68%, 0%, 5% by depth); another near 0.9",
@@ -184,9 +175,7 @@ CLAIMS = (
         "some twins there, and none elsewhere",
         _first_symbol,
     ),
-    Claim(
-        "With weight decay every 1-layer twin is EQUAL-COUNT", "60 of 60", "all are below 0.2", _decay_counts
-    ),
+    Claim("With weight decay every 1-layer twin is EQUAL-COUNT", "60 of 60", "all are below 0.2", _decay_counts),
     Claim("2 layers prefer NESTED", "2% below 0.2", _INSIDE, _below(2, 0.2, 2 / 90)),
     Claim("3 layers have no strong preference", "20 of 90 below 0.1", _INSIDE, _below(3, 0.1, 20 / 90)),
     Claim(

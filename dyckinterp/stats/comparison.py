@@ -41,28 +41,19 @@ def compare(
     table[value] = numbers(table, value)
     levels = _levels(table[factor], groups)
     rows = []
-    for keys, group in groups_of(
-        table, [column for column in apart_by_arch(table, within) if column != factor]
-    ):
+    for keys, group in groups_of(table, [column for column in apart_by_arch(table, within) if column != factor]):
         usable = group[converged(group) & np.isfinite(group[value])]
         present = [name for name, members in levels.items() if group[factor].isin(members).any()]
         if len(present) < 2:
             why = f"nothing to compare: {checks.count(len(present), 'level')} of {factor} here"
             rows.append(
-                keys
-                | {"a": next(iter(present), None), "n_a": 0, "n_b": 0, "n_left_out": len(group), "note": why}
+                keys | {"a": next(iter(present), None), "n_a": 0, "n_b": 0, "n_left_out": len(group), "note": why}
             )
         for a, b in itertools.combinations(present, 2):
-            other_levels = (
-                group[factor].isin([v for name in present if name not in (a, b) for v in levels[name]]).sum()
-            )
+            other_levels = group[factor].isin([v for name in present if name not in (a, b) for v in levels[name]]).sum()
             kept = usable[usable[factor].isin(levels[a] + levels[b])]
             in_b = kept[factor].isin(levels[b]).to_numpy(bool)
-            counts = {
-                "n_a": (~in_b).sum(),
-                "n_b": in_b.sum(),
-                "n_left_out": len(group) - other_levels - len(kept),
-            }
+            counts = {"n_a": (~in_b).sum(), "n_b": in_b.sum(), "n_left_out": len(group) - other_levels - len(kept)}
             rows.append(keys | {"a": a, "b": b} | counts | _test(kept, kept[value].to_numpy(), in_b))
     result = pd.DataFrame(rows)
     ours = [
@@ -99,20 +90,12 @@ def _levels(column: pd.Series, groups: Groups) -> dict[Any, list[Any]]:
             )
         return {level: [level] for level in found}
     if not pd.api.types.is_list_like(groups):
-        raise ValueError(
-            "groups must be lists of levels, as in [[0], [0.001, 0.01]], or a dict of such lists."
-        )
-    named = (
-        groups
-        if isinstance(groups, Mapping)
-        else {", ".join(map(str, as_list(group))): group for group in groups}
-    )
+        raise ValueError("groups must be lists of levels, as in [[0], [0.001, 0.01]], or a dict of such lists.")
+    named = groups if isinstance(groups, Mapping) else {", ".join(map(str, as_list(group))): group for group in groups}
     levels: dict[Any, list[Any]] = {name: as_list(group) for name, group in named.items()}
     members = [level for group in levels.values() for level in group]
     if len(set(members)) < len(members) or not set(members) & set(found):
-        raise ValueError(
-            f"groups must share out levels of {column.name}, each once. Valid: {checks.listing(found)}."
-        )
+        raise ValueError(f"groups must share out levels of {column.name}, each once. Valid: {checks.listing(found)}.")
     return levels
 
 

@@ -7,6 +7,7 @@ freedom.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,7 +27,7 @@ class Estimate:
     high: float = np.nan
     note: str = ""
 
-    def columns(self, name: str) -> dict[str, float | str]:
+    def columns(self, name: str) -> dict[str, Any]:
         return {name: self.value, "low": self.low, "high": self.high, "note": self.note}
 
     def covers(self, value: float) -> bool:
@@ -60,9 +61,7 @@ def _spread(table: pd.DataFrame, influence: PerTwin) -> _Spread:
     cells = np.bincount(pd.factorize(init * b + order)[0], influence)
     rest = max(0.0, (np.square(cells).sum() - by_init / b - by_order / a) * a * b / ((a - 1) * (b - 1)))
     # A main effect that comes out below the interaction is taken as zero.
-    terms = [
-        (v, df) for v, df in ((by_init * a / (a - 1), a - 1), (by_order * b / (b - 1), b - 1)) if v > rest
-    ]
+    terms = [(v, df) for v, df in ((by_init * a / (a - 1), a - 1), (by_order * b / (b - 1), b - 1)) if v > rest]
     terms.append(((1 - len(terms)) * rest, min((a - 1) * (b - 1), len(cells) - 1)))
     variance = sum(v for v, _ in terms)
     df = variance**2 / sum(v**2 / df for v, df in terms) if variance > TINY else np.inf
@@ -72,9 +71,7 @@ def _spread(table: pd.DataFrame, influence: PerTwin) -> _Spread:
 def _weighted(values: PerTwin, weights: PerTwin | None) -> tuple[float, PerTwin]:
     values = np.asarray(values, float)
     value = float(np.average(values, weights=weights))
-    return value, (values - value) * (
-        1 / len(values) if weights is None else np.asarray(weights) / np.sum(weights)
-    )
+    return value, (values - value) * (1 / len(values) if weights is None else np.asarray(weights) / np.sum(weights))
 
 
 def mean(table: pd.DataFrame, values: PerTwin, weights: PerTwin | None = None) -> Estimate:

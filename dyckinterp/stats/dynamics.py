@@ -55,9 +55,7 @@ def _one(curve: pd.DataFrame) -> dict[str, Any]:
 
     levels[rules.FIRST_SYMBOL] = (ood >= FIRST_SYMBOL_LEVEL[0]) & (ood <= FIRST_SYMBOL_LEVEL[1])
     path = np.select(list(levels.values()), list(levels), "")[right]
-    held = [
-        level for level, run in itertools.groupby(path) if level and len(list(run)) >= max(2, HELD * len(ood))
-    ]
+    held = [level for level, run in itertools.groupby(path) if level and len(list(run)) >= max(2, HELD * len(ood))]
     changes = abs(np.diff(ood))[right[1:] & right[:-1]]
     return {
         "id_convergence": id_point,

@@ -18,26 +18,18 @@ FEWEST_FOR_TSNE = 10
 
 def _answers(twins: Twins, split: str) -> pd.DataFrame:
     p_true = twins.predictions(split) if isinstance(twins, Population) else twins
-    if (
-        not isinstance(p_true, pd.DataFrame)
-        or p_true.empty
-        or any(str(c).strip("()") for c in p_true.columns)
-    ):
+    if not isinstance(p_true, pd.DataFrame) or p_true.empty or any(str(c).strip("()") for c in p_true.columns):
         raise ValueError(
             "this needs each twin's answer on each string: a Population with twins, or a DataFrame "
             "shaped like pop.predictions(), with a row a twin and a column a bracket string."
         )
     values = p_true.to_numpy(float)
     if not ((values >= 0) & (values <= 1)).all():
-        raise ValueError(
-            "every prediction must be a probability of True, from 0 to 1, and none may be missing."
-        )
+        raise ValueError("every prediction must be a probability of True, from 0 to 1, and none may be missing.")
     return pd.DataFrame(rules.answers(values), p_true.index, p_true.columns)
 
 
-def agreement(
-    twins: Twins, rule: Rule | Mapping[str, Rule] | None = None, split: str = "ood_test"
-) -> pd.DataFrame:
+def agreement(twins: Twins, rule: Rule | Mapping[str, Rule] | None = None, split: str = "ood_test") -> pd.DataFrame:
     """A row a twin, a column a rule: the share of test strings on which they give the same answer.
 
     `rule` adds your own, a function from a string to True or False (column `own`), or a dict of them.
@@ -45,14 +37,10 @@ def agreement(
     said = _answers(twins, split)
     strings = said.columns.tolist()
     verdicts = {name: function(encode(strings)) for name, function in rules.RULES.items()}
-    for name, function in (
-        rule if isinstance(rule, Mapping) else {} if rule is None else {"own": rule}
-    ).items():
+    for name, function in (rule if isinstance(rule, Mapping) else {} if rule is None else {"own": rule}).items():
         verdicts[name] = np.array([function(string) for string in strings] if callable(function) else [None])
         if verdicts[name].shape != (len(strings),) or not np.isin(verdicts[name], [0, 1]).all():
-            raise ValueError(
-                f"the rule {name!r} must be a function that gives True or False for every string."
-            )
+            raise ValueError(f"the rule {name!r} must be a function that gives True or False for every string.")
     shares = {name: (said.to_numpy() == verdict).mean(1) for name, verdict in verdicts.items()}
     return pd.DataFrame({"name": said.index, **shares})
 
@@ -73,9 +61,7 @@ def embed(twins: Twins, *, seed: int = 0, cluster_distance: float = 0.15) -> pd.
     method = "t-SNE" if len(points) >= FEWEST_FOR_TSNE else "PCA"
     if method == "t-SNE":
         random_state = checks.whole("seed", seed, 0, 2**32 - 1)
-        places = TSNE(perplexity=min(30, (len(points) - 1) / 3), random_state=random_state).fit_transform(
-            points
-        )
+        places = TSNE(perplexity=min(30, (len(points) - 1) / 3), random_state=random_state).fit_transform(points)
     else:
         left, sizes, _ = np.linalg.svd(points - points.mean(0), full_matrices=False)
         places = np.pad(left * sizes, [(0, 0), (0, 1)])[:, :2]
@@ -84,9 +70,7 @@ def embed(twins: Twins, *, seed: int = 0, cluster_distance: float = 0.15) -> pd.
     if len(points) > 1:
         differ = points @ (1 - points).T
         tree = hierarchy.linkage(squareform(differ + differ.T).astype(float) / points.shape[1], "average")
-        clusters = (
-            hierarchy.fcluster(tree, checks.real("cluster_distance", cluster_distance, 0, 1), "distance") - 1
-        )
+        clusters = hierarchy.fcluster(tree, checks.real("cluster_distance", cluster_distance, 0, 1), "distance") - 1
     by_size = np.argsort(np.argsort(-np.bincount(clusters[which]), kind="stable"))
     columns = {"x": places[which, 0], "y": places[which, 1], "cluster": by_size[clusters[which]]}
     return pd.DataFrame({"name": said.index, **columns, "identical": identical[which], "method": method})

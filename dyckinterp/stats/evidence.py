@@ -47,24 +47,18 @@ class Evidence:
         for column, standard in _RECIPE.items():
             keep &= table.get(column, standard) == standard
         lstm = table.get("arch", "transformer") == "lstm"
-        on_grid = (
-            table["n_layers"].isin(DEPTHS) & table["n_heads"].isin(HEADS) & table["weight_decay"].isin(DECAYS)
-        )
+        on_grid = table["n_layers"].isin(DEPTHS) & table["n_heads"].isin(HEADS) & table["weight_decay"].isin(DECAYS)
         self.transformers = table[keep & on_grid]
         self._lstms = table[keep & lstm & (table.get("readout", "last") == "last")]
 
-    def covers(
-        self, depths: Sequence[int], decays: Sequence[float], twins: pd.DataFrame | None = None
-    ) -> bool:
+    def covers(self, depths: Sequence[int], decays: Sequence[float], twins: pd.DataFrame | None = None) -> bool:
         sizes = (
             (self.transformers[converged(self.transformers)] if twins is None else twins)
             .groupby(FAMILY)
             .size()
             .to_dict()
         )
-        return all(
-            sizes.get(family, 0) >= FEWEST_IN_FAMILY for family in itertools.product(depths, HEADS, decays)
-        )
+        return all(sizes.get(family, 0) >= FEWEST_IN_FAMILY for family in itertools.product(depths, HEADS, decays))
 
     def grid(
         self,
@@ -84,9 +78,7 @@ class Evidence:
             raise Untested("needs the default data")
         if not self.covers(depths, decays, twins):
             at = "/".join(map(str, depths))
-            raise Untested(
-                f"needs {FEWEST_IN_FAMILY} full-length twins in each of the paper's families at depth {at}"
-            )
+            raise Untested(f"needs {FEWEST_IN_FAMILY} full-length twins in each of the paper's families at depth {at}")
         if needs not in twins or (needs in _NEEDS and twins[needs].isna().any()):
             raise Untested(f"needs {_NEEDS.get(needs, 'the training history')}")
         return twins.assign(weight=1 / twins.groupby(FAMILY)["ood_acc"].transform("size"))

@@ -1,7 +1,7 @@
 """Takes a Population or a plain DataFrame, and decides which twins count."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,22 +10,11 @@ from dyckinterp import checks
 from dyckinterp.population import Population
 from dyckinterp.rules import CONVERGED_ACCURACY, LABELS, UNCONVERGED
 
-Twins = Population | pd.DataFrame
+Twins: TypeAlias = Population | pd.DataFrame
 Columns = str | Iterable[str] | None
 SEEDS = ("init_seed", "shuffle_seed")
 # What twins must share to be one family, differing in their seeds alone.
-FAMILY = (
-    "arch",
-    "n_layers",
-    "n_heads",
-    "hidden",
-    "weight_decay",
-    "d_model",
-    "lr",
-    "batch_size",
-    "readout",
-    "examples",
-)
+FAMILY = ("arch", "n_layers", "n_heads", "hidden", "weight_decay", "d_model", "lr", "batch_size", "readout", "examples")
 
 
 def as_list(columns: Columns) -> list[str]:
@@ -59,9 +48,7 @@ def table_of(twins: Twins, *needed: str) -> pd.DataFrame:
     table = _checked(twins.table if isinstance(twins, Population) else twins, needed)
     if "name" in table and table["name"].duplicated().any():
         name = table["name"][table["name"].duplicated()].iloc[0]
-        raise ValueError(
-            f"{name} has several rows, and would count several times. Pass a table with a row a twin."
-        )
+        raise ValueError(f"{name} has several rows, and would count several times. Pass a table with a row a twin.")
     if "rule" in table:
         for rule in table["rule"].dropna().unique():
             checks.one_of("the rule", rule, LABELS)

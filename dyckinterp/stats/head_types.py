@@ -34,9 +34,7 @@ def head_types(twins: Population) -> pd.DataFrame:
     if not isinstance(twins, Population):
         raise ValueError("head_types needs a Population that has been analysed.")
     has = _best_scores(twins, None, "ood", ["violation", "sign_matching"]) >= TYPE_SCORE
-    kinds = np.array(["neither", "violation", "sign-matching", "both"])[
-        has["violation"] + 2 * has["sign_matching"]
-    ]
+    kinds = np.array(["neither", "violation", "sign-matching", "both"])[has["violation"] + 2 * has["sign_matching"]]
     found = twins.analysis("localization", missing="skip").groupby("name").first().loc[has.index]
     changes = {
         f"{split}_change_uniform": found[f"{split}_acc_all_uniform"] - found[f"{split}_intact"]
@@ -45,9 +43,7 @@ def head_types(twins: Population) -> pd.DataFrame:
     return pd.DataFrame({"head_type": kinds, **changes}, has.index).reset_index()
 
 
-def predict_rule(
-    twins: Twins, scores: pd.DataFrame | None = None, *, splits: int = 50, seed: int = 0
-) -> pd.DataFrame:
+def predict_rule(twins: Twins, scores: pd.DataFrame | None = None, *, splits: int = 50, seed: int = 0) -> pd.DataFrame:
     """How well in-distribution attention predicts an OOD accuracy of 0.5 or more, in twins not seen.
 
     A row a `predictor` and `scheme`, with the mean `auroc` over `folds`. The `attention` predictor is
@@ -69,12 +65,7 @@ def predict_rule(
         if predictor == "attention":
             return attention[test]
         # Rounded, so that twins with the same hyperparameters tie exactly.
-        return (
-            LogisticRegression()
-            .fit(features[~test], nested[~test])
-            .decision_function(features[test])
-            .round(9)
-        )
+        return LogisticRegression().fit(features[~test], nested[~test]).decision_function(features[test]).round(9)
 
     rows = []
     for scheme, candidates in (
@@ -88,15 +79,11 @@ def predict_rule(
                 auroc, part = crossed.superiority(predicted(predictor, test), nested[test])
                 aurocs.append(auroc)
                 influence[test] += part / len(folds)
-            estimate = crossed.Estimate(
-                np.nan, note="no fold has twins on both sides of 0.5, inside it and out"
-            )
+            estimate = crossed.Estimate(np.nan, note="no fold has twins on both sides of 0.5, inside it and out")
             if folds:
                 estimate = crossed.auroc(kept, float(np.mean(aurocs)), influence)
             counts = {"folds": len(folds), "n": len(kept), "n_left_out": len(table) - len(kept)}
-            fitted = (
-                predictor != "attention" and bool(folds) and "the interval ignores the fit's own variation"
-            )
+            fitted = predictor != "attention" and bool(folds) and "the interval ignores the fit's own variation"
             rows.append(
                 {"predictor": predictor, "scheme": scheme}
                 | counts
@@ -111,8 +98,6 @@ def _random_folds(classes: np.ndarray, splits: int, seed: int) -> Iterator[np.nd
 
     splits, seed = checks.whole("splits", splits, 1, 10_000), checks.whole("seed", seed, 0, 2**32 - 1)
     if min(classes.sum(), (~classes).sum()) >= 2:
-        splitter = StratifiedShuffleSplit(
-            splits, test_size=round(TEST_SHARE * len(classes)), random_state=seed
-        )
+        splitter = StratifiedShuffleSplit(splits, test_size=round(TEST_SHARE * len(classes)), random_state=seed)
         for _, test in splitter.split(classes, classes):
             yield np.isin(np.arange(len(classes)), test)

@@ -51,6 +51,4 @@ def published_cells(twins: Twins) -> pd.DataFrame:
     else:
         found = means(ours, by=["n_layers", "weight_decay"])
     cells = _CELLS.merge(found.astype({"n_layers": int, "weight_decay": float}), how="left")
-    return cells.fillna({"n": 0, "n_left_out": 0, "note": "not in this run"}).astype(
-        {"n": int, "n_left_out": int}
-    )
+    return cells.fillna({"n": 0, "n_left_out": 0, "note": "not in this run"}).astype({"n": int, "n_left_out": int})

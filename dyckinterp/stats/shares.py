@@ -34,9 +34,7 @@ def share(twins: Twins, condition: Callable[[pd.DataFrame], pd.Series], by: Colu
     table, rows = table_of(twins, *as_list(by)), []
     hits = pd.Series(condition(table) if callable(condition) else condition)
     if not hits.index.equals(table.index) or not pd.api.types.is_bool_dtype(hits):
-        raise ValueError(
-            "the condition must be a function of the table that gives True or False for each twin."
-        )
+        raise ValueError("the condition must be a function of the table that gives True or False for each twin.")
     known = hits.notna() & (table["ood_acc"].notna() if "ood_acc" in table else True)
     for keys, group in groups_of(table, apart_by_arch(table, by)):
         kept = group[converged(group) & known[group.index]]

@@ -41,18 +41,14 @@ def variance_components(twins: Twins, value: str = "ood_acc", family: Columns = 
     table = table_of(twins, value, *SEEDS, *as_list(family))
     table[value] = numbers(table, value)
     usable = converged(table) & np.isfinite(table[value]) & table[list(SEEDS)].notna().all(axis=1)
-    unfinished_apart = [
-        column for column in FAMILY if column != "examples" or varying(table[usable], [column])
-    ]
+    unfinished_apart = [column for column in FAMILY if column != "examples" or varying(table[usable], [column])]
     by = varying(table, unfinished_apart) if family is None else as_list(family)
 
     rows, grids = [], []
     for keys, group in groups_of(table, by):
         kept = group[usable[group.index]]
         if kept.duplicated(list(SEEDS)).any():
-            raise ValueError(
-                "two twins of one family have the same seeds: name what tells them apart in family=."
-            )
+            raise ValueError("two twins of one family have the same seeds: name what tells them apart in family=.")
         grid = _complete(kept.pivot(index=SEEDS[0], columns=SEEDS[1], values=value))
         rows += _rows({"family": _label(keys)} | keys, [grid], len(group))
         grids.append((keys.get("arch"), grid, len(group)))
@@ -101,19 +97,14 @@ def _complete(grid: pd.DataFrame) -> pd.DataFrame:
 def _rows(keys: dict[str, Any], grids: list[pd.DataFrame], twins: int) -> list[dict[str, Any]]:
     a, b = grids[0].shape
     used = a * b * len(grids) if min(a, b) > 1 else 0
-    found, why = (
-        np.full((len(_NUMBERS), 3), np.nan),
-        "needs 2 init seeds crossed with 2 shuffle seeds, all converged",
-    )
+    found, why = (np.full((len(_NUMBERS), 3), np.nan), "needs 2 init seeds crossed with 2 shuffle seeds, all converged")
     if used:
         found, why = _estimate(np.stack([grid.to_numpy(float) for grid in grids])), ""
         if np.isnan(found[3]).all():
             why = "no variance to share out: these twins all have one value"
     rows = []
     for component, column in zip(COMPONENTS, found.T, strict=True):
-        wide = (
-            bool(column[5] - column[4] > TOO_WIDE) and f"{a} × {b} seeds are too few to pin this share down"
-        )
+        wide = bool(column[5] - column[4] > TOO_WIDE) and f"{a} × {b} seeds are too few to pin this share down"
         counts = {"n_init": a, "n_order": b, "n": used, "n_left_out": twins - used, "note": notes(why, wide)}
         rows.append(keys | {"component": component} | dict(zip(_NUMBERS, column, strict=True)) | counts)
     return rows
@@ -124,9 +115,7 @@ def _estimate(y: Float[np.ndarray, "family init order"]) -> Float[np.ndarray, "n
     families, a, b = y.shape
     y = y - y.mean((1, 2), keepdims=True)
     init, order = y.mean(2, keepdims=True), y.mean(1, keepdims=True)
-    effects = [
-        np.broadcast_to(effect, y.shape).reshape(families, -1) for effect in (init, order, y - init - order)
-    ]
+    effects = [np.broadcast_to(effect, y.shape).reshape(families, -1) for effect in (init, order, y - init - order)]
     df = np.array([a - 1, b - 1, (a - 1) * (b - 1)])
     squares = np.array([np.square(effect).sum() for effect in effects]) / df / families
     if squares.sum() < TINY:

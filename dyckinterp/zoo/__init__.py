@@ -42,14 +42,8 @@ class ZooSource:
             record = store.read(file)
         else:
             file = self.regrown.twin_file(self.name)
-            command = f"python -m train.sweep --twins {self.name}" + (
-                "" if final else f" --snapshot-every {at}"
-            )
-            found = (
-                self.regrown.read_twin(self.name, Recipe("released", make_data().sha256))
-                if file.exists()
-                else None
-            )
+            command = f"python -m train.sweep --twins {self.name}" + ("" if final else f" --snapshot-every {at}")
+            found = self.regrown.read_twin(self.name, Recipe("released", make_data().sha256)) if file.exists() else None
             if found is None or found.examples < STUDY_EXAMPLES:
                 raise FileNotFoundError(
                     f"these weights of {self.name} are not shipped, nor finished in {self.regrown.path}. "
@@ -85,13 +79,6 @@ def study() -> Population:
             curves, predictions = ({key: np.asarray(saved[key]) for key in keys} for keys in (HISTORY, TESTS))
             source = source_of(row["name"], row["sha256"])
             twins.append(
-                Twin(
-                    TwinConfig.from_name(row["name"]),
-                    row,
-                    curves,
-                    predictions,
-                    source,
-                    json.loads(saved["analysis"]),
-                )
+                Twin(TwinConfig.from_name(row["name"]), row, curves, predictions, source, json.loads(saved["analysis"]))
             )
     return Population(sorted(twins, key=lambda twin: twin.config.order), data, title="the shipped study")

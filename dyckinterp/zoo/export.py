@@ -36,27 +36,18 @@ def picks(study: Population) -> list[str]:
     3. at each depth, a twin of each rule;
     4. at each depth above 1, a twin with a violation head, and one with a sign-matching head.
     """
-    table = study.table.sort_values(
-        ["init_seed", "shuffle_seed", "weight_decay", "n_heads", "n_layers"], kind="stable"
-    )
+    table = study.table.sort_values(["init_seed", "shuffle_seed", "weight_decay", "n_heads", "n_layers"], kind="stable")
     lstms, table = table[table["arch"] == "lstm"], table[table["arch"] == "transformer"]
     table = table.merge(stats.head_types(study))
 
     family = ["n_layers", "n_heads", "weight_decay"]
-    pairs = table[table["rule"] == rules.FIRST_SYMBOL].merge(
-        table[table["rule"] == rules.EQUAL_COUNT], on=family
-    )
-    pairs = pairs[
-        (pairs["init_seed_x"] == pairs["init_seed_y"]) | (pairs["shuffle_seed_x"] == pairs["shuffle_seed_y"])
-    ]
+    pairs = table[table["rule"] == rules.FIRST_SYMBOL].merge(table[table["rule"] == rules.EQUAL_COUNT], on=family)
+    pairs = pairs[(pairs["init_seed_x"] == pairs["init_seed_y"]) | (pairs["shuffle_seed_x"] == pairs["shuffle_seed_y"])]
     chosen = [*pairs["name_x"][:1], *pairs["name_y"][:1]]
     chosen += list(pd.concat([lstms[lstms["rule"] != rules.UNCONVERGED], lstms])["name"][:1])
     for column, among in (
         ("rule", table),
-        (
-            "head_type",
-            table[(table["n_layers"] > 1) & table["head_type"].isin(["violation", "sign-matching"])],
-        ),
+        ("head_type", table[(table["n_layers"] > 1) & table["head_type"].isin(["violation", "sign-matching"])]),
     ):
         for _, kind in among.groupby(["n_layers", column]):
             if not kind["name"].isin(chosen).any():

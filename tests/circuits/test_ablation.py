@@ -38,9 +38,7 @@ def stock_hook(layer, head, method):
 @given(head_sets, methods)
 def test_ablating_heads_matches_stock_hooks(heads, method):
     expected = stock_logit_diff(MODEL, EDGES, [stock_hook(*head, method) for head in heads])
-    assert stock_logit_diff(di.ablate(MODEL, heads, method, SMALL), EDGES) == pytest.approx(
-        expected, abs=1e-5
-    )
+    assert stock_logit_diff(di.ablate(MODEL, heads, method, SMALL), EDGES) == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize("layer", range(3))
@@ -130,6 +128,6 @@ def test_head_effects_are_the_changes_that_ablate_gives():
         for method in ("mean", "zero", "uniform"):
             ablated = di.ablate(model, head, method, SMALL)
             for split, test in (("id", SMALL.id_test), ("ood", SMALL.ood_test)):
-                assert table.loc[head, f"{split}_change_{method}"] == di.accuracy(
-                    ablated, test
-                ) - di.accuracy(model, test)
+                assert table.loc[head, f"{split}_change_{method}"] == di.accuracy(ablated, test) - di.accuracy(
+                    model, test
+                )

@@ -36,9 +36,7 @@ def planted(layers, counters, first_symbol=None, decoy=None):
             attention.W_V[head, :, 0], attention.W_O[head, 0] = feature[SIGN] / 8, feature[written] / 100
         # True, unless the mean bracket is off zero either way or the first bracket closes.
         mlp = model.blocks[-1].mlp
-        mlp.W_in[:, :3] = torch.stack(
-            [2000 * feature[COUNT], -2000 * feature[COUNT], -200 * feature[FIRST]], 1
-        )
+        mlp.W_in[:, :3] = torch.stack([2000 * feature[COUNT], -2000 * feature[COUNT], -200 * feature[FIRST]], 1)
         mlp.b_in[2], mlp.W_out[:3], mlp.b_out[:] = -8, -feature[VERDICT], 2 * feature[VERDICT]
         model.W_U[:, 1] = feature[VERDICT]
     return model
@@ -59,7 +57,9 @@ def test_planted_circuits_are_found_and_the_decoy_is_not(layers, counter, first_
 
 
 def test_redundant_counting_is_reported():
-    found = di.localize(planted(1, [(0, 1), (0, 3)], decoy=(0, 0)), DATA.id_test + DATA.ood_test)
+    # With mirrored negatives the mean count is 0, so a mean-ablated counter does not bias the other.
+    mirrored = [s.translate(str.maketrans("()", ")(")) for s in DATA.id_test[~DATA.id_test.labels].strings]
+    found = di.localize(planted(1, [(0, 1), (0, 3)], decoy=(0, 0)), DATA.id_test + di.Dataset(mirrored) + DATA.ood_test)
     assert (found.first_symbol, found.counting, found.other_counting) == ([], [(0, 1)], [[(0, 3)]])
     assert "redundant" in repr(found) and found.table["roles"][3] == "backup counting"
 
@@ -93,6 +93,4 @@ def test_the_search_is_optimal_when_effects_add_up(worth, enough, grow):
 def test_bootstrap_intervals_match_scipy():
     values = np.random.RandomState(0).choice([-1, 0, 1], 500, p=[0.1, 0.6, 0.3])
     expected = stats.bootstrap([values], np.mean, method="percentile", random_state=0).confidence_interval
-    assert list(mean_with_interval("x", values).values()) == pytest.approx(
-        [values.mean(), *expected], abs=0.008
-    )
+    assert list(mean_with_interval("x", values).values()) == pytest.approx([values.mean(), *expected], abs=0.008)

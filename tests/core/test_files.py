@@ -110,9 +110,7 @@ def test_a_folder_of_every_format_opens_whole_and_resumes(version):
     assert population.analysis()["name"].unique().tolist() == population.names
     for twin in population:
         assert twin.snapshots == [40, 80]
-        assert np.allclose(
-            di.predict(twin.model, population.data.ood_test), twin.predictions["ood_test"], atol=1e-5
-        )
+        assert np.allclose(di.predict(twin.model, population.data.ood_test), twin.predictions["ood_test"], atol=1e-5)
         assert di.predict(twin.load(at=40), "()")[0] == pytest.approx(expected["early"][twin.name], abs=1e-5)
     longer = train.run_sweep(
         twins=population.names, examples=96, data=population.data, out="run", report=False, quiet=True

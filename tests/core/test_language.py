@@ -34,7 +34,7 @@ def test_one_bare_string_is_one_string():
     assert di.to_tokens("(())").shape == (1, 42)
 
 
-@pytest.mark.parametrize("bad", ["(a)", "( )", "（）", "()\0", "(" * 41, None, b"()", 3])
+@pytest.mark.parametrize("bad", ["(a)", "( )", "\uff08\uff09", "()\0", "(" * 41, None, b"()", 3])
 def test_a_bad_string_is_refused_with_its_index(bad):
     with pytest.raises(ValueError, match="string 1 "):
         di.to_tokens(["()", bad])
@@ -68,14 +68,10 @@ def test_splits_follow_the_recipe(option, odd_share):
     assert len({*data.train.strings, *data.id_test.strings, *data.ood_test.strings}) == 202_000
     assert data.train.labels.mean() == data.id_test.labels.mean() == 0.5
     for split in (data.train[:5000], data.id_test):
-        assert (
-            split.labels.tolist() == list(map(is_nested, split.strings)) == list(map(is_equal, split.strings))
-        )
+        assert split.labels.tolist() == list(map(is_nested, split.strings)) == list(map(is_equal, split.strings))
     assert all(is_equal(s) and not is_nested(s) for s in data.ood_test.strings)
     assert not data.ood_test.labels.any()
-    assert np.mean([len(s) % 2 for s in data.train[~data.train.labels].strings]) == pytest.approx(
-        odd_share, abs=0.02
-    )
+    assert np.mean([len(s) % 2 for s in data.train[~data.train.labels].strings]) == pytest.approx(odd_share, abs=0.02)
 
 
 def test_the_default_data_never_changes():
@@ -110,7 +106,4 @@ def test_labels_that_are_not_one_truth_a_string_are_refused(labels):
 def test_rule_labels_come_from_unseen_standard_strings_when_the_ood_set_is_unusual():
     standard = di.make_data().ood_test
     assert SMALL.rule_test is SMALL.ood_test
-    assert (
-        replace(SMALL, train=SMALL.train + standard[:10], ood_test=di.Dataset(["(((("])).rule_test
-        == standard[10:]
-    )
+    assert replace(SMALL, train=SMALL.train + standard[:10], ood_test=di.Dataset(["(((("])).rule_test == standard[10:]

@@ -44,9 +44,7 @@ def test_the_hooked_and_fused_paths_agree_in_outputs_and_gradients(model):
         return [logits, *torch.autograd.grad(logits.square().mean(), list(model.parameters()))]
 
     seen = []
-    stepwise = run(
-        [("blocks.1.hook_cell", lambda value, hook: seen.append((hook.ctx["position"], value.shape)))]
-    )
+    stepwise = run([("blocks.1.hook_cell", lambda value, hook: seen.append((hook.ctx["position"], value.shape)))])
     assert seen == [(position, (len(EDGES), 12)) for position in range(42)]
     torch.testing.assert_close(stepwise, run([]), atol=1e-5, rtol=0)
 

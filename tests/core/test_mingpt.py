@@ -9,11 +9,7 @@ import dyckinterp as di
 
 
 def checkpoint(layers, seed=0):
-    shapes = {
-        "transformer.wte.weight": (5, 64),
-        "transformer.wpe.weight": (42, 64),
-        "lm_head.weight": (5, 64),
-    }
+    shapes = {"transformer.wte.weight": (5, 64), "transformer.wpe.weight": (42, 64), "lm_head.weight": (5, 64)}
     modules = {
         "ln_1": (64,),
         "attn.c_attn": (192, 64),
@@ -22,9 +18,7 @@ def checkpoint(layers, seed=0):
         "mlp.c_fc": (256, 64),
         "mlp.c_proj": (64, 256),
     }
-    modules = {
-        f"transformer.h.{layer}.{name}": shape for layer in range(layers) for name, shape in modules.items()
-    }
+    modules = {f"transformer.h.{layer}.{name}": shape for layer in range(layers) for name, shape in modules.items()}
     for name, shape in (modules | {"transformer.ln_f": (64,)}).items():
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
     random = torch.Generator().manual_seed(seed)
@@ -32,9 +26,7 @@ def checkpoint(layers, seed=0):
         name: 0.2 * torch.randn(shape, generator=random) + (len(shape) == 1 and "weight" in name)
         for name, shape in shapes.items()
     }
-    return state | {
-        f"transformer.h.{layer}.attn.bias": torch.ones(1, 1, 42, 42).tril() for layer in range(layers)
-    }
+    return state | {f"transformer.h.{layer}.attn.bias": torch.ones(1, 1, 42, 42).tril() for layer in range(layers)}
 
 
 def reference_logits(state, tokens, layers, heads):
@@ -66,10 +58,7 @@ def test_a_checkpoint_gives_the_logits_of_a_reference_gpt(layers, heads):
     ("change", "message"),
     [
         (lambda state: state.pop("transformer.h.0.ln_2.bias"), r"no tensor transformer\.h\.0\.ln_2\.bias"),
-        (
-            lambda state: state.update({"lm_head.weight": torch.zeros(64, 5)}),
-            r"lm_head.weight has shape \[64, 5\]",
-        ),
+        (lambda state: state.update({"lm_head.weight": torch.zeros(64, 5)}), r"lm_head.weight has shape \[64, 5\]"),
         (lambda state: state.update({"lm_head.bias": torch.zeros(5)}), "no place for: lm_head.bias"),
         (lambda state: state.update({"path": Path()}), "more than tensors"),
     ],
@@ -83,7 +72,8 @@ def test_a_faulty_checkpoint_is_refused(change, message):
 
 def test_the_authors_folder_is_a_population():
     header = "id,name,lr,wd,opt,batch_size,rdm_seed,shuffle_seed,n_layer,n_embd,n_head\n"
-    rows = "aa1,x,0.0001,0.01,adam,8,365,161,1,64,4\n12e3,y,0.0001,0.0,adam,8,365,231,2,64,2\ngone,z,0.0001,0.0,adam,8,1,1,1,64,2\n"
+    rows = "aa1,x,0.0001,0.01,adam,8,365,161,1,64,4\n12e3,y,0.0001,0.0,adam,8,365,231,2,64,2\n"
+    rows += "gone,z,0.0001,0.0,adam,8,1,1,1,64,2\n"
     Path("data/model_preds").mkdir(parents=True)
     Path("data/transformer_head_properties.csv").write_text(header + rows)
     for kind, test in (("indist", SMALL.id_test), ("ood", SMALL.ood_test)):
@@ -92,9 +82,7 @@ def test_the_authors_folder_is_a_population():
     for run, layers in (("aa1", 1), ("12e3", 2)):
         Path(f"data/model_weights/run_{run}").mkdir(parents=True)
         for number in (1, 5):
-            torch.save(
-                checkpoint(layers, number), f"data/model_weights/run_{run}/run_{run}_checkpoint_{number}.pt"
-            )
+            torch.save(checkpoint(layers, number), f"data/model_weights/run_{run}/run_{run}_checkpoint_{number}.pt")
 
     with pytest.warns(UserWarning, match="1 of the 3 listed runs"):
         pop = di.load_mingpt(".")

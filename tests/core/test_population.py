@@ -64,9 +64,7 @@ def test_changing_what_a_population_gave_does_not_change_it(pop):
 
 
 def test_map_runs_a_lambda_in_parallel_and_hands_it_the_data(pop):
-    table = pop.map(
-        lambda model, data, split: di.accuracy(model, getattr(data, split)), split="id_test", workers=2
-    )
+    table = pop.map(lambda model, data, split: di.accuracy(model, getattr(data, split)), split="id_test", workers=2)
     assert table.merge(pop.table).eval("value == id_acc").tolist() == [True] * 4
 
 
@@ -109,18 +107,12 @@ def test_shipped_weights_give_the_shipped_results(study):
         assert di.predict(twin.model, study.data.ood_test[:200]) == pytest.approx(
             twin.predictions["ood_test"][:200], abs=1e-3
         )
-    found, stored = (
-        di.localize(study[FIRST_SYMBOL_TWIN].model).to_frame(),
-        study[[FIRST_SYMBOL_TWIN]].analysis(),
-    )
+    found, stored = (di.localize(study[FIRST_SYMBOL_TWIN].model).to_frame(), study[[FIRST_SYMBOL_TWIN]].analysis())
     pd.testing.assert_frame_equal(found, stored.drop(columns="name"), atol=0.005)
 
 
 def test_the_zoo_is_within_its_limits(study):
-    sizes = {
-        part: sum(file.stat().st_size for file in (zoo.FOLDER / part).iterdir())
-        for part in ("study", "weights")
-    }
+    sizes = {part: sum(file.stat().st_size for file in (zoo.FOLDER / part).iterdir()) for part in ("study", "weights")}
     assert sizes["study"] <= 10**7 and sizes["weights"] <= 8 * 10**6
     assert set(study.table["examples"]) == {1_000_000}
     assert set(study.where(arch="transformer").table["engine"]) == {"native"}

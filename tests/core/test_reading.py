@@ -65,6 +65,7 @@ def test_given_labels_win_over_the_rule():
         ("ood_test", "test", "line 5.*'test'"),
         ("ood_test", "train", "no rows in the split 'ood_test'"),
         ("true,train", 'true,train,"oops', "line 2.*quote"),
+        ("split", 'split,"oops', "line 1.*quote"),
     ],
 )
 def test_a_fault_is_refused_with_the_file_and_line(old, new, message):

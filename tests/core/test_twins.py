@@ -26,19 +26,13 @@ MODEL = random_model(n_layers=2, n_heads=2, d_model=16)
 )
 def test_a_name_spells_its_config(lstm, decay, lr, number, readout):
     shape = {"arch": "lstm", "hidden": number, "readout": readout} if lstm else {"n_heads": 2}
-    config = di.TwinConfig(
-        **shape, weight_decay=decay, lr=lr, batch_size=number, init_seed=number, d_model=2 * number
-    )
+    config = di.TwinConfig(**shape, weight_decay=decay, lr=lr, batch_size=number, init_seed=number, d_model=2 * number)
     assert di.TwinConfig.from_name(config.name) == config
 
 
 @pytest.mark.parametrize("name", ["L1-H2-wd0-i0-s0", "L1-H2-wd0.0-i0-s0", "L1-H2-wd0e0-i0-s0-d64-lr1e-4-b8"])
 def test_spellings_of_one_twin_are_one_twin(name):
-    assert (
-        di.TwinConfig.from_name(name).name
-        == di.TwinConfig(n_heads=2, weight_decay=-0.0).name
-        == "L1-H2-wd0-i0-s0"
-    )
+    assert di.TwinConfig.from_name(name).name == di.TwinConfig(n_heads=2, weight_decay=-0.0).name == "L1-H2-wd0-i0-s0"
 
 
 def test_initial_weights_follow_mingpt_and_ignore_the_head_count():
@@ -47,7 +41,7 @@ def test_initial_weights_follow_mingpt_and_ignore_the_head_count():
         kind = name.split(".")[-1]
         spread = 0.01 if kind in ("W_O", "W_out") else 0.02 * kind.startswith("W_")
         assert weight.std() == pytest.approx(spread, rel=0.1)
-        assert weight.mean() == pytest.approx(kind == "w", abs=0.004)
+        assert weight.mean() == pytest.approx(float(kind == "w"), abs=0.004)
         joined = np.hstack if kind in ("W_Q", "W_K", "W_V") else np.ravel
         assert np.array_equal(joined(weight), joined(four[name]))
 
@@ -74,10 +68,7 @@ def test_a_loaded_twin_is_an_ordinary_hooked_transformer(study):
     assert type(model) is HookedTransformer
     assert not model.b_U.any() and not model.b_U.requires_grad
     assert model.run_with_cache(di.to_tokens(EDGES))[1]["pattern", 0].shape == (len(EDGES), 2, 42, 42)
-    assert (
-        di.accuracy(pickle.loads(pickle.dumps(model)), study.data.ood_test)
-        == study[FIRST_SYMBOL_TWIN].ood_acc
-    )
+    assert di.accuracy(pickle.loads(pickle.dumps(model)), study.data.ood_test) == study[FIRST_SYMBOL_TWIN].ood_acc
 
 
 def test_folding_keeps_predictions_and_leaves_the_original(study):

@@ -46,13 +46,7 @@ def test_figures_draw_the_numbers_in_the_table(study):
 
 def test_a_heatmap_is_blank_where_id_accuracy_is_low_and_names_stay_text():
     history = pd.DataFrame(
-        {
-            "name": "<b>x",
-            "n_layers": 1,
-            "examples": [1, 2, 3],
-            "id_acc": [0.5, 1, 0.99],
-            "ood_acc": [0.1, 0.2, 0.3],
-        }
+        {"name": "<b>x", "n_layers": 1, "examples": [1, 2, 3], "id_acc": [0.5, 1, 0.99], "ood_acc": [0.1, 0.2, 0.3]}
     )
     (cells,) = di.plot.heatmap_by_depth(history).data
     assert np.allclose(cells.z, [[np.nan, 0.2, 0.3]], equal_nan=True) and cells.y == ("&lt;b&gt;x",)
@@ -73,9 +67,7 @@ def test_analyze_stores_each_twin_and_redoes_only_what_is_missing(folder):
     with pytest.raises(LookupError, match="analyze"):
         population.analysis()
     assert main(["analyze", str(folder), "--workers", "1"]) == 0
-    pd.testing.assert_frame_equal(
-        population.analysis("head_scores"), population.map(di.head_scores, workers=1)
-    )
+    pd.testing.assert_frame_equal(population.analysis("head_scores"), population.map(di.head_scores, workers=1))
     effects = population.analysis("head_effects")
     pd.testing.assert_frame_equal(effects, population.map(di.head_effects, workers=1)[effects.columns])
 
@@ -96,10 +88,7 @@ def test_a_sweep_ends_by_printing_its_report(capsys):
 def test_tables_export_as_csv(folder):
     assert main(["report", str(folder), "--export", "csv"]) == 0
     assert len(pd.read_csv(folder / "report-files" / "replication.csv")) == 14
-    assert (
-        pd.read_csv(folder / "twins.csv")["sha256"].tolist()
-        == di.load_population(folder).table["sha256"].tolist()
-    )
+    assert pd.read_csv(folder / "twins.csv")["sha256"].tolist() == di.load_population(folder).table["sha256"].tolist()
 
 
 @needs_browser
@@ -116,9 +105,7 @@ def test_the_page_draws_offline_without_errors_and_sorts(study):
     path, problems, requests = di.write_report(population), [], []
     assert path.stat().st_size < 15 * 10**6
     with playwright.sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=CHROMIUM).new_page(
-            viewport={"width": 1280, "height": 800}
-        )
+        page = driver.chromium.launch(executable_path=CHROMIUM).new_page(viewport={"width": 1280, "height": 800})
         page.on("console", lambda message: message.type == "error" and problems.append(message.text))
         page.on("pageerror", lambda error: problems.append(error))
         page.on("request", lambda request: requests.append(request.url))
@@ -130,9 +117,7 @@ def test_the_page_draws_offline_without_errors_and_sorts(study):
         )
         assert len(marks) == len(json.loads(page.text_content("#figures"))) >= 14 and min(marks) > 0
         assert page.title() == page.text_content("h1") == f"Twin study: {MARKUP}"
-        assert f"{(study.table['rule'] == 'FIRST-SYMBOL').sum()} FIRST-SYMBOL" in page.text_content(
-            "#findings"
-        )
+        assert f"{(study.table['rule'] == 'FIRST-SYMBOL').sum()} FIRST-SYMBOL" in page.text_content("#findings")
         page.click("#twins-table >> text=OOD accuracy")
         shown = [float(cell) for cell in page.locator("#twins-table td:nth-child(4)").all_text_contents()]
         assert shown == sorted(study.table["ood_acc"])

@@ -12,9 +12,7 @@ from dyckinterp import stats
 
 
 def converge(id_acc, ood_acc):
-    history = pd.DataFrame(
-        {"name": "twin", "examples": 5000 * np.arange(1, 201), "id_acc": id_acc, "ood_acc": ood_acc}
-    )
+    history = pd.DataFrame({"name": "twin", "examples": 5000 * np.arange(1, 201), "id_acc": id_acc, "ood_acc": ood_acc})
     return stats.convergence(history.sample(frac=1, random_state=0)).iloc[0]
 
 
@@ -62,9 +60,7 @@ def test_agreement_with_the_three_rules_and_ones_own(study):
 @pytest.mark.parametrize("variants", [1, 2, 12])
 def test_embedding_keeps_identical_twins_together_and_kinds_apart(variants):
     answers = [
-        np.r_[np.arange(16) == variant, np.full(240, kind)]
-        for kind in (0, 0, 0, 1)
-        for variant in range(variants)
+        np.r_[np.arange(16) == variant, np.full(240, kind)] for kind in (0, 0, 0, 1) for variant in range(variants)
     ]
     predictions = pd.DataFrame(np.array(answers, float), columns=all_strings(8))
     found = stats.embed(predictions)
@@ -85,11 +81,7 @@ def test_prediction_matches_scikit_learn_and_never_sees_ood_scores():
     table = paper_grid()
     table["hierarchical"] = table["ood_acc"] + np.random.RandomState(1).normal(0, 0.4, 270)
     scores = pd.concat(
-        [
-            table.assign(split="id"),
-            table.assign(split="id", hierarchical=-9),
-            table.assign(split="ood", hierarchical=9),
-        ]
+        [table.assign(split="id"), table.assign(split="id", hierarchical=-9), table.assign(split="ood", hierarchical=9)]
     )
     found = stats.predict_rule(table, scores).set_index(["predictor", "scheme"])["auroc"]
     by_cell = [
@@ -112,8 +104,7 @@ def test_verdicts_follow_the_data():
     assert verdicts(noise)[[2, 4, 5, 9]].tolist() == ["differs"] * 4
     decayed = noise["weight_decay"] > 0
     shaped = noise.assign(
-        ood_acc=np.where(decayed, 0, 0.5),
-        rule=np.where(decayed | (noise["n_layers"] > 1), "MIXED", "FIRST-SYMBOL"),
+        ood_acc=np.where(decayed, 0, 0.5), rule=np.where(decayed | (noise["n_layers"] > 1), "MIXED", "FIRST-SYMBOL")
     )
     assert verdicts(shaped)[[3, 4, 8, 9]].tolist() == ["agrees"] * 4
     assert verdicts(shaped.assign(rule="FIRST-SYMBOL"))[3] == "differs"
@@ -126,8 +117,7 @@ def test_a_run_off_the_papers_recipe_tests_nothing(change):
 
 
 @pytest.mark.parametrize(
-    ("steady", "lowest", "verdict"),
-    [(5, 0.7, "agrees"), (5, 0.6, "differs"), (4, 0.7, "not tested by this run")],
+    ("steady", "lowest", "verdict"), [(5, 0.7, "agrees"), (5, 0.6, "differs"), (4, 0.7, "not tested by this run")]
 )
 def test_the_lstm_claim_needs_five_converged_lstms(steady, lowest, verdict):
     lstms = (

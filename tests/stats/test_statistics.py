@@ -19,10 +19,7 @@ def simulated(random, variances, inits=5, orders=3, families=1, shared=0):
     shapes = [(inits, 1), (1, orders), (inits, orders)]
     value = sum(
         np.sqrt(v)
-        * (
-            np.sqrt(shared) * random.normal(size=shape)
-            + np.sqrt(1 - shared) * random.normal(size=(families, *shape))
-        )
+        * (np.sqrt(shared) * random.normal(size=shape) + np.sqrt(1 - shared) * random.normal(size=(families, *shape)))
         for v, shape in zip(variances, shapes, strict=True)
     )
     keys = itertools.product(range(families), range(inits), range(orders))
@@ -48,9 +45,7 @@ def test_holm_on_a_worked_example():
 
 
 def test_groups_pool_levels_and_twins_left_out_are_counted():
-    table = pd.DataFrame(
-        {"weight_decay": [0, 0, 0, 0.1, 0.2, 0.2, 0.2], "ood_acc": [0.1, 0.2, 0.9, 0.5, 0.6, 0, None]}
-    )
+    table = pd.DataFrame({"weight_decay": [0, 0, 0, 0.1, 0.2, 0.2, 0.2], "ood_acc": [0.1, 0.2, 0.9, 0.5, 0.6, 0, None]})
     table = table.assign(id_acc=[1, 1, 0.5, 1, 1, 1, 1], finished=[True] * 5 + [False, True])
     (row,) = stats.compare(table, "weight_decay", groups={"none": 0, "some": [0.1, 0.2]}).itertuples()
     assert (row.n_a, row.n_b, row.n_left_out, row.mean_b, row.effect) == (2, 2, 3, 0.55, 1)
@@ -59,15 +54,11 @@ def test_groups_pool_levels_and_twins_left_out_are_counted():
 @given(accuracies)
 def test_without_seeds_the_interval_of_a_mean_is_students(values):
     (row,) = stats.means(pd.DataFrame({"value": values}), value="value").itertuples()
-    expected = (
-        scipy_stats.ttest_1samp(values, 0).confidence_interval() if len(set(values)) > 1 else (values[0],) * 2
-    )
+    expected = scipy_stats.ttest_1samp(values, 0).confidence_interval() if len(set(values)) > 1 else (values[0],) * 2
     assert (row.low, row.high) == pytest.approx(tuple(expected)) and "independent" in row.note
 
 
-@pytest.mark.parametrize(
-    "variances", [(0, 0, 1), (1 / 3, 1 / 3, 1 / 3), (0.8, 0.05, 0.15), (0.05, 0.8, 0.15)]
-)
+@pytest.mark.parametrize("variances", [(0, 0, 1), (1 / 3, 1 / 3, 1 / 3), (0.8, 0.05, 0.15), (0.05, 0.8, 0.15)])
 def test_intervals_cover_at_about_their_rate_where_naive_ones_do_not(variances):
     random, covered = np.random.default_rng(0), []
     for _ in range(300):
@@ -99,22 +90,16 @@ def test_known_variance_components_are_recovered():
 def test_variance_components_on_a_table_worked_by_hand():
     # Mean squares: rows 2 * var(2, 4, 9) = 26, columns 3 * var(3, 7) = 24, interaction 4 / 2 = 2.
     table = simulated(np.random.default_rng(0), (1, 1, 1), 3, 2).assign(value=[1, 3, 2, 6, 6, 12])
-    assert stats.variance_components(table, "value")["variance"].tolist()[:3] == pytest.approx(
-        [12, 22 / 3, 2]
-    )
+    assert stats.variance_components(table, "value")["variance"].tolist()[:3] == pytest.approx([12, 22 / 3, 2])
 
 
 @pytest.mark.parametrize(("families", "shared"), [(1, 0), (6, 0), (6, 0.5), (6, 1)])
 def test_intervals_on_variance_shares_cover_at_about_their_rate(families, shared):
     random, truth, covered = np.random.default_rng(0), np.array([0.4, 0.3, 0.3]), []
     for _ in range(80):
-        pooled = stats.variance_components(
-            simulated(random, truth, families=families, shared=shared), "value"
-        ).tail(3)
+        pooled = stats.variance_components(simulated(random, truth, families=families, shared=shared), "value").tail(3)
         covered.append((pooled["share_low"] <= truth) & (truth <= pooled["share_high"]))
-        assert (
-            pooled["note"].str.contains("too few") == (pooled["share_high"] - pooled["share_low"] > 0.5)
-        ).all()
+        assert (pooled["note"].str.contains("too few") == (pooled["share_high"] - pooled["share_low"] > 0.5)).all()
     assert np.mean(covered, 0).min() >= 0.86
 
 
@@ -143,9 +128,7 @@ def awkward_tables(study):
     }
 
 
-@pytest.mark.parametrize(
-    "case", ["one twin", "all equal", "unconverged", "half-trained", "missing cells", "lstms"]
-)
+@pytest.mark.parametrize("case", ["one twin", "all equal", "unconverged", "half-trained", "missing cells", "lstms"])
 @pytest.mark.filterwarnings("error")
 def test_an_awkward_population_gives_a_result_or_says_why_not(study, case):
     table = awkward_tables(study)[case]

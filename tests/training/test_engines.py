@@ -24,10 +24,7 @@ except kernel.KernelMissing:
     NATIVE = []
 CPU_ENGINES = [*NATIVE, Choice("stacked"), Choice("hooked")]
 no_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-ENGINES = [
-    *CPU_ENGINES,
-    *(pytest.param(Choice(engine, "cuda"), marks=no_gpu) for engine in ("stacked", "hooked")),
-]
+ENGINES = [*CPU_ENGINES, *(pytest.param(Choice(engine, "cuda"), marks=no_gpu) for engine in ("stacked", "hooked"))]
 PAPER = [
     {"n_layers": layers, "n_heads": heads, "weight_decay": decay}
     for layers, heads, decay in itertools.product((1, 2, 3), (2, 4), (0, 0.01))
@@ -50,24 +47,25 @@ def oracle(record):
     return model
 
 
-def backward(model, rows):
-    batch = TRAIN[rows]
+def backward(model, batch):
     logits = model(di.to_tokens(batch))[range(len(batch)), [len(s) + 1 for s in batch.strings], :2]
     loss = torch.nn.functional.cross_entropy(logits, torch.tensor(batch.labels).long())
     loss.backward()
     return logits.detach().numpy(), loss.item()
 
 
-def assert_one_step_matches(choice, record, rows):
-    model, engine = oracle(record), choice.start([record], TRAIN)
-    logits, loss = backward(model, rows)
-    assert abs(engine.score(TRAIN.tokens[rows])[0] - logits).max() <= 1e-5 * abs(logits).max()
-    assert engine.advance(rows[None, None]).item() == pytest.approx(loss, rel=1e-5)
+def assert_one_step_matches(choice, record, batch):
+    model, engine = oracle(record), choice.start([record], batch)
+    logits, loss = backward(model, batch)
+    # `hooked` is the oracle's own code in float32, so its error is torch's rounding, which reaches 1.4e-5.
+    tolerance = 3e-5 if choice.engine == "hooked" else 1e-5
+    assert abs(engine.score(batch.tokens)[0] - logits).max() <= tolerance * abs(logits).max()
+    assert engine.advance(np.arange(len(batch))[None, None]).item() == pytest.approx(loss, rel=1e-5)
     # After one step, Adam's first moment is a tenth of the gradient plus the decay.
     for name, first in engine.states()[0][1].items():
         expected = model.get_parameter(name).grad.numpy() + record.config.weight_decay * record.weights[name]
         if not name.endswith("b_K"):  # it has no true gradient
-            assert abs(10 * first - expected).max() <= 1e-5 * abs(expected).max(), name
+            assert abs(10 * first - expected).max() <= tolerance * abs(expected).max(), name
 
 
 @pytest.mark.parametrize("choice", ENGINES, ids=str)
@@ -75,18 +73,16 @@ def assert_one_step_matches(choice, record, rows):
 def test_logits_and_every_gradient_match_float64(choice, case):
     record = perturbed(**case)
     for start in (0, 7, 50):
-        assert_one_step_matches(choice, record, start + np.arange(record.config.batch_size))
+        assert_one_step_matches(choice, record, TRAIN[start : start + record.config.batch_size])
 
 
 @pytest.mark.parametrize("choice", ENGINES, ids=str)
 def test_gradients_match_at_trained_weights(choice):
     record = perturbed(n_heads=2)
     record.weights = store.read(zoo.weights_file(FIRST_SYMBOL_TWIN)).weights
-    TRAIN.labels[-8:] ^= True  # it gets the true labels so right that their gradients underflow
-    try:
-        assert_one_step_matches(choice, record, len(TRAIN) - 8 + np.arange(8))
-    finally:
-        TRAIN.labels[-8:] ^= True
+    # Wrong labels, since the right ones give no gradient; and uneven ones, or the last bias's would cancel.
+    batch = SMALL.train[SMALL.train.labels][:5] + SMALL.train[~SMALL.train.labels][:3]
+    assert_one_step_matches(choice, record, di.Dataset(batch.strings, ~batch.labels))
 
 
 @pytest.mark.parametrize("case", PAPER + UNUSUAL[:2], ids=case_name)
@@ -105,11 +101,11 @@ def test_engines_predict_alike_after_100_adam_steps(case):
 
 def test_the_hooked_engine_is_stock_adam():
     record, rows = perturbed(n_heads=2, weight_decay=0.01), np.arange(40).reshape(5, 8)
-    model, engine = oracle(record), Choice("hooked").start([record], TRAIN)
+    model, engine = models.build(record.config, record.weights), Choice("hooked").start([record], TRAIN)
     adam = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], lr=1e-4, weight_decay=0.01)
     for batch in rows:
         adam.zero_grad()
-        backward(model, batch)
+        backward(model, TRAIN[batch])
         adam.step()
     engine.advance(rows[None])
     for name, weight in engine.states()[0][0].items():
@@ -119,11 +115,7 @@ def test_the_hooked_engine_is_stock_adam():
 def train_to(examples, choice, configs, out):
     events = []
     trainer = Trainer(
-        RunFolder(out),
-        store.Recipe("own", ""),
-        SMALL,
-        Schedule(examples, 80),
-        lambda *event: events.append(event),
+        RunFolder(out), store.Recipe("own", ""), SMALL, Schedule(examples, 80), lambda *event: events.append(event)
     )
     trainer.train(configs, choice)
     assert {name for name, event, _ in events if event == "done"} == {config.name for config in configs}
@@ -144,29 +136,19 @@ def test_a_twin_begun_on_one_engine_finishes_on_another(first, second, tmp_path)
 def test_a_resumed_lstm_matches_an_uninterrupted_one(tmp_path):
     config = [di.TwinConfig("lstm", 2, hidden=16)]
     train_to(80, Choice("hooked"), config, tmp_path / "relay")
-    relay, straight = (
-        train_to(160, Choice("hooked"), config, tmp_path / name)[0] for name in ("relay", "straight")
-    )
+    relay, straight = (train_to(160, Choice("hooked"), config, tmp_path / name)[0] for name in ("relay", "straight"))
     assert relay.sha256 == straight.sha256
 
 
 def test_stacked_twins_keep_their_own_seeds_rates_and_progress(tmp_path):
     configs = [
         di.TwinConfig(
-            n_layers=2,
-            n_heads=2,
-            d_model=16,
-            init_seed=i,
-            shuffle_seed=i,
-            weight_decay=i / 10,
-            lr=(i + 1) / 1e4,
+            n_layers=2, n_heads=2, d_model=16, init_seed=i, shuffle_seed=i, weight_decay=i / 10, lr=(i + 1) / 1e4
         )
         for i in range(3)
     ]
     train_to(88, Choice("stacked"), configs[:1], tmp_path / "stack")
-    for config, stacked in zip(
-        configs, train_to(240, Choice("stacked"), configs, tmp_path / "stack"), strict=True
-    ):
+    for config, stacked in zip(configs, train_to(240, Choice("stacked"), configs, tmp_path / "stack"), strict=True):
         (alone,) = train_to(240, Choice("hooked"), [config], tmp_path / "alone")
         assert abs(stacked.predictions["id_test"] - alone.predictions["id_test"]).max() < 1e-5
 
@@ -185,9 +167,7 @@ def test_a_stacked_step_stays_on_its_device_and_never_reads_from_it():
     with FakeTensorMode(allow_non_fake_inputs=True):
         engine = StackedEngine([perturbed(n_layers=2, n_heads=2)] * 2, TRAIN, "meta")
         losses = engine.take_step(torch.zeros(2, 8, dtype=torch.long, device="meta"))
-    assert {tensor.device.type for tensor in (losses, engine.weights, engine.first, engine.second)} == {
-        "meta"
-    }
+    assert {tensor.device.type for tensor in (losses, engine.weights, engine.first, engine.second)} == {"meta"}
 
 
 @pytest.mark.parametrize("case", [{"n_heads": 2}, {"arch": "lstm", "hidden": 8}], ids=case_name)

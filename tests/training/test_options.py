@@ -16,20 +16,14 @@ PAPER = grid.twins_of(resolve({"preset": "paper"}))
 
 
 def test_presets_have_the_papers_sizes():
-    assert [len(grid.twins_of(resolve({"preset": name}))) for name in ("quick", "paper", "paper-lstm")] == [
-        8,
-        270,
-        180,
-    ]
+    assert [len(grid.twins_of(resolve({"preset": name}))) for name in ("quick", "paper", "paper-lstm")] == [8, 270, 180]
     assert len({name for names in study.slices().values() for name in names}) == 282
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_flags_override_the_file_which_overrides_the_preset(encoding):
     Path("my.toml").write_bytes(
-        'preset = "paper"\r\nlayers = 2\r\nweight-decay = [0, 0.0, 0e0]\r\nexamples = 1e3\r\n'.encode(
-            encoding
-        )
+        'preset = "paper"\r\nlayers = 2\r\nweight-decay = [0, 0.0, 0e0]\r\nexamples = 1e3\r\n'.encode(encoding)
     )
     options = resolve({"config": "my.toml", "layers": [3], "init_seeds": 4})
     assert [config.name for config in grid.twins_of(options)] == [
@@ -50,9 +44,7 @@ def test_each_pass_is_a_new_order_however_the_stream_is_cut(seed, cut):
     whole = Order(seed, 50).rows(0, 150)
     assert np.array_equal(np.r_[Order(seed, 50).rows(0, cut), Order(seed, 50).rows(cut, 150)], whole)
     assert np.array_equal(np.sort(whole.reshape(3, 50)), [range(50)] * 3)
-    assert (
-        len({tuple(one_pass) for one_pass in [*whole.reshape(3, 50), Order(seed + 1, 50).rows(0, 50)]}) == 4
-    )
+    assert len({tuple(one_pass) for one_pass in [*whole.reshape(3, 50), Order(seed + 1, 50).rows(0, 50)]}) == 4
 
 
 @pytest.mark.parametrize(

@@ -57,12 +57,7 @@ def uninterrupted(tmp_path_factory):
 def start(*flags):
     command = [sys.executable, "-m", "train.sweep", *LONG_FLAGS, "--out", "run", *flags]
     return subprocess.Popen(
-        command,
-        env=ENVIRONMENT,
-        text=True,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        start_new_session=True,
+        command, env=ENVIRONMENT, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True
     )
 
 
@@ -156,10 +151,7 @@ def test_a_disk_that_fills_fails_the_twin_and_loses_nothing(uninterrupted):
     before = checksums(shutil.copytree(uninterrupted.folder, "run"))
     flags = [*LONG_FLAGS, "--examples", "120008", "--out", "run"]
     result = python(
-        "-m",
-        "train.sweep",
-        *flags,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5)),
+        "-m", "train.sweep", *flags, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))
     )
     assert result.returncode == 1 and "3 twins failed" in result.stderr and "Traceback" not in result.stderr
     assert checksums("run") == before
@@ -184,8 +176,7 @@ def test_other_shapes_and_lstms_go_to_torch_engines_with_a_line_saying_so(capsys
     table = train.run_sweep(**TINY | options).table
     assert table["engine"].tolist() == ["stacked", "hooked"]
     assert (
-        "slower stacked engine for 1 twin: the kernel needs a width that is a multiple of 16"
-        in capsys.readouterr().out
+        "slower stacked engine for 1 twin: the kernel needs a width that is a multiple of 16" in capsys.readouterr().out
     )
 
 
@@ -207,7 +198,8 @@ def test_own_data_from_a_file_or_from_python_gives_the_same_twin():
 
 def test_a_script_needs_no_main_guard_and_a_later_train_py_does_no_harm():
     Path("script.py").write_text(
-        "import train\nopen('train.py', 'w').write('raise SystemExit(9)')\nprint(len(train.run_sweep(examples=8, quiet=True, report=False)))"
+        "import train\nopen('train.py', 'w').write('raise SystemExit(9)')\n"
+        "print(len(train.run_sweep(examples=8, quiet=True, report=False)))"
     )
     assert python("script.py").stdout == "8\n"
 
@@ -228,10 +220,7 @@ def test_three_submitted_shards_survive_a_kill_and_a_preemption(uninterrupted):
     slurm = cluster.settings(["shards=3", "cpus=1", "cluster=local"])
     # A lock of ours keeps each job waiting, half trained, until its signal has come.
     train.run_sweep(**LONG | {"examples": 30_000}, **QUIET, out="run")
-    with (
-        lock(folder.lock_file(configs[0].name), wait=True),
-        lock(folder.lock_file(configs[1].name), wait=True),
-    ):
+    with lock(folder.lock_file(configs[0].name), wait=True), lock(folder.lock_file(configs[1].name), wait=True):
         jobs = cluster.start(options, slurm, configs, recipe)
         for job, number in zip(jobs, (signal.SIGKILL, signal.SIGUSR2), strict=False):
             wait_for(lambda job=job: "another sweep" in (job.stdout() or ""))
@@ -239,9 +228,7 @@ def test_three_submitted_shards_survive_a_kill_and_a_preemption(uninterrupted):
         wait_for(lambda: "Requeued" in jobs[1].stdout())
     assert [job.result() for job in jobs[1:]] == [{}, {}]
     assert di.load_population("run").table["examples"].tolist() == [30_000, 120_000, 120_000]
-    train.run_sweep(
-        **LONG, **QUIET, out="run", slurm={"shards": 3, "cpus": 1, "cluster": "local", "wait": True}
-    )
+    train.run_sweep(**LONG, **QUIET, out="run", slurm={"shards": 3, "cpus": 1, "cluster": "local", "wait": True})
     assert checksums("run") == checksums(uninterrupted.folder)
 
 

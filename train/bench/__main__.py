@@ -15,9 +15,7 @@ PARTS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = cli.Parser(prog="python -m train.bench", description=__doc__)
-    parser.add_argument(
-        "parts", nargs="*", metavar="PART", help="; ".join(f"{k}: {v}" for k, v in PARTS.items())
-    )
+    parser.add_argument("parts", nargs="*", metavar="PART", help="; ".join(f"{k}: {v}" for k, v in PARTS.items()))
     parser.add_argument("--device", default="cpu", help="also time the torch engines on this device")
     options = parser.parse_args(arguments)
 

@@ -34,15 +34,18 @@ def processor() -> str:
 
 
 def _baseline(step: baselines.Step) -> Runner:
-    return lambda batches: len([step(rows) for rows in torch.tensor(batches)])
+    def run(batches: np.ndarray) -> int:
+        for rows in torch.tensor(batches):
+            step(rows)
+        return len(batches)
+
+    return run
 
 
 def _engine(choice: Choice, config: TwinConfig, train: Dataset, twins: int = 1) -> Runner:
     engine = choice.start([new_record(config, Recipe("", "")) for _ in range(twins)], train)
     # Three data orders in a stack, as in the paper's grid.
-    return lambda batches: (
-        engine.advance(np.stack([batches + 50_000 * (twin % 3) for twin in range(twins)])).size
-    )
+    return lambda batches: engine.advance(np.stack([batches + 50_000 * (twin % 3) for twin in range(twins)])).size
 
 
 def _contestants(config: TwinConfig, train: Dataset, device: str, isas: list[str]) -> dict[str, Runner]:
@@ -68,12 +71,9 @@ def _milliseconds(runners: dict[str, Runner], batches: np.ndarray) -> dict[str, 
     steps = {}
     for name, runner in runners.items():
         timed(runner, 1)
-        steps[name] = next(
-            (n for n in 2 ** np.arange(1, 13) if timed(runner, n)[0] > ROUND_SECONDS / 2), len(batches)
-        )
+        steps[name] = next((2**n for n in range(1, 13) if timed(runner, 2**n)[0] > ROUND_SECONDS / 2), len(batches))
     rounds = [
-        {name: 1e3 * np.divide(*timed(runner, steps[name])) for name, runner in runners.items()}
-        for _ in range(ROUNDS)
+        {name: 1e3 * np.divide(*timed(runner, steps[name])) for name, runner in runners.items()} for _ in range(ROUNDS)
     ]
     return pd.DataFrame(rounds).median().to_dict()
 
@@ -84,9 +84,7 @@ def _product_flops(train: Dataset, batches: np.ndarray) -> float:
     nodes = np.mean([len({s[: i + 1] for s in batch for i in range(len(s))}) for batch in strings])
     cells = np.mean([len({cell for s in batch for cell in enumerate(s)}) for batch in strings])
     last, first, middle = 12 * BATCH_SIZE, 3 * cells + 9 * nodes, 12 * nodes  # rows times width² a layer
-    return float(
-        6 * D_MODEL**2 * sum(last + first * (depth > 1) + middle * max(depth - 2, 0) for depth in DEPTHS)
-    )
+    return float(6 * D_MODEL**2 * sum(last + first * (depth > 1) + middle * max(depth - 2, 0) for depth in DEPTHS))
 
 
 def _peak_flops(isa: str) -> float:
@@ -121,21 +119,14 @@ def run(device: str) -> None:
     table["speed-up"] = (table.loc[STOCK, "sum"] / table["sum"]).map("{:.1f}x".format)
     print(table.to_string(float_format="{:.3f}".format), end="\n\n")
     for isa in (isa for isa in isas if isa != "portable"):
-        reached, peak = (
-            _product_flops(train, batches) / table.loc[f"native ({isa})", "sum"] * 1e3,
-            _peak_flops(isa),
-        )
+        reached, peak = (_product_flops(train, batches) / table.loc[f"native ({isa})", "sum"] * 1e3, _peak_flops(isa))
         print(
-            f"{isa}: weight products alone run at {reached / 1e9:.0f} of a peak {peak / 1e9:.0f} GFLOP/s ({reached / peak:.0%})."
+            f"{isa}: weight products alone run at {reached / 1e9:.0f} "
+            f"of a peak {peak / 1e9:.0f} GFLOP/s ({reached / peak:.0%})."
         )
 
     config = TwinConfig("lstm", n_layers=2, hidden=128)
-    lstms = {
-        "bare": _baseline(baselines.bare_lstm(config, train)),
-        "hooked": _engine(Choice("hooked"), config, train),
-    }
+    lstms = {"bare": _baseline(baselines.bare_lstm(config, train)), "hooked": _engine(Choice("hooked"), config, train)}
     bare, hooked = _milliseconds(lstms, batches).values()
-    print(
-        f"LSTM, 2 layers of 128: hooked {hooked:.2f} ms, bare nn.LSTM {bare:.2f} ms ({hooked / bare - 1:+.0%})."
-    )
+    print(f"LSTM, 2 layers of 128: hooked {hooked:.2f} ms, bare nn.LSTM {bare:.2f} ms ({hooked / bare - 1:+.0%}).")
     torch.set_num_threads(threads)

@@ -21,7 +21,5 @@ def measure(work: str, setup: str = "", *arguments: object) -> tuple[float, floa
     """The seconds that `work` takes, and the peak megabytes. `arguments` are `sys.argv[2:]`."""
     program = _FRAME.format(setup=setup, work=work)
     command = [sys.executable, "-P", "-c", program, str(Path(__file__).parents[2]), *map(str, arguments)]
-    seconds, megabytes = subprocess.run(
-        command, stdout=subprocess.PIPE, text=True, check=True
-    ).stdout.split()[-2:]
+    seconds, megabytes = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.split()[-2:]
     return float(seconds), float(megabytes)

@@ -20,9 +20,7 @@ def _copies(folder: RunFolder, seeds: int) -> None:
     for record in [store.read(file) for file in folder.twin_files() if file.stem.endswith("-i0-s0")]:
         for seed in range(seeds):
             config = replace(record.config, init_seed=seed // 3, shuffle_seed=seed % 3)
-            store.save(
-                replace(record, config=config, adam_first={}, adam_second={}), folder.twin_file(config.name)
-            )
+            store.save(replace(record, config=config, adam_first={}, adam_second={}), folder.twin_file(config.name))
 
 
 def run() -> None:
@@ -33,34 +31,21 @@ def run() -> None:
     print(f"{joblib.cpu_count()} cores. Memory is the calling process's peak, imports included.")
     shipped = load_population().where(arch="transformer", shipped=True)
     by_size = sorted(
-        shipped,
-        key=lambda twin: (twin.n_layers, twin.n_heads, twin.false_after_close - twin.false_after_open),
+        shipped, key=lambda twin: (twin.n_layers, twin.n_heads, twin.false_after_close - twin.false_after_open)
     )
     shallow, deep = [twin.name for twin in by_size if twin.n_layers == 1][-1], by_size[-1].name
     for method in ("uniform", "zero", "mean"):
         show(f"ablate, {method}, {deep}", f"di.ablate(model, (0, 0), {method!r})", _MODEL, deep)
     for name in (shallow, deep):
         show(f"localize, {name}", "di.localize(model)", _MODEL, name)
-    show(
-        f"predict, 100,000 strings, {deep}", "di.predict(model, di.make_data().train[:100_000])", _MODEL, deep
-    )
+    show(f"predict, 100,000 strings, {deep}", "di.predict(model, di.make_data().train[:100_000])", _MODEL, deep)
 
     with TemporaryDirectory() as scratch:
-        grid = {
-            "heads": (2, 4),
-            "weight_decay": (0, 0.001, 0.01),
-            "init_seeds": 0,
-            "report": False,
-            "quiet": True,
-        }
+        grid = {"heads": (2, 4), "weight_decay": (0, 0.001, 0.01), "init_seeds": 0, "report": False, "quiet": True}
         run_sweep(layers=1, out=scratch, **grid)
         _copies(RunFolder(Path(scratch)), 15)
         show(
-            "head_effects over 90 one-layer twins",
-            "pop.map(di.head_effects, progress=False)",
-            _POPULATION,
-            scratch,
-            90,
+            "head_effects over 90 one-layer twins", "pop.map(di.head_effects, progress=False)", _POPULATION, scratch, 90
         )
         for twins in (9, 90):
             work = "pop.map(lambda model: di.predict(model, '()')[0], workers=1, progress=False)"
@@ -68,6 +53,4 @@ def run() -> None:
         for seeds in (45, 450):
             _copies(RunFolder(Path(scratch)), seeds)
             show(f"report on {6 * seeds:,} twins", "di.write_report(sys.argv[2])", "", scratch)
-            print(
-                f"  the page weighs {(Path(scratch) / 'report.html').stat().st_size / 1e6:.1f} MB", flush=True
-            )
+            print(f"  the page weighs {(Path(scratch) / 'report.html').stat().st_size / 1e6:.1f} MB", flush=True)

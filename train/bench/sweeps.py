@@ -20,9 +20,12 @@ from dyckinterp.folder import RunFolder, recipe_of
 from train.engines import Choice
 from train.loop import Schedule, Trainer
 data = di.make_data()
-trainer = Trainer(RunFolder(Path(sys.argv[2])), recipe_of(data), data, Schedule(int(sys.argv[3]), 5000), lambda *_: None)
+schedule = Schedule(int(sys.argv[3]), 5000)
+trainer = Trainer(RunFolder(Path(sys.argv[2])), recipe_of(data), data, schedule, lambda *_: None)
 """
-_SWEEP = "train.run_sweep(layers=1, init_seeds=range(4), workers=int(sys.argv[3]), out=sys.argv[2], report=False, quiet=True)"
+_SWEEP = """
+train.run_sweep(layers=1, init_seeds=range(4), workers=int(sys.argv[3]), out=sys.argv[2], report=False, quiet=True)
+"""
 
 
 def _overhead(config: TwinConfig, examples: int, folder: Path) -> float:
@@ -33,9 +36,7 @@ def _overhead(config: TwinConfig, examples: int, folder: Path) -> float:
     began = time.perf_counter()
     engine.advance(rows)
     between = time.perf_counter()
-    Trainer(RunFolder(folder), recipe, data, Schedule(examples, 5000), lambda *_: None).train(
-        [config], native
-    )
+    Trainer(RunFolder(folder), recipe, data, Schedule(examples, 5000), lambda *_: None).train([config], native)
     return (time.perf_counter() - between) / (between - began) - 1
 
 
@@ -48,9 +49,6 @@ def run() -> None:
         for examples in (STUDY_EXAMPLES, 10 * STUDY_EXAMPLES):
             work = "trainer.train([di.TwinConfig(n_heads=2)], Choice('native'))"
             megabytes = measure(work, _ONE_TWIN, root / f"memory{examples}", examples)[1]
-            print(
-                f"Training one twin natively for {examples:,} examples peaks at {megabytes:.0f} MB.",
-                flush=True,
-            )
+            print(f"Training one twin natively for {examples:,} examples peaks at {megabytes:.0f} MB.", flush=True)
         one, two = (measure(_SWEEP, "", root / f"workers{workers}", workers)[0] for workers in (1, 2))
         print(f"8 one-layer twins: {one:.0f} s on one worker, {two:.0f} s on two ({one / two:.2f}x).")

@@ -70,9 +70,7 @@ def choose(config: TwinConfig, engine: str, device: str, isa: str | None) -> tup
     if engine == "hooked":
         return Choice("hooked", device), None
     if config.arch == "lstm":
-        return Choice(
-            "hooked", device
-        ), None if engine == "auto" else f"the {engine} engine trains only transformers"
+        return Choice("hooked", device), None if engine == "auto" else f"the {engine} engine trains only transformers"
     if engine == "stacked" or device != "cpu":
         return Choice("stacked", device), None
     if reason := unsupported(config):

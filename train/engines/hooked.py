@@ -45,11 +45,7 @@ class HookedEngine:
     def states(self) -> list[State]:
         def copy(moment: str | None) -> dict[str, np.ndarray]:
             return {
-                name: (self.adam.state[parameter][moment] if moment else parameter)
-                .detach()
-                .cpu()
-                .numpy()
-                .copy()
+                name: (self.adam.state[parameter][moment] if moment else parameter).detach().cpu().numpy().copy()
                 for name, parameter in self.parameters.items()
             }
 

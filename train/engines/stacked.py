@@ -49,21 +49,15 @@ def _attention(x: Stream, w: Stack, at: str) -> Float[Tensor, "twin string pos i
     return rearrange(z, "(twin string head) pos e -> twin string pos (head e)", twin=len(x), head=heads)
 
 
-def _end_attention(
-    x: Stream, end: Stream, mask: Tensor, w: Stack, at: str
-) -> Float[Tensor, "twin string 1 inner"]:
+def _end_attention(x: Stream, end: Stream, mask: Tensor, w: Stack, at: str) -> Float[Tensor, "twin string 1 inner"]:
     """W_K is folded into END's query and W_V follows the weighted sum, so no key or value is formed."""
     q = torch.einsum("tsd,thde->thse", end[:, :, 0], w[f"{at}.W_Q"]) + w[f"{at}.b_Q"][:, :, None]
     folded = torch.einsum("thse,thde->tshd", q * q.shape[-1] ** -0.5, w[f"{at}.W_K"])
     mixed = (folded @ x.mT + mask).softmax(-1) @ x
-    return (torch.einsum("tshd,thde->tshe", mixed, w[f"{at}.W_V"]) + w[f"{at}.b_V"][:, None]).flatten(2)[
-        :, :, None
-    ]
+    return (torch.einsum("tshd,thde->tshe", mixed, w[f"{at}.W_V"]) + w[f"{at}.b_V"][:, None]).flatten(2)[:, :, None]
 
 
-def forward(
-    w: Stack, tokens: Int[Tensor, "twin string pos"], n_layers: int
-) -> Float[Tensor, "twin string 2"]:
+def forward(w: Stack, tokens: Int[Tensor, "twin string pos"], n_layers: int) -> Float[Tensor, "twin string 2"]:
     # Products with one-hot rows, since the gradient of indexing is not repeatable on a GPU.
     one_hot = (tokens[..., None] == torch.arange(len(SYMBOLS), device=tokens.device)).to(w["embed.W_E"].dtype)
     is_end = one_hot[..., END][:, :, None]  # twin string 1 pos
@@ -80,33 +74,24 @@ def forward(
             z = _end_attention(normed, _norm(x, w, f"{at}.ln1"), padding, w, f"{at}.attn")
         x = x + _affine(z, w[f"{at}.attn.W_O"].flatten(1, 2), w[f"{at}.attn.b_O"])
         hidden = _affine(_norm(x, w, f"{at}.ln2"), w[f"{at}.mlp.W_in"], w[f"{at}.mlp.b_in"])
-        x = x + _affine(
-            functional.gelu(hidden, approximate="tanh"), w[f"{at}.mlp.W_out"], w[f"{at}.mlp.b_out"]
-        )
+        x = x + _affine(functional.gelu(hidden, approximate="tanh"), w[f"{at}.mlp.W_out"], w[f"{at}.mlp.b_out"])
     return _norm(x, w, "ln_final")[:, :, 0] @ w["unembed.W_U"][:, :, :2]
 
 
 class StackedEngine:
     def __init__(self, records: Sequence[Record], train: Dataset, device: str = "cpu") -> None:
-        self.n_layers, self.shapes, self.step = (
-            records[0].config.n_layers,
-            shapes(records[0].config),
-            records[0].step,
-        )
+        self.n_layers, self.shapes, self.step = (records[0].config.n_layers, shapes(records[0].config), records[0].step)
         self.device = torch.device(device)
 
         def stack(group: str) -> Float[Tensor, "twin parameter"]:
             rows = [
-                np.concatenate([getattr(record, group)[name].ravel() for name in self.shapes])
-                for record in records
+                np.concatenate([getattr(record, group)[name].ravel() for name in self.shapes]) for record in records
             ]
             return torch.from_numpy(np.stack(rows)).to(device)
 
         self.weights, self.first, self.second = stack("weights"), stack("adam_first"), stack("adam_second")
         self.lr, self.decay = (
-            torch.tensor([[getattr(record.config, key)] for record in records], dtype=torch.float32).to(
-                device
-            )
+            torch.tensor([[getattr(record.config, key)] for record in records], dtype=torch.float32).to(device)
             for key in ("lr", "weight_decay")
         )
         self.tokens = torch.tensor(train.tokens[:, : end_positions(train.tokens).max() + 1]).to(device)
@@ -114,10 +99,7 @@ class StackedEngine:
 
     def _named(self, flat: Float[Tensor, "twin parameter"]) -> Stack:
         parts = flat.split([math.prod(shape) for shape in self.shapes.values()], dim=1)
-        return {
-            name: part.unflatten(1, shape)
-            for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
-        }
+        return {name: part.unflatten(1, shape) for (name, shape), part in zip(self.shapes.items(), parts, strict=True)}
 
     def take_step(self, rows: Int[Tensor, "twin batch"]) -> Float[Tensor, " twin"]:
         weights = self.weights.detach().requires_grad_()
@@ -158,9 +140,6 @@ class StackedEngine:
     def states(self) -> list[State]:
         def split(flat: Tensor) -> list[Weights]:
             named = self._named(flat.cpu())
-            return [
-                {name: tensor[twin].numpy().copy() for name, tensor in named.items()}
-                for twin in range(len(flat))
-            ]
+            return [{name: tensor[twin].numpy().copy() for name, tensor in named.items()} for twin in range(len(flat))]
 
         return list(zip(split(self.weights), split(self.first), split(self.second), strict=True))

@@ -74,26 +74,20 @@ def pick_isa(isa: str | None) -> str:
 
 def spin(isa: str, rounds: int) -> float:
     """Runs bare multiply-adds, and returns how many floating-point operations that was."""
-    return library().dyck_spin(
-        pick_isa(isa).encode(), ctypes.c_int64(checks.whole("rounds", rounds, 1, 10**10))
-    )
+    return library().dyck_spin(pick_isa(isa).encode(), ctypes.c_int64(checks.whole("rounds", rounds, 1, 10**10)))
 
 
 def _address(array: Any, dtype: type, shape: tuple[int, ...], written: bool = False) -> int:
     """The kernel sees only addresses, so what it cannot check about an array is checked here."""
     fits = isinstance(array, np.ndarray) and array.dtype == dtype and array.shape == shape
-    if not (
-        fits and array.flags.c_contiguous and array.flags.aligned and (array.flags.writeable or not written)
-    ):
+    if not (fits and array.flags.c_contiguous and array.flags.aligned and (array.flags.writeable or not written)):
         raise ValueError(
             f"the kernel needs a contiguous {'writable ' * written}{dtype.__name__} array of shape {shape}."
         )
     return int(array.ctypes.data)
 
 
-def _run(
-    isa: str, shape: Shape, weights: np.ndarray, tokens: np.ndarray, out: np.ndarray, **fields: Any
-) -> None:
+def _run(isa: str, shape: Shape, weights: np.ndarray, tokens: np.ndarray, out: np.ndarray, **fields: Any) -> None:
     job = Job(
         shape=tuple(checks.whole("a dimension", size, 1, 2**20) for size in shape),
         parameters=np.size(weights),
