@@ -19,6 +19,8 @@ PathLike = str | os.PathLike[str]
 def as_path(path: Any) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ValueError(f"expected a path, not {path!r:.60}.")
+    if path == "":  # as from a shell variable that is not set; it would mean this directory
+        raise ValueError("the path is empty. For the current directory, write a dot.")
     return Path(path).expanduser()
 
 

@@ -21,6 +21,8 @@ from train.plan import make_plan
 from train.run import SweepFailed, train
 
 MOST_REQUEUES = 100  # after time limits; pre-emptions are not counted
+# Slurm's warning of a time limit can come 90 s ahead of it, so a job of one minute would only requeue.
+_LEAST = {"shards": 1, "time": 2, "cpus": 1, "gpus": 0, "mem_gb": 1}
 
 
 @dataclass(frozen=True)
@@ -50,11 +52,9 @@ def settings(given: Any) -> Slurm:
     clean: dict[str, Any] = {}
     for key, value in given.items():
         checks.one_of("the --slurm key", key, (field.name for field in fields(Slurm)))
-        if key in ("shards", "time", "cpus", "gpus", "mem_gb"):
+        if key in _LEAST:
             number = int(value) if isinstance(value, str) and value.isdecimal() else value
-            clean[key] = checks.whole(
-                f"--slurm {key}" + " (minutes)" * (key == "time"), number, int(key != "gpus"), 100_000
-            )
+            clean[key] = checks.whole(f"--slurm {key}" + " (minutes)" * (key == "time"), number, _LEAST[key], 100_000)
         elif key == "wait":
             clean[key] = checks.one_of("the value of wait", str(value).lower(), ("true", "false")) == "true"
         elif key == "cluster":

@@ -55,6 +55,7 @@ def test_a_huge_cache_is_refused():
         di.cache(MODEL, di.make_data().train)
 
 
+@pytest.mark.filterwarnings("ignore:the model hardly tells")
 @pytest.mark.parametrize("call", CALLS)
 def test_the_users_hooks_stay_and_ours_go_even_after_an_exception(call):
     model, calls = random_model(n_heads=2, d_model=16), []

@@ -54,11 +54,14 @@ def backward(model, batch):
     return logits.detach().numpy(), loss.item()
 
 
-def assert_one_step_matches(choice, record, batch):
+def assert_one_step_matches(choice, record, strings):
+    # Uneven labels, or the last bias's gradient would cancel to nothing but rounding. They are often
+    # wrong too, and a trained twin has no gradient on right ones.
+    batch = di.Dataset(strings, np.arange(len(strings)) % 4 > 0)
     model, engine = oracle(record), choice.start([record], batch)
     logits, loss = backward(model, batch)
-    # `hooked` is the oracle's own code in float32, so its error is torch's rounding, which reaches 1.4e-5.
-    tolerance = 3e-5 if choice.engine == "hooked" else 1e-5
+    # Float32 rounding alone reaches 1.4e-5 in `hooked`, the oracle's own code, and through 5 layers.
+    tolerance = 3e-5 if choice.engine == "hooked" or record.config.n_layers > 3 else 1e-5
     assert abs(engine.score(batch.tokens)[0] - logits).max() <= tolerance * abs(logits).max()
     assert engine.advance(np.arange(len(batch))[None, None]).item() == pytest.approx(loss, rel=1e-5)
     # After one step, Adam's first moment is a tenth of the gradient plus the decay.
@@ -73,16 +76,14 @@ def assert_one_step_matches(choice, record, batch):
 def test_logits_and_every_gradient_match_float64(choice, case):
     record = perturbed(**case)
     for start in (0, 7, 50):
-        assert_one_step_matches(choice, record, TRAIN[start : start + record.config.batch_size])
+        assert_one_step_matches(choice, record, TRAIN[start : start + record.config.batch_size].strings)
 
 
 @pytest.mark.parametrize("choice", ENGINES, ids=str)
 def test_gradients_match_at_trained_weights(choice):
     record = perturbed(n_heads=2)
     record.weights = store.read(zoo.weights_file(FIRST_SYMBOL_TWIN)).weights
-    # Wrong labels, since the right ones give no gradient; and uneven ones, or the last bias's would cancel.
-    batch = SMALL.train[SMALL.train.labels][:5] + SMALL.train[~SMALL.train.labels][:3]
-    assert_one_step_matches(choice, record, di.Dataset(batch.strings, ~batch.labels))
+    assert_one_step_matches(choice, record, SMALL.train[:8].strings)
 
 
 @pytest.mark.parametrize("case", PAPER + UNUSUAL[:2], ids=case_name)
@@ -122,7 +123,7 @@ def train_to(examples, choice, configs, out):
     return [store.read(RunFolder(out).twin_file(config.name)) for config in configs]
 
 
-@pytest.mark.parametrize(("first", "second"), itertools.product(CPU_ENGINES, repeat=2), ids=str)
+@pytest.mark.parametrize(("first", "second"), list(itertools.product(CPU_ENGINES, repeat=2)), ids=str)
 def test_a_twin_begun_on_one_engine_finishes_on_another(first, second, tmp_path):
     config = [di.TwinConfig(n_layers=2, n_heads=2, d_model=32, weight_decay=0.001)]
     (straight,) = train_to(320, first, config, tmp_path / "straight")

@@ -77,6 +77,8 @@ def test_each_pass_is_a_new_order_however_the_stream_is_cut(seed, cut):
         ("--out typo.toml/run", "typo.toml"),
         ("--slurm nodes=2", "'nodes' does not exist"),
         ("--slurm time=1:00:00", "minutes"),
+        ("--slurm time=1", "from 2 to"),
+        ("--out=", "path is empty"),
         ("--slurm --device cuda", "gpus=1"),
         (
             f"--init-seeds {' '.join(map(str, range(200)))} --shuffle-seeds {' '.join(map(str, range(200)))}",
