@@ -3,6 +3,7 @@
 Names are imported on first use: TransformerLens takes seconds, and reading a table does not need it.
 """
 
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,9 @@ if TYPE_CHECKING:
     from dyckinterp.report import write_report
     from dyckinterp.store import TwinFileError
     from dyckinterp.twin import Twin
+
+# Importing TransformerLens in a notebook without ipywidgets warns about progress bars that we never show.
+warnings.filterwarnings("ignore", "IProgress not found", module="tqdm.auto")
 
 _SUBMODULES = ("plot", "rules", "stats")
 _NAMES = {

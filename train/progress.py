@@ -68,7 +68,7 @@ class Progress:
 
     def _status(self) -> str:
         elapsed = time.monotonic() - self.began
-        left = f", {duration(elapsed * (1 / self._share() - 1))} left" if self.done else ""
+        left = f", {duration(elapsed * (1 / self._share() - 1))} left" if self.done and elapsed > 2 else ""
         return f"{self._share():.0%}, {self.ended}/{len(self.costs)} twins in {duration(elapsed)}{left}"
 
     def close(self) -> None:

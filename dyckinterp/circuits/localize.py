@@ -53,6 +53,7 @@ def localize(model: Model, data: Data = None) -> Localization:
         "gap_after": trials.gap(first_symbol),
         "id_acc_after": trials.accuracy("id", first_symbol),
         "ood_acc_after": trials.accuracy("ood", first_symbol),
+        "id_acc_zeroed": trials.accuracy("id", first_symbol, "zero"),
         "id_acc_counting": trials.kept(counting),
         "id_acc_all_uniform": trials.accuracy("id", trials.heads),
         "ood_acc_all_uniform": trials.accuracy("ood", trials.heads),
@@ -66,7 +67,7 @@ def localize(model: Model, data: Data = None) -> Localization:
         *_on_counting(counters, others, figures),
     ]
     if both := sorted(set(first_symbol) & set(counting)):
-        summary.append(f"Both jobs: {spell_heads(both)}. Ablating by mean or zero would remove the counting too.")
+        summary += _on_both_jobs(both, figures["id_acc_zeroed"])
     for role in ("violation", "sign-matching", "idle"):
         if heads := [head for head, roles in zip(trials.heads, table["roles"], strict=True) if role in roles]:
             summary.append(f"{role.capitalize()}: {spell_heads(heads)}")
@@ -177,4 +178,12 @@ def _on_counting(found: Found, others: list[HeadSet], figures: dict[str, Any]) -
     ]
     if others:
         lines.append(f"  Counting is redundant. These also suffice: {'; '.join(map(spell_heads, others))}.")
+    return lines
+
+
+def _on_both_jobs(heads: list[Head], zeroed: float) -> list[str]:
+    lines = [f"Both jobs: {spell_heads(heads)}. With the FIRST-SYMBOL heads zeroed, ID accuracy is {zeroed:.3f}."]
+    if zeroed >= CONVERGED_ACCURACY:
+        # The mean of such a head holds a share of "the first bracket closes", which no nested string has.
+        lines.append("  So the other heads can count alone: it is the mean put in its place that misleads the twin.")
     return lines

@@ -64,9 +64,12 @@ def test_redundant_counting_is_reported():
     assert "redundant" in repr(found) and found.table["roles"][3] == "backup counting"
 
 
-def test_a_head_with_both_jobs_is_reported():
-    found = di.localize(di.load(FIRST_SYMBOL_TWIN))
+def test_a_head_that_is_only_misleading_at_its_mean_is_told_apart():
+    model = di.load(FIRST_SYMBOL_TWIN)
+    found = di.localize(model)
     assert found.first_symbol == [(0, 0)] and (0, 0) in found.counting and "Both jobs: L0H0" in repr(found)
+    assert found.figures["id_acc_zeroed"] == di.accuracy(di.ablate(model, (0, 0), "zero"), di.make_data()) == 1
+    assert "can count alone" in repr(found)
 
 
 def test_an_unconverged_twin_has_no_counting_circuit():
