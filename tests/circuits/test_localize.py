@@ -72,6 +72,13 @@ def test_a_head_that_is_only_misleading_at_its_mean_is_told_apart():
     assert "can count alone" in repr(found)
 
 
+def test_heads_that_truly_do_both_jobs_get_no_such_excuse():
+    model = di.load("L1-H4-wd0-i0-s0")
+    found = di.localize(model)
+    assert found.figures["id_acc_zeroed"] == di.accuracy(di.ablate(model, found.first_symbol, "zero"), di.make_data())
+    assert found.figures["id_acc_zeroed"] < 0.99 and "Both jobs" in repr(found) and "count alone" not in repr(found)
+
+
 def test_an_unconverged_twin_has_no_counting_circuit():
     found = di.localize(random_model(n_heads=2), DATA)
     assert found.counting == [] and "below 0.99" in repr(found)
