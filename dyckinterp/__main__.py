@@ -28,6 +28,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         population = di.load_population(options.folder, skip_damaged=True)
         for reason in population.left_out:
             print(f"Left out: {reason}", file=sys.stderr)
+        if not len(population):
+            raise ValueError(f"there are no twins in {options.folder} yet. Run a sweep into it first.")
         if options.command == "analyze":
             di.analyze(population, workers=options.workers, device=options.device)
             print(f"Analysed {checks.count(len(population), 'twin')}. `python -m dyckinterp report DIR` now shows it.")

@@ -1,6 +1,7 @@
 """What our commands share: short errors, short warnings, and exit codes."""
 
 import argparse
+import re
 import sys
 import warnings
 from collections.abc import Callable
@@ -11,6 +12,7 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, **kwargs: Any) -> None:
         # An abbreviation that works today would break when a flag is added.
         super().__init__(**kwargs, allow_abbrev=False)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # argparse would take -1e-3 for a flag
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message}. See {self.prog} --help.\n")

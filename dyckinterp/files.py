@@ -21,7 +21,7 @@ def as_path(path: Any) -> Path:
         raise ValueError(f"expected a path, not {path!r:.60}.")
     if path == "":  # as from a shell variable that is not set; it would mean this directory
         raise ValueError("the path is empty. For the current directory, write a dot.")
-    return Path(path).expanduser()
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises RuntimeError on an unknown ~name)
 
 
 def write_whole(path: Path, content: bytes) -> None:

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import json
 import os
+import secrets
+import warnings
+from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from dyckinterp import checks, store
 from dyckinterp.data import SPLITS, Dataset, Splits, make_data
-from dyckinterp.files import lock, write_whole
+from dyckinterp.files import as_path, lock, write_whole
 from dyckinterp.sampling import LENGTH_OPTIONS
 from dyckinterp.store import FORMAT, SUFFIX, Recipe, Record, TwinFileError
 
 
 def regrown_folder() -> Path:
     """Where `--twins` puts twins by default, and where `load(name)` looks for them."""
-    return Path(os.environ.get("DYCKINTERP_REGROWN", "runs/regrown")).expanduser()
+    return as_path(os.environ.get("DYCKINTERP_REGROWN") or "runs/regrown")
 
 
 def recipe_of(data: Splits) -> Recipe:
@@ -52,10 +56,14 @@ class RunFolder:
             file.unlink(missing_ok=True)
 
     def recipe(self) -> Recipe | None:
-        """From recipe.json, or else from a twin that was copied in without one. None for a new folder."""
+        """From recipe.json, or else that of most twins copied in without one. None for a new folder."""
         file = self.path / "recipe.json"
         if not file.exists():
-            return next((store.read(twin).recipe for twin in self.twin_files()), None)
+            recipes = Counter[Recipe]()
+            for twin in self.twin_files():
+                with suppress(TwinFileError):  # named when that twin is read
+                    recipes[store.read(twin).recipe] += 1
+            return max(recipes, key=recipes.__getitem__, default=None)
         try:
             about = json.loads(file.read_bytes())
             newer, version = about["format"] > FORMAT, about["format"]
@@ -69,8 +77,8 @@ class RunFolder:
         found = self.recipe()
         if found not in (None, recipe):
             raise ValueError(
-                f"{self.path} holds twins trained on {found}, but this sweep asks for {recipe}. "
-                "A folder has one recipe: use the folder's, or choose another --out."
+                f"{self.path} is for twins trained on {found}, but this sweep asks for {recipe}. "
+                f"A folder has one recipe: use the folder's, with --data {self.path}, or choose another --out."
             )
 
     def prepare(self, recipe: Recipe, data: Splits) -> None:
@@ -79,12 +87,7 @@ class RunFolder:
             with lock(self.lock_file("recipe"), wait=True):
                 self.check_recipe(recipe)
                 if self._stored_data(recipe) is None:
-                    for name in SPLITS:
-                        split = getattr(data, name)
-                        rows = (
-                            f"{s},{label:d}\n" for s, label in zip(split.strings, split.labels.tolist(), strict=True)
-                        )
-                        write_whole(self.path / "data" / f"{name}.csv", ("string,label\n" + "".join(rows)).encode())
+                    self._store_data(data)
                 if not (self.path / "recipe.json").exists():
                     about = json.dumps({"format": FORMAT, **asdict(recipe)}, indent=2)
                     write_whole(self.path / "recipe.json", f"{about}\n".encode())
@@ -92,6 +95,23 @@ class RunFolder:
             if error.strerror is None:
                 raise
             raise type(error)(f"cannot write to {self.path}: {error.strerror}. Choose another --out.") from error
+
+    def _store_data(self, data: Splits) -> None:
+        """Never overwrites: a file of the same name may be the user's own."""
+        contents = {}
+        for name in SPLITS:
+            split = getattr(data, name)
+            rows = (f"{s},{label:d}\n" for s, label in zip(split.strings, split.labels.tolist(), strict=True))
+            contents[self.path / "data" / f"{name}.csv"] = ("string,label\n" + "".join(rows)).encode()
+        for file in [file for file, content in contents.items() if file.exists() and file.read_bytes() != content]:
+            if self.recipe() is None:
+                raise ValueError(
+                    f"a sweep keeps its data at {file}, where there is another file. Choose another --out."
+                )
+            aside = file.rename(file.with_stem(f"{file.stem}-changed-{secrets.token_hex(3)}"))
+            warnings.warn(f"{file} had changed, and is restored. The changed file is now {aside}.", stacklevel=2)
+        for file, content in contents.items():
+            write_whole(file, content)
 
     def data(self, recipe: Recipe) -> Splits:
         data = self._stored_data(recipe)
@@ -133,10 +153,21 @@ class RunFolder:
             valid = checks.listing(sorted({*self.snapshots(name), twin.examples}), 20)
             raise checks.NotFound(
                 f"{name} has no snapshot at {examples!r} examples. Valid: {valid}. "
-                "For others, train it into a new folder with --snapshot-every."
+                f"For others, move {self.twin_file(name)} away and train it again with --snapshot-every."
             )
         file = self.snapshot_file(name, int(examples))
         record = store.read(file)
-        if (record.config, record.recipe, record.examples) != (twin.config, twin.recipe, examples):
+        if record.examples != examples or not _leads_to(record, twin):
             raise TwinFileError(f"{file} is not a snapshot of this {name} at {examples} examples. Move it away.")
         return record
+
+
+def _leads_to(snapshot: Record, twin: Record) -> bool:
+    """Whether the twin passed through this snapshot, rather than an earlier run of the same name."""
+    engines = [used for used in twin.engines if used["from_step"] < snapshot.step]
+    scores = [
+        dict(zip(record.history["examples"], record.history["ood_acc"], strict=True)) for record in (snapshot, twin)
+    ]
+    return (snapshot.config, snapshot.recipe, snapshot.engines) == (twin.config, twin.recipe, engines) and all(
+        scores[1].get(examples, score) == score for examples, score in scores[0].items()
+    )

@@ -19,6 +19,7 @@ MAX_ROWS = 2_000_000
 _HEADER_WITHIN = 100  # lines
 _DELIMITERS = ",;\t|"
 _OPEN_QUOTE = "a quote is not closed, and swallows the rows below"
+_LAST_LINE = "\ufeff"  # read_text removes it from the file; it ends up in a cell if a quote is still open
 _TRUTHS = {"true": True, "yes": True, "t": True, "y": True, "false": False, "no": False, "f": False, "n": False}
 
 Row = tuple[int, dict[str, str]]  # a line number, and the cells of the columns that we read
@@ -132,24 +133,40 @@ def _file_rows(path: Path, required: tuple[str, ...]) -> tuple[list[str], Iterat
     columns = _columns(header, required, f"{path}, line {first_line + 1}")
 
     cut = re.escape(delimiter)
-    swallowed_row = re.compile(rf"(\n|\n.*{cut})[()]{{2,}}({cut}|$)", re.MULTILINE)
+    swallowed_row = re.compile(rf"(\n|\n.*{cut}) *[()][() ]*({cut}|$)|{_LAST_LINE}", re.MULTILINE)
     if any(map(swallowed_row.search, header)):
         raise ValueError(f"{path}, line {first_line + 1}: {_OPEN_QUOTE}.")
 
     def rows() -> Iterator[Row]:
-        reader = csv.reader(io.StringIO("\n".join(lines[start + 1 :])), delimiter=delimiter, skipinitialspace=True)
-        number = start + 2
+        body = io.StringIO("\n".join([*lines[start + 1 :], _LAST_LINE]))
+        reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
+        number, like_labels = start + 2, None
         try:
             for cells in reader:
+                if cells == [_LAST_LINE]:
+                    break
                 if start + 1 + reader.line_num > number and any(map(swallowed_row.search, cells)):
                     raise csv.Error(_OPEN_QUOTE)
                 if any(cell.strip() for cell in cells[len(header) :]) and len(header) == 1:
                     raise csv.Error("it has more cells than the header has names")
-                if cells != header:  # files joined end to end repeat it
+                if cells != header and any(map(str.strip, cells)):  # files joined end to end repeat the header
+                    if len(cells) <= columns[required[0]]:
+                        raise csv.Error(
+                            f"it has no cell under {required[0]!r}; the header's delimiter is {delimiter!r}"
+                        )
+                    if "label" not in columns and required == ("string",):
+                        here = {at for at, cell in enumerate(cells) if _label(cell) is not None}
+                        like_labels = here if like_labels is None else like_labels & here
                     yield number, {name: cells[at] if at < len(cells) else "" for name, at in columns.items()}
                 number = start + 2 + reader.line_num
         except csv.Error as error:
             raise ValueError(f"{path}, line {number}: {error}.") from error
+        if like_labels:
+            warnings.warn(
+                f"{path}: column {min(like_labels) + 1} looks like labels, but only one named 'label' is read. "
+                "These strings are labelled by NESTED.",
+                stacklevel=4,
+            )
 
     return list(columns), rows()
 
@@ -158,7 +175,7 @@ def _find_header(
     lines: list[str], delimiters: str, required: tuple[str, ...]
 ) -> tuple[int, int, str, list[str]] | None:
     """The first and last line, delimiter and cells of the row above the data that names most of our columns."""
-    best, most = None, 0
+    best, most = None, (0, 0)  # among equals the last, since a title may list the columns too
     for index, line in enumerate(lines[:_HEADER_WITHIN]):
         for delimiter in delimiters:
             # A heading that is wrapped in a spreadsheet spans lines.
@@ -170,7 +187,7 @@ def _find_header(
             except csv.Error:
                 continue
             words = set(map(_word, cells))
-            known = len(words & {*required, "label", "balanced"})
+            known = len(words & {*required, "label", "balanced"}), index
             if required[0] in words and known > most:
                 best, most = (index, index + reader.line_num - 1, delimiter, cells), known
         if re.search(rf"(^|[{_DELIMITERS}])[\s\"']*[()][()\s]*[\"']?([{_DELIMITERS}]|$)", line):

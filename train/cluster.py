@@ -42,13 +42,7 @@ class Slurm:
     cluster: str = "slurm"  # "local" runs the jobs as processes on this machine
 
 
-def settings(given: Any) -> Slurm:
-    """From `KEY=VALUE` words, a mapping, or True for the defaults."""
-    if not isinstance(given, Mapping):
-        words = [] if given is True else given.split() if isinstance(given, str) else given
-        if not isinstance(words, list | tuple) or not all(isinstance(word, str) and "=" in word for word in words):
-            raise ValueError(f"--slurm takes KEY=VALUE words, such as shards=8 partition=cpu, not {given!r}.")
-        given = dict(word.split("=", 1) for word in words)
+def settings(given: Mapping[str, Any]) -> Slurm:
     clean: dict[str, Any] = {}
     for key, value in given.items():
         checks.one_of("the --slurm key", key, (field.name for field in fields(Slurm)))
@@ -149,7 +143,7 @@ def submit(options: Options, configs: Sequence[TwinConfig], folder: RunFolder, r
     if not options.quiet:
         print(f"Submitted {checks.count(len(jobs), 'job')}: {checks.listing(job.job_id for job in jobs)}.")
         print(
-            f"Logs are in {folder.path / 'slurm'}. When they end, the same command without --slurm sums up.", flush=True
+            f"Logs are in {folder.path / 'slurm'}. When they end, the same command with --no-slurm sums up.", flush=True
         )
     if not slurm.wait:
         return False

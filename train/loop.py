@@ -165,6 +165,10 @@ class Trainer:
                 self._diverged(alive.pop(index))
                 continue
             name = record.config.name
+            if self._overtaken(record):
+                del alive[index]
+                self.tell(name, "busy", None)
+                continue
             try:
                 if snapshot:  # first, or a crash in between would lose it for good
                     bare = replace(record, adam_first={}, adam_second={})
@@ -173,6 +177,13 @@ class Trainer:
             except OSError as error:
                 del alive[index]
                 self.tell(name, "failed", f"{error} Its last save is intact.")
+
+    def _overtaken(self, record: Record) -> bool:
+        """Whether another sweep has saved a later step, as it can where the file system has no locks."""
+        try:
+            return store.read(self.folder.twin_file(record.config.name)).step > record.step
+        except (OSError, ValueError):
+            return False
 
     def _diverged(self, record: Record) -> None:
         reason = f"training turned NaN or infinite within {record.examples:,} examples. Try a lower --lr."

@@ -1,5 +1,6 @@
 """A sweep's options: a preset, overridden by a TOML file, overridden by flags or arguments."""
 
+import itertools
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -80,8 +81,28 @@ def resolve(arguments: Mapping[str, Any]) -> Options:
             if mine & given.keys():
                 saved = {key: value for key, value in saved.items() if key not in theirs}
     chosen = saved | given
+    if chosen.get("slurm", False) is False:
+        chosen.pop("slurm", None)
+    else:
+        chosen["slurm"] = _slurm_keys(saved.get("slurm", False)) | _slurm_keys(given.get("slurm", False))
     preset = checks.one_of("the preset", chosen.get("preset", "quick"), PRESETS)
-    return _checked(Options(**PRESETS[preset] | chosen))
+    options = _checked(Options(**PRESETS[preset] | chosen))
+    for key, arch in (("heads", "transformer"), ("hidden", "lstm"), ("readout", "lstm")):
+        if key in (given if "arch" in given else chosen) and arch not in options.arch:
+            raise ValueError(
+                f"{_flag(key)} is for --arch {arch}, which this sweep does not train. Add that, or drop it."
+            )
+    return options
+
+
+def _slurm_keys(given: Any) -> dict[str, Any]:
+    """From `KEY=VALUE` words, a mapping, or a switch."""
+    if isinstance(given, Mapping):
+        return dict(given)
+    words = [] if isinstance(given, bool) else given.split() if isinstance(given, str) else given
+    if not isinstance(words, list | tuple) or not all(isinstance(word, str) and "=" in word for word in words):
+        raise ValueError(f"--slurm takes KEY=VALUE words, such as shards=8 partition=cpu, not {given!r}.")
+    return dict(word.split("=", 1) for word in words)
 
 
 def _flag(key: str) -> str:
@@ -112,9 +133,11 @@ def _switch(key: str, value: Any) -> bool:
 
 
 def _several(key: str, value: Any) -> tuple[Any, ...]:
-    if isinstance(value, range) and len(value) > MAX_TWINS:
-        raise ValueError(f"{_flag(key)} has {len(value):,} values; the limit is {MAX_TWINS:,} twins a sweep.")
-    values = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else (value,)
+    value = value.tolist() if hasattr(value, "tolist") else value
+    several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+    values = tuple(itertools.islice(value, MAX_TWINS + 1)) if several else (value,)
+    if len(values) > MAX_TWINS:
+        raise ValueError(f"{_flag(key)} has too many values; the limit is {MAX_TWINS:,} twins a sweep.")
     if not values:
         raise ValueError(f"{_flag(key)} is empty: give it at least one value.")
     return values
@@ -156,6 +179,8 @@ def _checked(options: Options) -> Options:
             raise ValueError("--isa is for the native engine on the CPU: drop it, or drop --engine and --device.")
     if options.engine == "native" and device != "cpu":
         raise ValueError(f"the native engine runs only on the CPU, not on {device}: use --engine stacked or hooked.")
-    default_out = regrown_folder() if options.twins else Path("runs", options.preset)
+    default_out = Path("runs", "twins" if options.twins else options.preset)
+    if options.twins and options.data is None and options.lengths == "released" and clean["examples"] <= STUDY_EXAMPLES:
+        default_out = regrown_folder()
     out = as_path(default_out if options.out is None else options.out)
     return replace(options, **clean, device=device, out=out, shard=_shard(options.shard))

@@ -57,10 +57,11 @@ def make_plan(configs: list[TwinConfig], options: Options, folder: RunFolder, re
     groups: dict[tuple[object, ...], list[TwinConfig]] = defaultdict(list)
     choices: dict[object, tuple[Choice, str | None]] = {}
     reasons: dict[tuple[Choice, str], int] = defaultdict(int)
+    switched = 0
     for config in configs:
         try:
-            exists = folder.twin_file(config.name).exists()
-            plan.seen[config.name] = folder.read_twin(config.name, recipe).examples if exists else 0
+            record = folder.read_twin(config.name, recipe) if folder.twin_file(config.name).exists() else None
+            plan.seen[config.name] = record.examples if record else 0
         except (ValueError, OSError) as error:
             plan.failures[config.name] = str(error)
             continue
@@ -70,10 +71,15 @@ def make_plan(configs: list[TwinConfig], options: Options, folder: RunFolder, re
                 choices[shape] = choose(config, options.engine, options.device, options.isa)
             choice, reason = choices[shape]
             groups[choice, shape, config.batch_size].append(config)
+            switched += bool(record and record.engines[-1]["engine"] == "native" != choice.engine)
             if reason:
                 reasons[choice, reason] += 1
     for (choice, reason), twins in reasons.items():
         plan.notes.append(f"Using the slower {choice.engine} engine for {checks.count(twins, 'twin')}: {reason}.")
+    if switched:
+        plan.notes.append(
+            f"Leaving the native engine, and so its promise of the same bits: {checks.count(switched, 'twin')}."
+        )
     plan.notes += _notes_on_earlier_work(plan, options, folder)
 
     on_cpu = options.device == "cpu"
@@ -106,7 +112,7 @@ def _notes_on_earlier_work(plan: Plan, options: Options, folder: RunFolder) -> l
         if late := list(filter(lacks_snapshots, started)):
             notes.append(
                 f"Already past some of these snapshots: {checks.count(len(late), 'twin')}. "
-                "To get the earlier ones, train into a new --out."
+                "To get the earlier ones, move their files away, or train into a new --out."
             )
     return notes
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from dyckinterp import checks
 from dyckinterp.data import Splits, make_data
+from dyckinterp.files import as_path
 from dyckinterp.folder import RunFolder, recipe_of
 from dyckinterp.loading import load_population
 from dyckinterp.reading import read_splits
@@ -48,7 +50,7 @@ def run_sweep(**options: Any) -> Population | None:
         from dyckinterp.devices import available
 
         available(chosen.device)
-    data = make_data(chosen.lengths) if chosen.data is None else read_splits(chosen.data)
+    data = _data(chosen)
     recipe = Recipe(chosen.lengths, data.sha256) if chosen.data is None else recipe_of(data)
     folder = RunFolder(chosen.out)
     folder.check_recipe(recipe)
@@ -76,6 +78,14 @@ def run_sweep(**options: Any) -> Population | None:
     if failures:
         raise SweepFailed(failures)
     return population
+
+
+def _data(options: Options) -> Splits:
+    if options.data is None:
+        return make_data(options.lengths)
+    if isinstance(options.data, str | os.PathLike) and as_path(options.data).is_dir():
+        return load_population(options.data, skip_damaged=True).data
+    return read_splits(options.data)
 
 
 def regrow(twins: str | Iterable[str], **options: Any) -> Population:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import platform
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from dyckinterp.config import TwinConfig, spell
@@ -16,16 +17,23 @@ if TYPE_CHECKING:
 
     from dyckinterp.population import Population
 
+_RECIPE = ("examples", "lr", "batch_size", "d_model", "readout")
+
 
 def rule_table(table: pd.DataFrame) -> str:
-    """Twins of each rule, by depth and weight decay."""
+    """Twins of each rule, by depth, weight decay and any part of the recipe that varies."""
     import pandas as pd
 
+    recipe = [key for key in _RECIPE if table[key].nunique() > 1]
     rows = [
-        {"arch": arch, "layers": layers, "weight decay": spell(decay), "twins": len(cell)}
+        {"arch": arch, "layers": layers, "weight decay": spell(decay)}
+        | {key: spell(value) if key == "lr" else value for key, value in zip(recipe, rest, strict=True)}
+        | {"twins": len(cell)}
         | {rule: int((cell["rule"] == rule).sum()) for rule in LABELS}
         | {"mean ID": cell["id_acc"].mean(), "mean OOD": cell["ood_acc"].mean()}
-        for (arch, layers, decay), cell in table.groupby(["arch", "n_layers", "weight_decay"], sort=False)
+        for (arch, layers, decay, *rest), cell in table.groupby(
+            ["arch", "n_layers", "weight_decay", *recipe], sort=False
+        )
     ]
     shown = pd.DataFrame(rows).sort_values(["arch", "layers"], ascending=[False, True], kind="stable")
     if set(table["arch"]) == {"transformer"}:
@@ -61,7 +69,8 @@ def conclude(population: Population, configs: Sequence[TwinConfig], options: Opt
 
     def say(text: str) -> None:
         if not options.quiet:
-            print(text, flush=True)
+            with suppress(OSError):  # a closed terminal must not cost the report
+                print(text, flush=True)
 
     for reason in population.left_out:
         say(f"Left out: {reason}")
@@ -72,7 +81,10 @@ def conclude(population: Population, configs: Sequence[TwinConfig], options: Opt
     if table["finished"].any():
         say(f"\n{rule_table(table[table['finished']])}\n")
     if unfinished := int((~table["finished"]).sum()):
-        say(f"Not counted, since their training is unfinished: {unfinished} of the folder's {len(table)} twins.")
+        say(
+            f"Not counted, since the sweep that last trained them was stopped short of its --examples: {unfinished} "
+            f"of the folder's {len(table)} twins. That sweep's command finishes them."
+        )
     lines, broken = against_study(population, configs) if options.twins else ([], {})
     for line in lines:
         say(line)

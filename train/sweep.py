@@ -55,7 +55,7 @@ def parser() -> cli.Parser:
     add("--eval-every", **one, help="examples between rows of history (default: 5000)")
     add("--snapshot-every", **one, help="examples between kept copies of the weights (default: none)")
     add("--lengths", metavar="NAME", help="string lengths: released (the authors' code; default) or paper (their text)")
-    add("--data", metavar="FILE", help="your own table, with string, label and split columns")
+    add("--data", metavar="FILE", help="your own table, with string, label and split columns; or a run folder")
 
     add = result.add_argument_group("hardware").add_argument
     add("--engine", metavar="NAME", help="auto (default), native, stacked or hooked")
@@ -70,6 +70,9 @@ def parser() -> cli.Parser:
         metavar="KEY=VALUE",
         help="submit shards as a job array. Keys: shards, partition, time, cpus, gpus, mem_gb, account, qos, "
         "constraint, wait, cluster",
+    )
+    add(
+        "--no-slurm", dest="slurm", action="store_false", help="train here, whatever the config or an earlier flag says"
     )
     return result
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dyckinterp import store
+from dyckinterp import checks, store
 from dyckinterp.config import STUDY_EXAMPLES, TwinConfig
 from dyckinterp.data import make_data
 from dyckinterp.folder import RunFolder, regrown_folder
@@ -37,17 +37,20 @@ class ZooSource:
 
     def weights(self, at: int | None) -> Weights:
         final = at in (None, STUDY_EXAMPLES)
+        if not final and checks.whole("at", at, 1, STUDY_EXAMPLES) % TwinConfig.from_name(self.name).batch_size:
+            raise ValueError(f"at must be a whole number of batches, and {at} examples are not.")
         file = weights_file(self.name)
         if final and file.exists():
             record = store.read(file)
         else:
             file = self.regrown.twin_file(self.name)
             command = f"python -m train.sweep --twins {self.name}" + ("" if final else f" --snapshot-every {at}")
+            call = f"train.regrow({self.name!r}" + (")" if final else f", snapshot_every={at})")
             found = self.regrown.read_twin(self.name, Recipe("released", make_data().sha256)) if file.exists() else None
             if found is None or found.examples < STUDY_EXAMPLES:
                 raise FileNotFoundError(
                     f"these weights of {self.name} are not shipped, nor finished in {self.regrown.path}. "
-                    f"Regrow them with `{command}`, or train.regrow({self.name!r})."
+                    f"Regrow them with `{command}`, or {call}."
                 )
             record = self.regrown.read_snapshot(found, STUDY_EXAMPLES)
         if self.sha256 not in (None, record.sha256):

@@ -30,6 +30,7 @@ def saved(content, name="mine.csv"):
         "sep=:\n" + CLEAN.replace(",", ":"),
         ("Données (v2), by string\n\n" + CLEAN).encode("cp1252"),
         "string\n" + CLEAN,
+        "Columns: id, string, label, split\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("string,label,split", " String ,BALANCED,Split").replace("id_test", "ID test"),
         CLEAN.replace("(())", " ( ( ) )\xa0"),
         "\n".join(",".join(f'"{cell}"' for cell in ["7", *line.split(",")]) for line in CLEAN.splitlines()),
@@ -45,6 +46,12 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(content):
 )
 def test_strings_without_labels_are_labelled_by_nested(content):
     assert di.read_strings(saved(content)) == di.Dataset(["(())", ")("], [True, False])
+
+
+@pytest.mark.parametrize("heading", ["labels", "Balanced?", ""])
+def test_labels_under_another_heading_are_not_passed_over_in_silence(heading):
+    with pytest.warns(UserWarning, match="column 2 looks like labels"):
+        di.read_strings(saved(f"string,{heading}\n)(,1\n(),0\n"))
 
 
 def test_given_labels_win_over_the_rule():
@@ -65,6 +72,8 @@ def test_given_labels_win_over_the_rule():
         ("ood_test", "test", "line 5.*'test'"),
         ("ood_test", "train", "no rows in the split 'ood_test'"),
         ("true,train", 'true,train,"oops', "line 2.*quote"),
+        ("ood_test\n", 'ood_test,"oops\n( ) , 1, train\n(, 0, train,"', "line 5.*quote"),
+        ("ood_test", 'ood_test,"oops', "line 5.*quote"),
         ("split", 'split,"oops', "line 1.*quote"),
     ],
 )
@@ -73,7 +82,9 @@ def test_a_fault_is_refused_with_the_file_and_line(old, new, message):
         di.read_splits(saved(CLEAN.replace(old, new)))
 
 
-@pytest.mark.parametrize("content", ["(x)\n()\n", "(),1\n)(,0\n", "", "string\n", b"PK\x03\x04"])
+@pytest.mark.parametrize(
+    "content", ["(x)\n()\n", "(),1\n)(,0\n", "", "string\n", "id,string\n0,()\n1;)(", b"PK\x03\x04"]
+)
 def test_no_line_of_a_plain_file_is_dropped_silently(content):
     with pytest.raises(ValueError, match=r"mine\.csv"):
         di.read_strings(saved(content))

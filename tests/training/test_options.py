@@ -10,7 +10,7 @@ from hypothesis import given, strategies
 from train import grid, study
 from train.options import resolve
 from train.order import Order
-from train.sweep import main
+from train.sweep import main, parser
 
 PAPER = grid.twins_of(resolve({"preset": "paper"}))
 
@@ -52,6 +52,10 @@ def test_each_pass_is_a_new_order_however_the_stream_is_cut(seed, cut):
     [
         ("--heads 3", "3 heads do not divide the width 64"),
         ("--lr -1", "learning rate"),
+        ("--weight-decay -1e-3", "weight decay"),
+        ("--hidden 256", "is for --arch lstm"),
+        ("--preset paper-lstm --heads 2", "is for --arch transformer"),
+        ("--data ~nobody-of-that-name/x.csv", "x.csv"),
         ("--lr nan", "learning rate"),
         ("--weight-decay inf", "weight decay"),
         ("--layers 1.5", "whole number"),
@@ -95,6 +99,23 @@ def test_bad_input_gets_one_line_and_writes_nothing(flags, message, capsys):
     error = capsys.readouterr().err
     assert caught.value.code and message in error and error.count("\n") == 1
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("options", [{"init_seeds": range(10**20)}, {"lr": 10**400}, {"layers": np.array(0)}])
+def test_outlandish_arguments_are_value_errors(options):
+    with pytest.raises(ValueError, match=r"limit|must be"):
+        grid.twins_of(resolve(options))
+
+
+def test_slurm_flags_override_the_files_table_key_by_key():
+    Path("my.toml").write_text('[slurm]\npartition = "cpu"\nshards = 9')
+    assert resolve({"config": "my.toml", "slurm": ["shards=2"]}).slurm == {"partition": "cpu", "shards": "2"}
+    assert resolve({"config": "my.toml"} | vars(parser().parse_args(["--no-slurm"]))).slurm is None
+
+
+def test_only_the_studys_recipe_goes_to_the_regrown_folder():
+    twins = {"twins": "L1-H2-wd0-i0-s0"}
+    assert [resolve(twins | more).out.name for more in ({}, {"lengths": "paper"})] == ["regrown", "twins"]
 
 
 def test_a_dry_run_lists_twins_time_and_disk_and_writes_nothing(capsys):

@@ -217,7 +217,7 @@ def test_three_submitted_shards_survive_a_kill_and_a_preemption(uninterrupted):
     options, folder = resolve({**LONG, "out": "run"}), RunFolder(Path("run"))
     configs, recipe = grid.twins_of(options), uninterrupted[0].source.recipe
     folder.prepare(recipe, uninterrupted.data)
-    slurm = cluster.settings(["shards=3", "cpus=1", "cluster=local"])
+    slurm = cluster.Slurm(shards=3, cpus=1, cluster="local")
     # A lock of ours keeps each job waiting, half trained, until its signal has come.
     train.run_sweep(**LONG | {"examples": 30_000}, **QUIET, out="run")
     with lock(folder.lock_file(configs[0].name), wait=True), lock(folder.lock_file(configs[1].name), wait=True):
