@@ -83,6 +83,8 @@ def _plain(value: Any) -> Any:
 
 def as_frame(result: Any) -> pd.DataFrame:
     result = _plain(result)
+    if isinstance(result, pd.Series) and not result.index.is_unique:  # as columns, its values would collide
+        return result.reset_index(name="value")
     if isinstance(result, pd.Series | Mapping):
         return pd.DataFrame([{key: _plain(value) for key, value in result.items()}])
     if hasattr(result, "to_frame") and not isinstance(result, pd.DataFrame):

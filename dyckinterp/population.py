@@ -24,6 +24,7 @@ class Population:
     """Twins that share one data set. Iterating gives Twins; so does indexing by name or position.
 
     `folder` is the run folder, if there is one, and `left_out` says why any file in it was skipped.
+    `total` is the size of the population that these twins were selected from.
     """
 
     def __init__(
@@ -37,6 +38,7 @@ class Population:
     ) -> None:
         self._twins = {twin.name: twin for twin in twins}
         self.data, self.title, self.folder, self.left_out = data, title, folder, list(left_out)
+        self.total = len(self._twins)
         self._no_rows = pd.DataFrame({"name": []})  # an empty selection keeps its columns
 
     @cached_property
@@ -99,7 +101,7 @@ class Population:
     def with_twins(self, twins: Iterable[Twin]) -> Population:
         """Other twins, on this population's data and folder."""
         result = Population(twins, self.data, title=self.title, folder=self.folder, left_out=self.left_out)
-        result._no_rows = self._table.iloc[:0]
+        result.total, result._no_rows = max(self.total, len(result)), self._table.iloc[:0]
         return result
 
     def _subset(self, names: Iterable[str]) -> Population:

@@ -12,17 +12,21 @@ from transformer_lens import HookedTransformer
 from dyckinterp import checks, models, rules
 from dyckinterp.circuits.ablation import METHODS, Means, edit_heads, mean_outputs
 from dyckinterp.circuits.components import Head, all_heads
-from dyckinterp.data import Data, Dataset, named_tests
+from dyckinterp.data import Data, Dataset, as_dataset, named_tests
 from dyckinterp.inference import batches, finite
 
 KEPT_BYTES = 150 * 10**6
 
 
 class Lesions:
-    """Gives the answers of `ablate(model, heads, method)` on named test sets. Means come from the first."""
+    """Gives the answers of `ablate(model, heads, method)` on named test sets.
 
-    def __init__(self, model: HookedTransformer, tests: Mapping[str, Dataset]) -> None:
+    Means come from `means_from`, or else the set named `id`, or else the standard ID test set.
+    """
+
+    def __init__(self, model: HookedTransformer, tests: Mapping[str, Dataset], means_from: Data = None) -> None:
         self.intact, self.tests = models.clone(model), tests
+        self._means_from = tests.get("id") if means_from is None else as_dataset(means_from)
         self._edited = models.clone(model)
         self._batches = {split: list(batches(model, test.tokens)) for split, test in tests.items()}
         self._answers: dict[object, rules.Answers] = {}
@@ -30,7 +34,7 @@ class Lesions:
 
     @cached_property
     def _means(self) -> Means:
-        return mean_outputs(self.intact, next(iter(self.tests.values())))
+        return mean_outputs(self.intact, as_dataset(self._means_from))
 
     def answers(self, split: str, heads: Iterable[Head] = (), method: str = "uniform") -> rules.Answers:
         edits = frozenset((head, method) for head in heads)
@@ -77,16 +81,21 @@ class Lesions:
         return streams
 
 
-def head_effects(model: HookedTransformer, data: Data = None, methods: str | Iterable[str] = METHODS) -> pd.DataFrame:
+def head_effects(
+    model: HookedTransformer, data: Data = None, methods: str | Iterable[str] = METHODS, *, means_from: Data = None
+) -> pd.DataFrame:
     """A row a head: the change in ID and OOD accuracy when that head alone is ablated.
 
     Columns are `id_intact`, `ood_intact`, and `id_change_<method>`, `ood_change_<method>` for each
     method of `ablate`. Given one Dataset rather than Splits, they begin with `data_` instead.
+
+    Means are over the ID test set (that of `data`, if it is Splits) or over `means_from`, never
+    silently over the strings being scored. Hooks on the model play no part.
     """
     chosen = [
         checks.one_of("the method", method, METHODS) for method in ([methods] if isinstance(methods, str) else methods)
     ]
-    lesions = Lesions(models.transformer_only(model, "head_effects"), named_tests(data))
+    lesions = Lesions(models.transformer_only(model, "head_effects"), named_tests(data), means_from)
     intact = {split: lesions.accuracy(split) for split in lesions.tests}
     return pd.DataFrame(
         {"layer": layer, "head": head}

@@ -22,6 +22,7 @@ from dyckinterp.tokens import CLOSE, OPEN
 
 SMALLEST_GAP = 0.1
 IDLE_CHANGE = 0.01  # the share of answers that ablating an idle head may change
+_SCORED = ("id", "ood")
 
 
 def localize(model: Model, data: Data = None) -> Localization:
@@ -34,11 +35,12 @@ def localize(model: Model, data: Data = None) -> Localization:
     - `.table`: each head's roles and the evidence, with 95% bootstrap intervals over strings.
 
     For an LSTM, `.counting` lists counter units as (layer, unit). `data` is Splits, or strings of both
-    kinds, ID and OOD. Hooks on the model play no part.
+    kinds, ID and OOD. The gap is taken on `data.rule_test`, and all that is named `ood` on
+    `data.ood_test`. Hooks on the model play no part.
     """
     tests = _tests(data)
     if isinstance(models.checked(model), HookedLSTM):
-        return localize_units(models.clone(model), tests)
+        return localize_units(models.clone(model), {split: tests[split] for split in _SCORED})
     trials = _Trials(model, tests)  # type: ignore[arg-type]
     carriers, counters = trials.first_symbol(), trials.counting(trials.heads)
     first_symbol, counting = (found.sets[0] if found.sets else () for found in (carriers, counters))
@@ -67,7 +69,7 @@ def localize(model: Model, data: Data = None) -> Localization:
         *_on_counting(counters, others, figures),
     ]
     if both := sorted(set(first_symbol) & set(counting)):
-        summary += _on_both_jobs(both, figures["id_acc_zeroed"])
+        summary.append(_on_both_jobs(both, figures["id_acc_zeroed"]))
     for role in ("violation", "sign-matching", "idle"):
         if heads := [head for head, roles in zip(trials.heads, table["roles"], strict=True) if role in roles]:
             summary.append(f"{role.capitalize()}: {spell_heads(heads)}")
@@ -77,7 +79,7 @@ def localize(model: Model, data: Data = None) -> Localization:
 def _tests(data: Data) -> dict[str, Dataset]:
     if data is None or isinstance(data, Splits):
         splits = data or make_data()
-        return {"id": splits.id_test, "ood": splits.rule_test}
+        return {name.removesuffix("_test"): test for name, test in splits.tests.items()}
     mixed = as_dataset(data)
     ood = rules.equal_count(mixed.tokens) & ~rules.nested(mixed.tokens)
     if set(mixed.labels[~ood].tolist()) != {False, True} or set(mixed.tokens[ood, 1].tolist()) != {OPEN, CLOSE}:
@@ -95,16 +97,24 @@ class _Trials(Lesions):
     def heads(self) -> list[Head]:
         return all_heads(self.intact)
 
+    @property
+    def gap_split(self) -> str:
+        return "rule" if "rule" in self.tests else "ood"
+
     def without(self, heads: HeadSet) -> list[Head]:
         return [head for head in self.heads if head not in heads]
 
     def gap(self, heads: Iterable[Head] = ()) -> float:
-        after_open, after_close = rules.false_rates(self.tests["ood"].tokens, self.answers("ood", heads))
+        tokens = self.tests[self.gap_split].tokens
+        after_open, after_close = rules.false_rates(tokens, self.answers(self.gap_split, heads))
         return round(after_close - after_open, 12)
 
     def kept(self, heads: Iterable[Head]) -> float:
         """ID accuracy with every other head mean-ablated."""
         return self.accuracy("id", self.without(tuple(heads)), "mean")
+
+    def counts_without(self, heads: HeadSet) -> bool:
+        return self.accuracy("id", heads, "zero") >= CONVERGED_ACCURACY
 
     def first_symbol(self) -> Found:
         if self.gap() < SMALLEST_GAP:
@@ -118,24 +128,28 @@ class _Trials(Lesions):
 
     def table(self, first_symbol: HeadSet, counting: HeadSet, others: list[HeadSet]) -> pd.DataFrame:
         ood = self.tests["ood"].tokens
-        looks, closes = attention_tests(end_attention(self.intact, ood), ood), ood[:, 1] == CLOSE
+        looks = attention_tests(end_attention(self.intact, ood), ood)
+        closes = self.tests[self.gap_split].tokens[:, 1] == CLOSE
+        # A FIRST-SYMBOL head's mean holds a share of "the first bracket closes", which no nested string has.
+        misleading = set(first_symbol) & set(counting) if self.counts_without(first_symbol) else set()
         rows = []
         for index, head in enumerate(self.heads):
             row: dict[str, Any] = {"layer": head[0], "head": head[1], "roles": ""}
             row |= {"first_symbol": head in first_symbol, "counting": head in counting}
-            turned_true = self.answers("ood", [head]).astype(int) - self.answers("ood")
+            turned_true = self.answers(self.gap_split, [head]).astype(int) - self.answers(self.gap_split)
             row |= mean_with_interval("gap_removed", turned_true[closes], less=turned_true[~closes])
             row |= mean_with_interval("id_acc_alone", self.right("id", self.without((head,)), "mean"))
             changed = 0.0
             for method in ("uniform", "mean"):
-                for split in self.tests:
+                for split in _SCORED:
                     change = self.right(split, [head], method).astype(int) - self.right(split)
                     row |= mean_with_interval(f"{split}_change_{method}", change)
                     changed = max(changed, abs(change).mean())
             row |= {name: float(looks[name][index]) for name in ("violation", "sign_matching", "first_close")}
             causal = {
                 "first-symbol": head in first_symbol,
-                "counting": head in counting,
+                "counting": head in counting and head not in misleading,
+                "misleading mean": head in misleading,
                 "backup counting": head not in counting and any(head in other for other in others),
             }
             roles = causal | {
@@ -181,9 +195,8 @@ def _on_counting(found: Found, others: list[HeadSet], figures: dict[str, Any]) -
     return lines
 
 
-def _on_both_jobs(heads: list[Head], zeroed: float) -> list[str]:
-    lines = [f"Both jobs: {spell_heads(heads)}. With the FIRST-SYMBOL heads zeroed, ID accuracy is {zeroed:.3f}."]
+def _on_both_jobs(heads: list[Head], zeroed: float) -> str:
+    evidence = f"With the FIRST-SYMBOL heads zeroed, ID accuracy is {zeroed:.3f}."
     if zeroed >= CONVERGED_ACCURACY:
-        # The mean of such a head holds a share of "the first bracket closes", which no nested string has.
-        lines.append("  So the other heads can count alone: it is the mean put in its place that misleads the twin.")
-    return lines
+        return f"  The others can count without {spell_heads(heads)}, whose mean misleads the twin. {evidence}"
+    return f"Both jobs: {spell_heads(heads)}. {evidence}"

@@ -15,6 +15,8 @@ def write_report(
 ) -> Path:
     """Write the report on a population or a run folder, by default to its `report.html`. Returns the path.
 
+    That on a selection of twins goes to `selection.html` instead, and leaves the run's own files alone.
+
     `export` may hold `"csv"`, `"svg"` and `"png"`: the tables or figures then go into the folder
     `<page>-files` too. Images need the `images` extra.
     """
@@ -25,12 +27,14 @@ def write_report(
     population = twins if isinstance(twins, Population) else load_population(twins, skip_damaged=True)
     if not len(population):
         raise ValueError(f"there are no twins in {population.title or 'this population'} to report on.")
-    target = (as_path(path) if path is not None else (population.folder or Path()) / "report.html").absolute()
+    whole = len(population) == population.total
+    default = (population.folder or Path()) / ("report.html" if whole else "selection.html")
+    target = (default if path is None else as_path(path)).absolute()
 
     built = content.build(population)
     write_whole(target, page.render(built).encode(errors="replace"))
     files = target.with_name(f"{target.stem}-files")
-    if path is None and population.folder is not None:
+    if whole and path is None and population.folder is not None:
         write_csv(built.tables["twins"], population.folder / "twins.csv")
     for kind in formats:
         if kind == "csv":

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 import plotly.graph_objects as go
 
+import dyckinterp as di
 from dyckinterp import analysis, plot, rules, stats
 from dyckinterp.config import D_MODEL
 from dyckinterp.population import Population
@@ -54,7 +55,8 @@ def build(population: Population) -> Content:
         "replication": stats.replication(population),
         "cells": stats.published_cells(population),
     }
-    if len(analysed):
+    # Twins analysed by choice would be no fair sample.
+    if len(analysed) and set(good.where(arch="transformer").names) <= set(analysed["name"]):
         tables["prediction"] = stats.predict_rule(table[table["arch"] == "transformer"], analysed)
         tables["localization"] = population.analysis(missing="skip")
     figures = {
@@ -72,16 +74,20 @@ def build(population: Population) -> Content:
 
 
 def _tests(table: pd.DataFrame) -> pd.DataFrame:
-    """Depth, then each other factor that varies within depths, under one Holm correction."""
+    """Depth, then each other factor that varies within depths, under one Holm correction.
+
+    Twins are matched, since a folder that has gathered several sweeps need not be a full grid.
+    """
     good = table[converged(table)]
-    parts = {"n_layers": stats.compare(table, "n_layers")} if varying(table, ["n_layers"]) else {}
+    parts = {"n_layers": stats.compare(table, "n_layers", matched=True)} if varying(table, ["n_layers"]) else {}
     if varying(table, ["weight_decay"]):
         some = sorted(set(table["weight_decay"]) - {0})
         groups = {"none": [0], "some": some} if (table["weight_decay"] == 0).any() else None
-        parts["weight_decay"] = stats.compare(table, "weight_decay", "n_layers", groups)
+        parts["weight_decay"] = stats.compare(table, "weight_decay", "n_layers", groups, matched=True)
     for factor in FACTORS:
         if len(good) and good.groupby("arch")[factor].nunique().max() > 1 and table[factor].nunique() <= MOST_LEVELS:
-            parts[factor] = stats.compare(table[table[factor].notna()], factor, "n_layers")
+            within = [*varying(table, ["arch"]), "n_layers"]
+            parts[factor] = stats.compare(table[table[factor].notna()], factor, within, matched=True)
     if not parts:
         return pd.DataFrame()
     tests = pd.concat(
@@ -110,15 +116,16 @@ def _typical(table: pd.DataFrame) -> list[str]:
 
 def _exhibit(population: Population, twin: Twin, figures: dict[str, go.Figure]) -> Exhibit:
     """Adds the twin's figures to `figures`."""
-    own, summary = {}, []
+    own, summary, found = {}, [], analysis.localization(population, twin)
     try:
         draw = plot.cell_traces if twin.arch == "lstm" else plot.attention
         own[f"{twin.rule.lower()}-string"] = draw(twin.model, SHOWN_STRING)
-        if twin.arch == "transformer" and twin.n_layers * twin.n_heads <= CHEAP_HEADS and twin.d_model <= D_MODEL:
-            twin = analysis.analyze(population[[twin.name]], progress=False)[0]
-    except (OSError, ValueError) as error:  # no weights here, a sweep has moved on, or a read-only folder
+        cheap = twin.arch == "transformer" and twin.n_layers * twin.n_heads <= CHEAP_HEADS and twin.d_model <= D_MODEL
+        if found is None and cheap:
+            found = di.localize(twin.model, population.data)
+    except (OSError, ValueError) as error:  # no weights here, or a sweep has moved on
         summary.append(f"Not shown in full: {error}")
-    if found := analysis.localization(population, twin):
+    if found:
         own[f"{twin.rule.lower()}-circuit"] = plot.localization(found)
         summary += found.summary[1:]
     else:

@@ -10,8 +10,8 @@ from dyckinterp.population import Population
 from dyckinterp.stats.claims import SIGNIFICANT
 from dyckinterp.stats.frames import SEEDS, converged
 from dyckinterp.stats.replication import AGREES, DIFFERS, UNTESTED
-from dyckinterp.stats.variance import TOO_WIDE
 
+MOST_NAMED = 4  # comparisons in one sentence
 FACTOR_NAMES = {
     "n_layers": "depth",
     "n_heads": "head count",
@@ -33,16 +33,19 @@ def _tally(labels: pd.Series) -> str:
     return _and([f"{count:,} {rule}" for rule, count in Counter(labels).most_common()])
 
 
-def _place(arch: str, layers: float) -> str:
-    return f"{int(layers)}-layer {'LSTMs' if arch == 'lstm' else 'transformers'}"
+def _place(arch: str, layers: float | None = None) -> str:
+    kind = "LSTMs" if arch == "lstm" else "transformers"
+    return kind if layers is None or pd.isna(layers) else f"{int(layers)}-layer {kind}"
 
 
 def findings(population: Population, tables: dict[str, pd.DataFrame]) -> list[str]:
     twins = tables["twins"]
     good = twins[converged(twins)]
-    sentences = [_outcome(twins, good, len(population.left_out))]
+    selection = f"This page is about a selection: {len(twins):,} of {population.total:,} twins."
+    sentences = [selection * (len(twins) < population.total), _outcome(twins, good, len(population.left_out))]
     if len(good):
         sentences += [_by_depth(good), _factors(tables["tests"], good), _seeds(tables["variance"], good)]
+    if population.data.rule_test is population.data.ood_test:  # else OOD accuracy says nothing of the heuristic
         sentences.append(_first_symbol(good, tables.get("localization")))
     return [sentence for sentence in (*sentences, _replication(tables["replication"])) if sentence]
 
@@ -65,18 +68,16 @@ def _by_depth(good: pd.DataFrame) -> str:
 
 
 def _factors(tests: pd.DataFrame, good: pd.DataFrame) -> str:
-    done = tests.dropna(subset="p_value") if len(tests) else tests
-    if done.empty:
+    if tests.empty:
         return ""
+    done = tests.dropna(subset="p_value")
     # The p-value takes twins as independent, so a finding must also survive the seeds that they share.
     clear = (done["p_holm"] < SIGNIFICANT) & ((done["low"] > 0) | (done["high"] < 0))
     sentences = []
     for factor, found in done[clear].groupby("factor", sort=False):
         parts = []
-        for row in found.head(4).to_dict("records"):
-            place = (
-                "" if factor == "n_layers" else f" in {_place(row.get('arch', good['arch'].iloc[0]), row['n_layers'])}"
-            )
+        for row in found.head(MOST_NAMED).to_dict("records"):
+            place = f" in {_place(row.get('arch', good['arch'].iloc[0]), row.get('n_layers'))}"
             a, b = (spell(level) if isinstance(level, float) else level for level in (row["a"], row["b"]))
             if factor == "n_layers":
                 a, b = (checks.count(int(level), "layer") for level in (a, b))
@@ -84,9 +85,10 @@ def _factors(tests: pd.DataFrame, good: pd.DataFrame) -> str:
                 f"{row['mean_a']:.2f} with {a} and {row['mean_b']:.2f} with {b}{place} "
                 f"(corrected p = {row['p_holm']:.1g})"
             )
+        parts += [f"and {len(found) - MOST_NAMED} more in the table of tests"] * (len(found) > MOST_NAMED)
         sentences.append(f"{factor_name(factor).capitalize()} matters: mean OOD accuracy is {'; '.join(parts)}.")
     if unclear := [
-        factor_name(factor) for factor in done["factor"].unique() if factor not in set(done["factor"][clear])
+        factor_name(factor) for factor in tests["factor"].unique() if factor not in set(done["factor"][clear])
     ]:
         sentences.append(
             f"This run cannot establish an effect of {_and(unclear).replace(' and ', ' or ')}, "
@@ -106,12 +108,13 @@ def _seeds(variance: pd.DataFrame, good: pd.DataFrame) -> str:
         f"{row.share:.0%} ({row.share_low:.0%} to {row.share_high:.0%}) to {names[row.component]}"
         for row in pooled.itertuples()
     ]
-    first, wide = pooled.iloc[0], bool((pooled["share_high"] - pooled["share_low"] > TOO_WIDE).any())
+    top = pooled.loc[pooled["share"].idxmax()]
+    overlap = bool((pooled["share_high"].drop(top.name) >= top["share_low"]).any())
     return (
-        f"Within families of twins that differ only in seeds ({first['n']:,} twins), "
+        f"Among {_place(top.get('arch', good['arch'].iloc[0]))} that differ only in seeds, "
         f"the variance in OOD accuracy goes {_and(parts)}."
-        + f" With {first['n_init']} × {first['n_order']} seeds, these 95% intervals are too wide to rank the three."
-        * wide
+        + f" With {top['n_init']} × {top['n_order']} seeds, these 95% intervals are too wide to name the largest."
+        * overlap
     )
 
 

@@ -18,6 +18,7 @@ from dyckinterp.stats.head_types import predict_rule
 
 Outcome = tuple[str, bool]  # our figure in words, and whether it agrees
 SIGNIFICANT = 0.05
+LONG_GAP = 100_000  # examples between ID and OOD convergence: a tenth of the run
 
 
 @dataclass(frozen=True)
@@ -70,12 +71,14 @@ def _decay_counts(evidence: Evidence) -> Outcome:
     return f"{counting.sum()} of {len(counting)}", bool(counting.all())
 
 
-def _below(depth: int, level: float, published: float) -> Callable[[Evidence], Outcome]:
+def _below(depth: int, level: float, published: float, median_above: float = -1) -> Callable[[Evidence], Outcome]:
     def test(evidence: Evidence) -> Outcome:
         twins = evidence.grid(depths=[depth])
         hits = twins["ood_acc"] < level
         share = _share(twins, hits)
-        return f"{hits.sum()} of {len(twins)}: {_percent(share)}", share.covers(published)
+        return f"{hits.sum()} of {len(twins)}: {_percent(share)}", (
+            share.covers(published) and twins["ood_acc"].median() > median_above
+        )
 
     return test
 
@@ -87,7 +90,9 @@ def _few_nested(evidence: Evidence) -> Outcome:
     return f"{_percent(share)}; {shallow} with 1 layer", share.covers(0.104) and not shallow
 
 
-def _matters(factor: str, groups: list[list[float]], expected: bool) -> Callable[[Evidence], Outcome]:
+def _matters(factor: str, groups: list[list[float]], signs: tuple[int, int, int]) -> Callable[[Evidence], Outcome]:
+    """`signs` has the published direction of the effect at each depth, or 0 for none."""
+
     def test(evidence: Evidence) -> Outcome:
         depths = [depth for depth in DEPTHS if evidence.covers([depth], DECAYS)] or DEPTHS
         found = compare(evidence.grid(depths), factor, within="n_layers", groups=groups)
@@ -96,7 +101,9 @@ def _matters(factor: str, groups: list[list[float]], expected: bool) -> Callable
             f"effect {row.effect:+.2f} ({row.low:+.2f} to {row.high:+.2f})"
             for row in found.itertuples()
         )
-        return text, bool(((found["p_value"] < SIGNIFICANT) == expected).all())
+        text += f"; tested at {len(depths)} of {len(DEPTHS)} depths" * (len(depths) < len(DEPTHS))
+        ours = np.sign(found["effect"]) * (found["p_value"] < SIGNIFICANT)
+        return text, ours.tolist() == [signs[depth - 1] for depth in depths]
 
     return test
 
@@ -108,7 +115,7 @@ def _grokking(evidence: Evidence) -> Outcome:
     said = ", ".join(
         f"no twin settles at {rule}" if np.isnan(gap) else f"{gap:,.0f} for {rule}" for rule, gap in gaps.items()
     )
-    agrees = share.covers(0.55) and gaps[rules.NESTED] > gaps[rules.EQUAL_COUNT]
+    agrees = share.covers(0.55) and gaps[rules.NESTED] > LONG_GAP > gaps[rules.EQUAL_COUNT]
     return f"{_percent(share)} converge OOD; median gap in examples: {said}", agrees
 
 
@@ -138,7 +145,10 @@ def _uniform_attention(evidence: Evidence) -> Outcome:
         change = crossed.mean(group, group["ood_change_uniform"])
         if len(group) < 3 or np.isnan(change.low):
             raise Untested(f"needs 3 twins of each head type; {kind} has {len(group)}")
-        parts.append(f"{kind} {change.value:+.3f} ({change.low:+.2f} to {change.high:+.2f}; {len(group)} twins)")
+        in_distribution = f", ID {group['id_change_uniform'].mean():+.2f}" if "id_change_uniform" in group else ""
+        parts.append(
+            f"{kind} {change.value:+.3f} ({change.low:+.2f} to {change.high:+.2f}; {len(group)} twins{in_distribution})"
+        )
         agrees &= change.covers(published)
     return ", ".join(parts), agrees
 
@@ -176,7 +186,9 @@ CLAIMS = (
         _first_symbol,
     ),
     Claim("With weight decay every 1-layer twin is EQUAL-COUNT", "60 of 60", "all are below 0.2", _decay_counts),
-    Claim("2 layers prefer NESTED", "2% below 0.2", _INSIDE, _below(2, 0.2, 2 / 90)),
+    Claim(
+        "2 layers prefer NESTED", "2% below 0.2", f"{_INSIDE}, and the median is above 0.5", _below(2, 0.2, 2 / 90, 0.5)
+    ),
     Claim("3 layers have no strong preference", "20 of 90 below 0.1", _INSIDE, _below(3, 0.1, 20 / 90)),
     Claim(
         "Few are near NESTED, none with 1 layer",
@@ -188,18 +200,18 @@ CLAIMS = (
         "Head count does not matter",
         "p by depth: 0.77, 0.054, 0.26",
         "p is 0.05 or more at every depth tested",
-        _matters("n_heads", [[2], [4]], False),
+        _matters("n_heads", [[2], [4]], (0, 0, 0)),
     ),
     Claim(
         "Weight decay (none against some) matters",
         "p by depth: 1.6e-15, 3.8e-5, 1.3e-4",
-        "p is below 0.05 at every depth tested",
-        _matters("weight_decay", [[0], [0.001, 0.01]], True),
+        "p is below 0.05 at every depth tested, and decay raises OOD accuracy at depth 2 alone",
+        _matters("weight_decay", [[0], [0.001, 0.01]], (-1, 1, -1)),
     ),
     Claim(
         "NESTED arrives long after ID convergence, EQUAL-COUNT with it",
         "55% converge OOD",
-        f"{_INSIDE}, and NESTED has the longer median gap",
+        f"{_INSIDE}, and the median gap is over {LONG_GAP:,} examples for NESTED alone",
         _grokking,
     ),
     Claim(

@@ -11,6 +11,8 @@ from scipy import stats
 from dyckinterp import checks
 from dyckinterp.stats import crossed
 from dyckinterp.stats.frames import (
+    FAMILY,
+    SEEDS,
     Columns,
     Twins,
     apart_by_arch,
@@ -20,6 +22,7 @@ from dyckinterp.stats.frames import (
     notes,
     numbers,
     table_of,
+    varying,
 )
 
 MOST_LEVELS = 50
@@ -27,7 +30,13 @@ Groups = Mapping[Any, Any] | Iterable[Any] | None
 
 
 def compare(
-    twins: Twins, factor: str, within: Columns = None, groups: Groups = None, value: str = "ood_acc"
+    twins: Twins,
+    factor: str,
+    within: Columns = None,
+    groups: Groups = None,
+    value: str = "ood_acc",
+    *,
+    matched: bool = False,
 ) -> pd.DataFrame:
     """A row for each pair of the factor's levels, `a` and `b`, in each `within` group.
 
@@ -36,10 +45,14 @@ def compare(
     `p_value` is the two-sided Mann-Whitney U test's, and `p_holm` is corrected over this table. As in
     the paper, both take twins as independent. `effect` is the rank-biserial correlation, from -1 to 1
     and positive when `b` is higher; its interval, `low` to `high`, does allow for shared seeds.
+
+    `note` names any other hyperparameter on which the two sides differ. `matched=True` rules that out:
+    it keeps only twins that have a counterpart on the other side, alike in all else, seeds included.
     """
     table = table_of(twins, factor, value, *as_list(within))
     table[value] = numbers(table, value)
     levels = _levels(table[factor], groups)
+    others = [column for column in varying(table, (*FAMILY, *SEEDS)) if column != factor]
     rows = []
     for keys, group in groups_of(table, [column for column in apart_by_arch(table, within) if column != factor]):
         usable = group[converged(group) & np.isfinite(group[value])]
@@ -52,9 +65,15 @@ def compare(
         for a, b in itertools.combinations(present, 2):
             other_levels = group[factor].isin([v for name in present if name not in (a, b) for v in levels[name]]).sum()
             kept = usable[usable[factor].isin(levels[a] + levels[b])]
+            confounds = _confounds(kept, kept[factor].isin(levels[b]), others)
+            if matched and others:
+                sides = kept[factor].isin(levels[b]).groupby([kept[column] for column in others], dropna=False)
+                kept = kept[sides.transform("nunique") == 2]
+                confounds = notes("none has a converged counterpart", confounds) if kept.empty else ""
             in_b = kept[factor].isin(levels[b]).to_numpy(bool)
             counts = {"n_a": (~in_b).sum(), "n_b": in_b.sum(), "n_left_out": len(group) - other_levels - len(kept)}
-            rows.append(keys | {"a": a, "b": b} | counts | _test(kept, kept[value].to_numpy(), in_b))
+            test = _test(kept, kept[value].to_numpy(), in_b)
+            rows.append(keys | {"a": a, "b": b} | counts | test | {"note": notes(test["note"], confounds)})
     result = pd.DataFrame(rows)
     ours = [
         "a",
@@ -99,9 +118,19 @@ def _levels(column: pd.Series, groups: Groups) -> dict[Any, list[Any]]:
     return levels
 
 
+def _confounds(kept: pd.DataFrame, in_b: pd.Series, others: list[str]) -> str:
+    """Says which hyperparameters take other values on one side than on the other."""
+    found = [
+        column
+        for column in others
+        if column not in SEEDS and len({frozenset(map(str, side)) for _, side in kept[column].groupby(in_b)}) > 1
+    ]
+    return f"confounded with {', '.join(found)}" if found else ""
+
+
 def _test(kept: pd.DataFrame, values: np.ndarray, in_b: np.ndarray) -> dict[str, Any]:
     if in_b.all() or not in_b.any():
-        return {"note": "one side has no converged twin"}
+        return {"note": "one side has no twin left to count"}
     alike = bool(np.ptp(values) == 0)
     test = stats.mannwhitneyu(values[~in_b], values[in_b], alternative="two-sided")
     higher = crossed.auroc(kept, *crossed.superiority(values, in_b))

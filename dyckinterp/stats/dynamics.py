@@ -21,7 +21,8 @@ def convergence(twins: Twins) -> pd.DataFrame:
 
     - `id_convergence`: the first evaluation from which ID accuracy is above 0.99 more than 99% of the time.
     - `ood_convergence`, `ood_rule`: likewise for OOD accuracy below 0.2 or above 0.8, within 97.5% of the run.
-    - `gap`: the second less the first. A long one is structural grokking.
+    - `gap`: the second less the first. A long one is structural grokking. It is negative when ID accuracy
+      still dips after OOD accuracy has settled.
     - `flips`: moves between rules' OOD levels, each held for a tenth of the run while right in distribution.
     - `instability`: the mean change in OOD accuracy between evaluations that are both right in distribution.
     - `id_share`: the share of all evaluations with ID accuracy above 0.99.

@@ -33,6 +33,7 @@ def agreement(twins: Twins, rule: Rule | Mapping[str, Rule] | None = None, split
     """A row a twin, a column a rule: the share of test strings on which they give the same answer.
 
     `rule` adds your own, a function from a string to True or False (column `own`), or a dict of them.
+    A Population's `id_acc` stands beside them, since a twin that says False to all agrees with NESTED.
     """
     said = _answers(twins, split)
     strings = said.columns.tolist()
@@ -42,7 +43,8 @@ def agreement(twins: Twins, rule: Rule | Mapping[str, Rule] | None = None, split
         if verdicts[name].shape != (len(strings),) or not np.isin(verdicts[name], [0, 1]).all():
             raise ValueError(f"the rule {name!r} must be a function that gives True or False for every string.")
     shares = {name: (said.to_numpy() == verdict).mean(1) for name, verdict in verdicts.items()}
-    return pd.DataFrame({"name": said.index, **shares})
+    beside = {"id_acc": twins.table["id_acc"].to_numpy()} if isinstance(twins, Population) else {}
+    return pd.DataFrame({"name": said.index, **beside, **shares})
 
 
 def embed(twins: Twins, *, seed: int = 0, cluster_distance: float = 0.15) -> pd.DataFrame:

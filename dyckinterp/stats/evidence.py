@@ -13,6 +13,7 @@ from dyckinterp.stats.frames import Twins, converged, table_of
 from dyckinterp.stats.head_types import head_types
 
 DEPTHS, HEADS, DECAYS = (1, 2, 3), (2, 4), (0, 0.001, 0.01)
+LSTM_DEPTHS, HIDDEN = (2, 3), (128, 256)
 FAMILY = ["n_layers", "n_heads", "weight_decay"]
 FEWEST_IN_FAMILY, FEWEST_LSTMS = 4, 5
 LSTM_CONVERGED = 0.85  # the share of evaluations with ID accuracy above 0.99
@@ -32,6 +33,7 @@ class Evidence:
     def __init__(self, twins: Twins) -> None:
         table = table_of(twins, "ood_acc", *FAMILY)
         self.other_data = False
+        self.left_out: set[int] = set()  # the unconverged twins that `grid` has passed over
         if isinstance(twins, Population):
             # The authors' own twins come without a training set.
             self.other_data = bool(len(twins.data.train)) and twins.data.sha256 != make_data().sha256
@@ -49,6 +51,8 @@ class Evidence:
         lstm = table.get("arch", "transformer") == "lstm"
         on_grid = table["n_layers"].isin(DEPTHS) & table["n_heads"].isin(HEADS) & table["weight_decay"].isin(DECAYS)
         self.transformers = table[keep & on_grid]
+        lstm &= table["n_layers"].isin(LSTM_DEPTHS) & table["weight_decay"].isin(DECAYS)
+        lstm &= table["hidden"].isin(HIDDEN) if "hidden" in table else True
         self._lstms = table[keep & lstm & (table.get("readout", "last") == "last")]
 
     def covers(self, depths: Sequence[int], decays: Sequence[float], twins: pd.DataFrame | None = None) -> bool:
@@ -69,11 +73,10 @@ class Evidence:
     ) -> pd.DataFrame:
         """The twins of these cells, with a `weight` that makes each family count alike, as in the paper."""
         twins = self.transformers
-        twins = twins[
-            twins["n_layers"].isin(depths)
-            & twins["weight_decay"].isin(decays)
-            & (converged(twins) | (not converged_only))
-        ]
+        twins = twins[twins["n_layers"].isin(depths) & twins["weight_decay"].isin(decays)]
+        if converged_only:
+            self.left_out.update(twins.index[~converged(twins)])
+            twins = twins[converged(twins)]
         if self.other_data:
             raise Untested("needs the default data")
         if not self.covers(depths, decays, twins):
@@ -87,4 +90,5 @@ class Evidence:
         steady = self._lstms[self._lstms.get("id_share", pd.Series(0, self._lstms.index)) >= LSTM_CONVERGED]
         if len(steady) < FEWEST_LSTMS:
             raise Untested(f"needs {FEWEST_LSTMS} converged LSTMs, and there are {len(steady)}")
+        self.left_out.update(self._lstms.index.difference(steady.index))
         return steady

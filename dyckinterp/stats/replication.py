@@ -33,7 +33,9 @@ def replication(twins: Twins) -> pd.DataFrame:
     evidence, rows = Evidence(twins), []
     for number, claim in enumerate(CLAIMS, 1):
         try:
+            evidence.left_out = set()
             ours, agrees = claim.test(evidence)
+            ours += f"; {len(evidence.left_out)} unconverged left out" * bool(evidence.left_out)
             verdict = AGREES if agrees else DIFFERS
         except Untested as reason:
             ours, verdict = str(reason), UNTESTED

@@ -57,6 +57,6 @@ def means(twins: Twins, by: Columns = None, value: str = "ood_acc") -> pd.DataFr
         estimate = crossed.mean(kept, kept[value]).columns("mean")
         rows.append(keys | counts | {"mean": estimate["mean"], "sd": kept[value].std()} | estimate)
     result = pd.DataFrame(rows)
-    if value.endswith("_acc"):
+    if value in ("id_acc", "ood_acc"):
         result[["low", "high"]] = result[["low", "high"]].clip(0, 1)
     return result

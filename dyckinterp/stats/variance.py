@@ -14,6 +14,7 @@ from dyckinterp.stats.frames import (
     SEEDS,
     Columns,
     Twins,
+    apart_by_arch,
     as_list,
     converged,
     groups_of,
@@ -42,7 +43,7 @@ def variance_components(twins: Twins, value: str = "ood_acc", family: Columns = 
     table[value] = numbers(table, value)
     usable = converged(table) & np.isfinite(table[value]) & table[list(SEEDS)].notna().all(axis=1)
     unfinished_apart = [column for column in FAMILY if column != "examples" or varying(table[usable], [column])]
-    by = varying(table, unfinished_apart) if family is None else as_list(family)
+    by = varying(table, unfinished_apart) if family is None else apart_by_arch(table, family)
 
     rows, grids = [], []
     for keys, group in groups_of(table, by):

@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from cases import EDGES, SMALL, hooks_on, random_model, stock_logit_diff
+from cases import EDGES, FIRST_SYMBOL_TWIN, SMALL, hooks_on, random_model, stock_logit_diff
 from hypothesis import given, strategies
 
 import dyckinterp as di
@@ -131,3 +131,11 @@ def test_head_effects_are_the_changes_that_ablate_gives():
                 assert table.loc[head, f"{split}_change_{method}"] == di.accuracy(ablated, test) - di.accuracy(
                     model, test
                 )
+
+
+def test_head_effects_do_not_take_their_means_from_the_strings_that_they_score():
+    model, data = di.load(FIRST_SYMBOL_TWIN), di.make_data()
+    for source in (None, data.ood_test):
+        found = di.head_effects(model, data.ood_test, "mean", means_from=source).iloc[0]
+        expected = di.accuracy(di.ablate(model, (0, 0), "mean", source), data.ood_test)
+        assert found["data_intact"] + found["data_change_mean"] == pytest.approx(expected)

@@ -62,10 +62,14 @@ def test_the_users_hooks_stay_and_ours_go_even_after_an_exception(call):
     model.add_hook("hook_embed", lambda value, hook: calls.append(1))
     CALLS[call](model)
     assert calls and hooks_on(model) == 1
-    model.add_hook("ln_final.hook_scale", lambda value, hook: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
-        CALLS[call](model)
-    assert hooks_on(model) == 2
+    passes = len(calls)
+    for left in (1, passes):  # in the first forward pass, then in the last
+        model.reset_hooks()
+        countdown = iter(range(left - 1, -1, -1))
+        model.add_hook("hook_embed", lambda value, hook, countdown=countdown: value + 0 / next(countdown))
+        with pytest.raises(ZeroDivisionError):
+            CALLS[call](model)
+        assert hooks_on(model) == 1
 
 
 def test_attention_is_labelled_with_its_tokens():

@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -67,16 +68,25 @@ def test_redundant_counting_is_reported():
 def test_a_head_that_is_only_misleading_at_its_mean_is_told_apart():
     model = di.load(FIRST_SYMBOL_TWIN)
     found = di.localize(model)
-    assert found.first_symbol == [(0, 0)] and (0, 0) in found.counting and "Both jobs: L0H0" in repr(found)
+    assert found.first_symbol == [(0, 0)] and (0, 0) in found.counting and "Both jobs" not in repr(found)
     assert found.figures["id_acc_zeroed"] == di.accuracy(di.ablate(model, (0, 0), "zero"), di.make_data()) == 1
-    assert "can count alone" in repr(found)
+    assert found.table["roles"].tolist() == ["first-symbol, misleading mean", "counting"]
 
 
 def test_heads_that_truly_do_both_jobs_get_no_such_excuse():
     model = di.load("L1-H4-wd0-i0-s0")
     found = di.localize(model)
     assert found.figures["id_acc_zeroed"] == di.accuracy(di.ablate(model, found.first_symbol, "zero"), di.make_data())
-    assert found.figures["id_acc_zeroed"] < 0.99 and "Both jobs" in repr(found) and "count alone" not in repr(found)
+    assert found.figures["id_acc_zeroed"] < 0.99 and "Both jobs" in repr(found)
+    assert found.table["roles"][0] == "first-symbol, counting"
+
+
+def test_with_an_own_ood_set_ood_means_that_set_and_the_gap_keeps_the_standard_one():
+    model, data = di.load(FIRST_SYMBOL_TWIN), di.make_data()
+    own = replace(data, ood_test=di.Dataset([s for s in DATA.ood_test.strings if s[0] == ")"]))
+    found, effects = di.localize(model, own), di.head_effects(model, own, "uniform")
+    assert (found.first_symbol, found.figures["gap"], found.figures["ood_intact"]) == ([(0, 0)], 1, 1)
+    assert found.table["ood_change_uniform"].tolist() == effects["ood_change_uniform"].tolist() == [-1, 0]
 
 
 def test_an_unconverged_twin_has_no_counting_circuit():

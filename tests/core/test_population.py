@@ -8,6 +8,7 @@ from cases import FIRST_SYMBOL_TWIN, SMALL
 
 import dyckinterp as di
 from dyckinterp import zoo
+from dyckinterp.mapping import as_frame
 from dyckinterp.zoo import export
 
 NAME = "L1-H2-wd0-i0-s0-d16"
@@ -121,3 +122,8 @@ def test_the_zoo_is_within_its_limits(study):
 def test_weights_that_are_not_the_studys_are_refused(study):
     with pytest.raises(di.TwinFileError, match="not the study's"):
         replace(study[FIRST_SYMBOL_TWIN].source, sha256="0" * 64).weights(None)
+
+
+def test_a_series_with_repeated_labels_keeps_every_value():
+    frame = as_frame(pd.Series([1, 2, 3], pd.Index([0, 0, 1], name="head")))
+    assert frame.to_dict("list") == {"head": [0, 0, 1], "value": [1, 2, 3]}

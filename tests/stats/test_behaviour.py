@@ -9,6 +9,8 @@ from cases import FIRST_SYMBOL_TWIN, all_strings
 from sklearn.metrics import roc_auc_score
 
 from dyckinterp import stats
+from dyckinterp.stats.claims import CLAIMS
+from dyckinterp.stats.evidence import Evidence
 
 
 def converge(id_acc, ood_acc):
@@ -52,7 +54,7 @@ def test_a_flip_needs_both_levels_to_be_held():
 def test_agreement_with_the_three_rules_and_ones_own(study):
     row = stats.agreement(study, lambda string: string[0] == ")").set_index("name").loc[FIRST_SYMBOL_TWIN]
     ood_acc = study[FIRST_SYMBOL_TWIN].ood_acc
-    assert row.tolist() == pytest.approx([ood_acc, 1 - ood_acc, 1, 0])
+    assert row.tolist() == pytest.approx([1, ood_acc, 1 - ood_acc, 1, 0])
     with pytest.raises(ValueError, match="True or False"):
         stats.agreement(study, len)
 
@@ -106,9 +108,54 @@ def test_verdicts_follow_the_data():
     shaped = noise.assign(
         ood_acc=np.where(decayed, 0, 0.5), rule=np.where(decayed | (noise["n_layers"] > 1), "MIXED", "FIRST-SYMBOL")
     )
-    assert verdicts(shaped)[[3, 4, 8, 9]].tolist() == ["agrees"] * 4
+    assert verdicts(shaped)[[3, 4, 8, 9]].tolist() == ["agrees", "agrees", "agrees", "differs"]
+    assert "; 1 unconverged left out" in stats.replication(shaped.assign(id_acc=shaped.index != 20))["ours"][3]
     assert verdicts(shaped.assign(rule="FIRST-SYMBOL"))[3] == "differs"
     assert verdicts(shaped.assign(ood_acc=shaped["n_heads"] / 4))[8] == "differs"
+
+
+def as_published():
+    """A made-up table with the published figures, spread over the seeds at random."""
+    table, random = paper_grid(), np.random.RandomState(0)
+    cells = [{0.55: 12, 0.3: 16, 0: 2}, {0: 30}, {0: 30}, {0.1: 2, 0.6: 28}, {0.85: 30}, {0.85: 16, 0.95: 14}]
+    cells += [{0.95: 14, 0.7: 16}, {0: 2, 0.05: 8, 0.4: 20}, {0: 2, 0.05: 8, 0.2: 20}]
+    for (_, cell), counts in zip(table.groupby(["n_layers", "weight_decay"]), cells, strict=True):
+        table.loc[cell.index, "ood_acc"] = random.permutation(np.repeat(list(counts), list(counts.values())))
+    kind, noise = table.index % 3, random.normal(0, 0.05, 270)
+    nested = table["ood_acc"] >= 0.5
+    cell_share = nested.groupby([table["n_layers"], table["weight_decay"]]).transform("mean")
+    rule = np.select([table["ood_acc"] < 0.2, table["ood_acc"] > 0.8], ["EQUAL-COUNT", "NESTED"], None)
+    return table.assign(
+        id_convergence=385_000,
+        ood_rule=rule,
+        gap=np.where(nested, 400_000, 0),
+        flips=0,
+        instability=table["weight_decay"],
+        head_type=np.array(["sign-matching", "violation", "neither"])[kind],
+        ood_change_uniform=np.array([0.081, -0.234, -0.012])[kind] + noise,
+        hierarchical=0.9 * nested + 1.6 * cell_share + 20 * noise,
+    )
+
+
+@pytest.mark.parametrize(
+    ("claim", "change"),
+    [
+        (1, {"id_convergence": 390_000}),
+        (2, {"ood_acc": lambda t: t["ood_acc"].clip(upper=0.6)}),
+        (5, {"ood_acc": lambda t: t["ood_acc"].clip(upper=0.25)}),
+        (6, {"ood_acc": 0.0}),
+        (7, {"ood_acc": lambda t: t["ood_acc"].where(t.index > 0, 0.95)}),
+        (9, {"ood_acc": lambda t: 1 - t["ood_acc"]}),
+        (10, {"gap": lambda t: t["gap"] + 500_000}),
+        (11, {"flips": 1}),
+        (11, {"instability": lambda t: 1 - t["instability"]}),
+        (13, {"ood_change_uniform": lambda t: -t["ood_change_uniform"]}),
+        (14, {"hierarchical": lambda t: -t["hierarchical"]}),
+    ],
+)
+def test_a_claim_agrees_with_its_own_figures_and_differs_from_others(claim, change):
+    assert CLAIMS[claim - 1].test(Evidence(as_published()))[1]
+    assert not CLAIMS[claim - 1].test(Evidence(as_published().assign(**change)))[1]
 
 
 @pytest.mark.parametrize("change", [{"examples": 500_000}, {"lr": 0.001}, {"n_heads": 2}, {"id_acc": 0.9}])
@@ -125,9 +172,11 @@ def test_the_lstm_claim_needs_five_converged_lstms(steady, lowest, verdict):
         .head(8)
         .assign(
             arch="lstm",
+            n_layers=2,
             n_heads=None,
             ood_acc=[lowest] + [0.9] * 4 + [0] * 3,
             id_share=[0.85] * steady + [0.84] * (8 - steady),
         )
     )
     assert verdicts(lstms)[12] == verdict
+    assert verdicts(lstms.assign(hidden=4))[12] == "not tested by this run"

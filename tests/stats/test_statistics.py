@@ -51,6 +51,30 @@ def test_groups_pool_levels_and_twins_left_out_are_counted():
     assert (row.n_a, row.n_b, row.n_left_out, row.mean_b, row.effect) == (2, 2, 3, 0.55, 1)
 
 
+def test_a_confounded_factor_is_flagged_and_matching_removes_it(study):
+    table = study.where(n_layers=1).table
+    copies = table[table["weight_decay"] == 0].assign(lr=0.001, name=lambda t: t["name"] + "-lr0.001")
+    (row,) = stats.compare(pd.concat([table, copies]), "lr").itertuples()
+    assert row.p_value < 1e-5 and "confounded with weight_decay" in row.note
+    (row,) = stats.compare(pd.concat([table, copies]), "lr", matched=True).itertuples()
+    assert (row.n_a, row.n_b, row.n_left_out, row.p_value, row.effect) == (30, 30, 60, 1, pytest.approx(0))
+    (row,) = stats.compare(pd.concat([table.drop(copies.index), copies]), "lr", matched=True).itertuples()
+    assert np.isnan(row.p_value) and "counterpart" in row.note and "weight_decay" in row.note
+
+
+def test_only_an_accuracy_has_its_interval_clipped():
+    (row,) = stats.means(pd.DataFrame({"change_in_acc": [-0.5, -0.4, -0.6]}), value="change_in_acc").itertuples()
+    assert row.low < -0.5 < row.high < 0
+
+
+def test_two_peaks_decided_by_three_orders_cost_the_coverage_that_the_docs_state():
+    random, covered = np.random.default_rng(0), []
+    for _ in range(600):
+        table = simulated(random, (0.05, 0.8, 0.15))
+        covered.append(crossed.mean(table, table["value"] > 0).covers(0.5))
+    assert np.mean(covered) == pytest.approx(0.86, abs=0.03)
+
+
 @given(accuracies)
 def test_without_seeds_the_interval_of_a_mean_is_students(values):
     (row,) = stats.means(pd.DataFrame({"value": values}), value="value").itertuples()

@@ -1,0 +1,56 @@
+"""The sentences that open a report."""
+
+from dataclasses import replace
+
+import pytest
+
+import dyckinterp as di
+from dyckinterp.report import content, findings
+
+
+@pytest.fixture
+def shallow(study):
+    return di.Population(study.where(n_layers=1), study.data)
+
+
+def opening(population, extra=()):
+    return " ".join(content.build(di.Population([*population, *extra], population.data)).findings)
+
+
+def relabelled(twin, **changes):
+    config = replace(twin.config, **{key: value for key, value in changes.items() if key != "ood_acc"})
+    return replace(twin, config=config, row=twin.row | changes | {"name": config.name}, analysis=None)
+
+
+def test_the_opening_states_what_the_tables_hold(shallow):
+    text, table = opening(shallow), shallow.table
+    assert f"Weight decay matters: mean OOD accuracy is {table['ood_acc'].sum() / 30:.2f} with none and 0.00" in text
+    assert "cannot establish an effect of head count" in text
+    assert f"Of {(table['rule'] == 'FIRST-SYMBOL').sum()} FIRST-SYMBOL twins analysed" in text
+
+
+def test_a_factor_that_only_goes_with_another_is_not_said_to_matter(shallow):
+    text = opening(shallow, [relabelled(twin, lr=0.001) for twin in shallow.where(weight_decay=0)])
+    assert "Learning rate matters" not in text and "or learning rate" in text
+
+
+def test_a_finding_about_lstms_says_so(shallow):
+    lstms = [
+        relabelled(twin, arch="lstm", n_heads=None, hidden=hidden, ood_acc=hidden / 400 + index / 300)
+        for index, twin in enumerate(shallow.where(n_heads=2, weight_decay=0))
+        for hidden in (128, 256)
+    ]
+    table = di.Population([*shallow, *lstms], shallow.data).table
+    assert "with 256 in 1-layer LSTMs" in findings._factors(content._tests(table), table)
+
+
+def test_circuits_are_not_summed_up_from_a_chosen_few(shallow):
+    first, *others = shallow.where(rule="FIRST-SYMBOL")
+    assert "analysed" not in opening(di.Population([first, *(replace(t, analysis=None) for t in others)], shallow.data))
+
+
+def test_a_report_on_a_selection_says_so_and_leaves_the_runs_files_alone(folder):
+    before = di.write_report(folder).read_bytes(), (folder / "twins.csv").read_bytes()
+    page = di.write_report(di.load_population(folder).where(n_layers=1))
+    assert "a selection: 2 of 4 twins" in page.read_text()
+    assert ((folder / "report.html").read_bytes(), (folder / "twins.csv").read_bytes()) == before
