@@ -18,8 +18,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import joblib
-
 from dyckinterp.folder import RunFolder
 from dyckinterp.store import Recipe
 from train.loop import Schedule
@@ -95,7 +93,6 @@ def launch(
 ) -> None:
     """Run every task. Twins that fail are added to `plan.failures`."""
     shared = {"folder": str(folder.path.absolute()), "recipe": asdict(recipe), "schedule": asdict(schedule)}
-    settings = shared | {"threads": max(1, joblib.cpu_count() // plan.workers)}
     waiting = deque((0.0, task) for task in plan.tasks)  # each with the time at which it may start
     ended = set[str]()
     workers: list[Worker] = []
@@ -132,7 +129,7 @@ def launch(
                             break
                         workers.append(idle := Worker())
                         selector.register(idle.reports, selectors.EVENT_READ, idle)
-                    idle.give(waiting.popleft()[1], settings)
+                    idle.give(waiting.popleft()[1], shared)
                 for key, _ in selector.select(timeout=0.2):
                     reports = key.data.read()
                     if reports is None:

@@ -19,10 +19,10 @@ from train.engines import Choice
 from train.loop import Schedule, Trainer
 
 
-def _set_up_torch(threads: int) -> None:
+def _set_up_torch() -> None:
     import torch
 
-    torch.set_num_threads(threads)
+    torch.set_num_threads(1)  # on such small tensors, threads that wait for a busy core cost many times their gain
     torch.set_flush_denormal(True)  # weight decay breeds denormals, which are very slow
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
 
@@ -56,7 +56,7 @@ def main() -> None:
         try:
             data = data or folder.data(recipe)
             if choice.engine != "native":
-                _set_up_torch(task["threads"])
+                _set_up_torch()
             trainer = Trainer(folder, recipe, data, Schedule(**task["schedule"]), tell, stop.is_set)
             trainer.train([TwinConfig.from_name(name) for name in task["names"]], choice)
         except Exception as error:  # such as a device out of memory: it fails these twins, not the sweep
