@@ -17,7 +17,7 @@ from dyckinterp.store import Recipe
 from train.loop import new_record
 
 ROOT = Path(__file__).parent.parent
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT)}
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
 SMALL = di.make_data(train_size=400, test_size=60)
 EDGES = ["", "(", ")", "()", "()", ")(", "(" * 40, "()" * 20, "(" * 20 + ")" * 20, ")" * 15, "(" * 14, "(()" * 10 + ")"]
 FIRST_SYMBOL_TWIN = "L1-H2-wd0-i0-s2"
