@@ -43,6 +43,8 @@ def ood_histogram(twins: Twins) -> go.Figure:
     headings = [checks.count(len(panel), "LSTM" if arch == "lstm" else text(arch)) for arch, panel in panels.items()]
     figure = make_subplots(cols=len(panels), subplot_titles=headings)
     for column, panel in enumerate(panels.values(), 1):
+        if panel["bin"].value_counts().max() < 8:
+            figure.update_yaxes(dtick=1, col=column)
         for rule, group in _by_rule(panel):
             bins = group.groupby("bin")["label"]
             figure.add_bar(
@@ -57,8 +59,6 @@ def ood_histogram(twins: Twins) -> go.Figure:
                 col=column,
             )
     figure.update_xaxes(title=OOD_TITLE, range=[0, 1]).update_yaxes(title="Twins", tickformat="d")
-    if table["bin"].value_counts().max() < 8:
-        figure.update_yaxes(dtick=1)
     return finish(figure.update_layout(barmode="stack", legend_traceorder="normal"), title, left_out)
 
 

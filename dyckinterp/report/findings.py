@@ -111,8 +111,10 @@ def _seeds(variance: pd.DataFrame, good: pd.DataFrame) -> str:
     top = pooled.loc[pooled["share"].idxmax()]
     overlap = bool((pooled["share_high"].drop(top.name) >= top["share_low"]).any())
     return (
-        f"Among {_place(top.get('arch', good['arch'].iloc[0]))} that differ only in seeds, "
-        f"the variance in OOD accuracy goes {_and(parts)}."
+        f"Among {_place(top.get('arch', good['arch'].iloc[0]))} that differ only in seeds"
+        + f" ({top['n']} twins; {top['n_left_out']} more are outside the full grid of seeds or unconverged)"
+        * bool(top["n_left_out"])
+        + f", the variance in OOD accuracy goes {_and(parts)}."
         + f" With {top['n_init']} × {top['n_order']} seeds, these 95% intervals are too wide to name the largest."
         * overlap
     )

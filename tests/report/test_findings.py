@@ -54,3 +54,10 @@ def test_a_report_on_a_selection_says_so_and_leaves_the_runs_files_alone(folder)
     page = di.write_report(di.load_population(folder).where(n_layers=1))
     assert "a selection: 2 of 4 twins" in page.read_text()
     assert ((folder / "report.html").read_bytes(), (folder / "twins.csv").read_bytes()) == before
+
+
+def test_twins_left_out_of_the_variance_shares_are_counted(study, shallow):
+    assert "differ only in seeds, the variance" in opening(shallow)
+    assert "differ only in seeds (90 twins; 18 more " in opening(
+        shallow, study.where(n_layers=2, init_seed=0, arch="transformer")
+    )

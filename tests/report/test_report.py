@@ -44,6 +44,11 @@ def test_figures_draw_the_numbers_in_the_table(study):
     )
 
 
+def test_each_histogram_panel_counts_in_whole_twins(study):
+    layout = di.plot.ood_histogram(study[["lstm-L2-h128-wd0-i0-s0", *study.where(n_layers=1).names]]).layout
+    assert (layout.yaxis.dtick, layout.yaxis2.dtick) == (1, None)
+
+
 def test_a_heatmap_is_blank_where_id_accuracy_is_low_and_names_stay_text():
     history = pd.DataFrame(
         {"name": "<b>x", "n_layers": 1, "examples": [1, 2, 3], "id_acc": [0.5, 1, 0.99], "ood_acc": [0.1, 0.2, 0.3]}
