@@ -8,8 +8,8 @@ from dyckinterp import checks, cli
 
 PARTS = {
     "engines": "a training step on every engine, beside the baselines (the default; 1 minute)",
-    "sweeps": "scoring and saving, worker memory, and two workers against one (4 minutes)",
-    "probing": "ablate, localize, predict, map and the report (5 minutes)",
+    "sweeps": "scoring and saving, worker memory, and two workers against one (about 5 minutes)",
+    "probing": "ablate, localize, predict, map and the report (about 5 minutes)",
 }
 
 
