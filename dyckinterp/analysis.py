@@ -37,10 +37,8 @@ def stored(population: Population, twin: Twin) -> Analysis | None:
         return twin.analysis
     try:
         saved = json.loads(_file(population.folder, twin).read_bytes())
-        fits = (saved["format"], saved["sha256"]) == (FORMAT, twin.sha256) and {
-            "head_scores",
-            "localization",
-        } <= saved.keys()
+        current = (saved["format"], saved["sha256"]) == (FORMAT, twin.sha256)
+        fits = current and {"head_scores", "localization"} <= saved.keys()
     except (OSError, ValueError, LookupError, TypeError):
         return None
     return saved if fits else None

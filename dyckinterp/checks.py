@@ -4,7 +4,7 @@ import difflib
 import math
 import numbers
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 
@@ -23,6 +23,10 @@ def whole(name: str, value: Any, low: int, high: int) -> int:
     return int(value)
 
 
+def seed(value: Any, name: str = "seed") -> int:
+    return whole(name, value, 0, 2**32 - 1)  # what NumPy's RandomState takes
+
+
 def real(name: str, value: Any, low: float, high: float = math.inf) -> float:
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (is_number and low <= value <= high) or (isinstance(value, int) and abs(value) > sys.float_info.max):
@@ -35,6 +39,12 @@ def one_of(name: str, value: Any, valid: Iterable[str]) -> str:
     if not isinstance(value, str) or value not in valid:
         raise ValueError(f"{name} {value!r} does not exist.{suggest(value, valid)} Valid: {listing(valid, 80)}.")
     return value
+
+
+def some_of(name: str, values: Any, valid: Collection[str]) -> list[str]:
+    """One valid name or several, as a list."""
+    several = isinstance(values, Iterable) and not isinstance(values, str)
+    return [one_of(name, value, valid) for value in (values if several else [values])]
 
 
 def suggest(wrong: Any, valid: Iterable[str]) -> str:

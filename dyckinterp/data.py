@@ -128,10 +128,13 @@ class Splits:
             for kind in ("id", "ood")
         }
 
+    def rule_answers(self, p_true: Mapping[str, np.ndarray]) -> rules.Answers:
+        """What a twin with these predictions on `tests` says of `rule_test`."""
+        return rules.answers(p_true.get("rule_test", p_true["ood_test"]))
+
     def rule(self, p_true: Mapping[str, np.ndarray]) -> str:
         """The rule label of a twin with these predictions on `tests`."""
-        said = rules.answers(p_true.get("rule_test", p_true["ood_test"]))
-        return rules.label(self.accuracies(p_true)["id_acc"], self.rule_test.tokens, said)
+        return rules.label(self.accuracies(p_true)["id_acc"], self.rule_test.tokens, self.rule_answers(p_true))
 
 
 def _tells_rules_apart(data: Dataset) -> bool:
@@ -152,7 +155,7 @@ def make_data(lengths: str = "released", *, train_size: int = 200_000, test_size
         checks.one_of("lengths", lengths, sampling.LENGTH_OPTIONS),
         checks.whole("train_size", train_size, 2, 1_000_000),
         checks.whole("test_size", test_size, 2, 100_000),
-        checks.whole("seed", seed, 0, 2**32 - 1),
+        checks.seed(seed),
     )
     return Splits(*(Dataset.from_tokens(split.tokens, split.labels) for split in drawn))
 

@@ -73,6 +73,15 @@ class RunFolder:
             raise ValueError(f"{file} is damaged. Delete it, and the next sweep writes it again.") from error
         raise ValueError(f"{file} has format {version}, and this dyckinterp reads up to {FORMAT}. Upgrade dyckinterp.")
 
+    def existing_recipe(self) -> Recipe:
+        recipe = self.recipe()
+        if recipe is None:
+            raise FileNotFoundError(
+                f"{self.path} is not a run folder: it has no recipe.json and no twins. "
+                f"`python -m train.sweep --out {self.path}` makes one."
+            )
+        return recipe
+
     def check_recipe(self, recipe: Recipe) -> None:
         found = self.recipe()
         if found not in (None, recipe):

@@ -61,12 +61,7 @@ def load_population(path: PathLike | None = None, *, skip_damaged: bool = False)
 
         return zoo.study()
     folder = RunFolder(as_path(path).absolute())
-    recipe = folder.recipe()
-    if recipe is None:
-        raise FileNotFoundError(
-            f"{path} is not a run folder: it has no recipe.json and no twins. "
-            f"`python -m train.sweep --out {path}` makes one."
-        )
+    recipe = folder.existing_recipe()
     data = folder.data(recipe)
     twins, left_out = [], []
     for file in folder.twin_files():

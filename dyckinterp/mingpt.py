@@ -178,7 +178,8 @@ def _population(folder: Path, device: str) -> Population:
         model = transformer.build(config, weights, devices.available(device))
         predictions = {split: predict(model, test).astype(np.float32) for split, test in data.tests.items()}
         record = Record(config, Recipe("own", ""), weights, predictions=predictions, planned=5 * PASS)
-        record.step, record.engines = (max(source.files) // config.batch_size, [{"engine": "mingpt", "numerics": None}])
+        record.step = max(source.files) // config.batch_size
+        record.engines = [{"engine": "mingpt", "numerics": None}]
         history = {key: np.empty(0) for key in HISTORY}
         twins[config.name] = Twin(config, describe(record, data) | {"run_id": run}, history, predictions, source)
     if not twins:

@@ -101,8 +101,7 @@ class Twin:
 def describe(record: Record, data: Splits) -> dict[str, Any]:
     """A twin's row of `pop.table`."""
     config, predictions = record.config, record.predictions
-    said = rules.answers(predictions.get("rule_test", predictions["ood_test"]))
-    after_open, after_close = rules.false_rates(data.rule_test.tokens, said)
+    after_open, after_close = rules.false_rates(data.rule_test.tokens, data.rule_answers(predictions))
     return {
         "name": config.name,
         **{

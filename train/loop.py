@@ -123,8 +123,9 @@ class Trainer:
             step = stop
 
             for index, record in list(alive.items()):
+                record.step = step
                 # Summed one at a time, so that the total does not depend on how the steps were cut up.
-                record.step, record.loss_sum = (step, float(np.cumsum([record.loss_sum, *losses[index].tolist()])[-1]))
+                record.loss_sum = float(np.cumsum([record.loss_sum, *losses[index].tolist()])[-1])
                 if not np.isfinite(record.loss_sum):
                     self._diverged(alive.pop(index))
             stopping = self.stopping()

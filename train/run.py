@@ -84,7 +84,8 @@ def _data(options: Options) -> Splits:
     if options.data is None:
         return make_data(options.lengths)
     if isinstance(options.data, str | os.PathLike) and as_path(options.data).is_dir():
-        return load_population(options.data, skip_damaged=True).data
+        folder = RunFolder(as_path(options.data))
+        return folder.data(folder.existing_recipe())
     return read_splits(options.data)
 
 

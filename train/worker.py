@@ -52,7 +52,7 @@ def main() -> None:
             task = inbox.get(timeout=0.05)
         except queue.Empty:
             continue
-        folder, recipe, choice = (RunFolder(Path(task["folder"])), Recipe(**task["recipe"]), Choice(**task["choice"]))
+        folder, recipe, choice = RunFolder(Path(task["folder"])), Recipe(**task["recipe"]), Choice(**task["choice"])
         try:
             data = data or folder.data(recipe)
             if choice.engine != "native":

@@ -92,9 +92,7 @@ def head_effects(
     Means are over the ID test set (that of `data`, if it is Splits) or over `means_from`, never
     silently over the strings being scored. Hooks on the model play no part.
     """
-    chosen = [
-        checks.one_of("the method", method, METHODS) for method in ([methods] if isinstance(methods, str) else methods)
-    ]
+    chosen = checks.some_of("the method", methods, METHODS)
     lesions = Lesions(models.transformer_only(model, "head_effects"), named_tests(data), means_from)
     intact = {split: lesions.accuracy(split) for split in lesions.tests}
     return pd.DataFrame(

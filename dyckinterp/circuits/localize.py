@@ -69,7 +69,7 @@ def localize(model: Model, data: Data = None) -> Localization:
         *_on_counting(counters, others, figures),
     ]
     if both := sorted(set(first_symbol) & set(counting)):
-        summary.append(_on_both_jobs(both, figures["id_acc_zeroed"]))
+        summary.append(_on_both_jobs(both, figures["id_acc_zeroed"], trials.counts_without(first_symbol)))
     for role in ("violation", "sign-matching", "idle"):
         if heads := [head for head, roles in zip(trials.heads, table["roles"], strict=True) if role in roles]:
             summary.append(f"{role.capitalize()}: {spell_heads(heads)}")
@@ -195,8 +195,8 @@ def _on_counting(found: Found, others: list[HeadSet], figures: dict[str, Any]) -
     return lines
 
 
-def _on_both_jobs(heads: list[Head], zeroed: float) -> str:
+def _on_both_jobs(heads: list[Head], zeroed: float, others_count: bool) -> str:
     evidence = f"With the FIRST-SYMBOL heads zeroed, ID accuracy is {zeroed:.3f}."
-    if zeroed >= CONVERGED_ACCURACY:
+    if others_count:
         return f"  The others can count without {spell_heads(heads)}, whose mean misleads the twin. {evidence}"
     return f"Both jobs: {spell_heads(heads)}. {evidence}"

@@ -97,7 +97,7 @@ def _flipped(row: np.ndarray, *positions: np.ndarray) -> Tokens:
 def _build(
     tokens: Tokens, options_for: Callable[[np.ndarray], Tokens], seed: int, needed: str
 ) -> tuple[Tokens, Tokens]:
-    random = np.random.RandomState(checks.whole("seed", seed, 0, 2**32 - 1))
+    random = np.random.RandomState(checks.seed(seed))
     pairs = [(row, options[random.randint(len(options))]) for row in tokens if len(options := options_for(row))]
     if not pairs:
         raise ValueError(f"no pair can be made from these strings. Valid: {needed}.")

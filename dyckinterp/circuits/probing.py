@@ -41,10 +41,8 @@ def probe(
     """
     default = "cell" if isinstance(models.checked(model), HookedLSTM) else "resid_post"
     hooks = hook_names(model, default if names is None else names)
-    chosen = [
-        checks.one_of("the target", target, TARGETS) for target in ([targets] if isinstance(targets, str) else targets)
-    ]
-    folds, seed = checks.whole("folds", folds, 2, 100), checks.whole("seed", seed, 0, 2**32 - 1)
+    chosen = checks.some_of("the target", targets, TARGETS)
+    folds, seed = checks.whole("folds", folds, 2, 100), checks.seed(seed)
     tokens = np.vstack([test.tokens for test in named_tests(data).values()])
     string_ids = np.unique(tokens, axis=0, return_inverse=True)[1].reshape(-1, 1)
 

@@ -20,10 +20,7 @@ def write_report(
     `export` may hold `"csv"`, `"svg"` and `"png"`: the tables or figures then go into the folder
     `<page>-files` too. Images need the `images` extra.
     """
-    formats = [
-        checks.one_of("the export format", kind, ("csv", "svg", "png"))
-        for kind in ([export] if isinstance(export, str) else export)
-    ]
+    formats = checks.some_of("the export format", export, ("csv", "svg", "png"))
     population = twins if isinstance(twins, Population) else load_population(twins, skip_damaged=True)
     if not len(population):
         raise ValueError(f"there are no twins in {population.title or 'this population'} to report on.")

@@ -62,8 +62,7 @@ def embed(twins: Twins, *, seed: int = 0, cluster_distance: float = 0.15) -> pd.
     points, which = points.astype(np.float32), which.ravel()
     method = "t-SNE" if len(points) >= FEWEST_FOR_TSNE else "PCA"
     if method == "t-SNE":
-        random_state = checks.whole("seed", seed, 0, 2**32 - 1)
-        places = TSNE(perplexity=min(30, (len(points) - 1) / 3), random_state=random_state).fit_transform(points)
+        places = TSNE(perplexity=min(30, (len(points) - 1) / 3), random_state=checks.seed(seed)).fit_transform(points)
     else:
         left, sizes, _ = np.linalg.svd(points - points.mean(0), full_matrices=False)
         places = np.pad(left * sizes, [(0, 0), (0, 1)])[:, :2]

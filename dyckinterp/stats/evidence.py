@@ -14,7 +14,7 @@ from dyckinterp.stats.head_types import head_types
 
 DEPTHS, HEADS, DECAYS = (1, 2, 3), (2, 4), (0, 0.001, 0.01)
 LSTM_DEPTHS, HIDDEN = (2, 3), (128, 256)
-FAMILY = ["n_layers", "n_heads", "weight_decay"]
+GRID = ["n_layers", "n_heads", "weight_decay"]  # what tells the paper's families apart
 FEWEST_IN_FAMILY, FEWEST_LSTMS = 4, 5
 LSTM_CONVERGED = 0.85  # the share of evaluations with ID accuracy above 0.99
 _RECIPE = {"examples": STUDY_EXAMPLES, "d_model": D_MODEL, "lr": LR, "batch_size": BATCH_SIZE}
@@ -31,7 +31,7 @@ class Untested(Exception):
 
 class Evidence:
     def __init__(self, twins: Twins) -> None:
-        table = table_of(twins, "ood_acc", *FAMILY)
+        table = table_of(twins, "ood_acc", *GRID)
         self.other_data = False
         self.left_out: set[int] = set()  # the unconverged twins that `grid` has passed over
         if isinstance(twins, Population):
@@ -57,10 +57,7 @@ class Evidence:
 
     def covers(self, depths: Sequence[int], decays: Sequence[float], twins: pd.DataFrame | None = None) -> bool:
         sizes = (
-            (self.transformers[converged(self.transformers)] if twins is None else twins)
-            .groupby(FAMILY)
-            .size()
-            .to_dict()
+            (self.transformers[converged(self.transformers)] if twins is None else twins).groupby(GRID).size().to_dict()
         )
         return all(sizes.get(family, 0) >= FEWEST_IN_FAMILY for family in itertools.product(depths, HEADS, decays))
 
@@ -84,7 +81,7 @@ class Evidence:
             raise Untested(f"needs {FEWEST_IN_FAMILY} full-length twins in each of the paper's families at depth {at}")
         if needs not in twins or (needs in _NEEDS and twins[needs].isna().any()):
             raise Untested(f"needs {_NEEDS.get(needs, 'the training history')}")
-        return twins.assign(weight=1 / twins.groupby(FAMILY)["ood_acc"].transform("size"))
+        return twins.assign(weight=1 / twins.groupby(GRID)["ood_acc"].transform("size"))
 
     def lstms(self) -> pd.DataFrame:
         steady = self._lstms[self._lstms.get("id_share", pd.Series(0, self._lstms.index)) >= LSTM_CONVERGED]

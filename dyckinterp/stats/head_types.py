@@ -96,7 +96,7 @@ def predict_rule(twins: Twins, scores: pd.DataFrame | None = None, *, splits: in
 def _random_folds(classes: np.ndarray, splits: int, seed: int) -> Iterator[np.ndarray]:
     from sklearn.model_selection import StratifiedShuffleSplit
 
-    splits, seed = checks.whole("splits", splits, 1, 10_000), checks.whole("seed", seed, 0, 2**32 - 1)
+    splits, seed = checks.whole("splits", splits, 1, 10_000), checks.seed(seed)
     if min(classes.sum(), (~classes).sum()) >= 2:
         splitter = StratifiedShuffleSplit(splits, test_size=round(TEST_SHARE * len(classes)), random_state=seed)
         for _, test in splitter.split(classes, classes):

@@ -98,7 +98,7 @@ def _complete(grid: pd.DataFrame) -> pd.DataFrame:
 def _rows(keys: dict[str, Any], grids: list[pd.DataFrame], twins: int) -> list[dict[str, Any]]:
     a, b = grids[0].shape
     used = a * b * len(grids) if min(a, b) > 1 else 0
-    found, why = (np.full((len(_NUMBERS), 3), np.nan), "needs 2 init seeds crossed with 2 shuffle seeds, all converged")
+    found, why = np.full((len(_NUMBERS), 3), np.nan), "needs 2 init seeds crossed with 2 shuffle seeds, all converged"
     if used:
         found, why = _estimate(np.stack([grid.to_numpy(float) for grid in grids])), ""
         if np.isnan(found[3]).all():

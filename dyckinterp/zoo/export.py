@@ -9,6 +9,7 @@ import pandas as pd
 from dyckinterp import rules, stats, store, zoo
 from dyckinterp.files import write_whole
 from dyckinterp.population import Population
+from dyckinterp.stats.evidence import GRID
 from dyckinterp.store import Record
 from dyckinterp.weights import parameter_count
 
@@ -40,8 +41,7 @@ def picks(study: Population) -> list[str]:
     lstms, table = table[table["arch"] == "lstm"], table[table["arch"] == "transformer"]
     table = table.merge(stats.head_types(study))
 
-    family = ["n_layers", "n_heads", "weight_decay"]
-    pairs = table[table["rule"] == rules.FIRST_SYMBOL].merge(table[table["rule"] == rules.EQUAL_COUNT], on=family)
+    pairs = table[table["rule"] == rules.FIRST_SYMBOL].merge(table[table["rule"] == rules.EQUAL_COUNT], on=GRID)
     pairs = pairs[(pairs["init_seed_x"] == pairs["init_seed_y"]) | (pairs["shuffle_seed_x"] == pairs["shuffle_seed_y"])]
     chosen = [*pairs["name_x"][:1], *pairs["name_y"][:1]]
     chosen += list(pd.concat([lstms[lstms["rule"] != rules.UNCONVERGED], lstms])["name"][:1])

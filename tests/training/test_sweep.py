@@ -2,6 +2,7 @@
 
 import os
 import resource
+import shlex
 import shutil
 import signal
 import subprocess
@@ -30,21 +31,7 @@ except kernel.KernelMissing as error:
 
 QUIET = {"report": False, "quiet": True}
 LONG = {"layers": 1, "weight_decay": 0, "init_seeds": range(3), "examples": 120_000, "snapshot_every": 10_000}
-LONG_FLAGS = [
-    "--layers",
-    "1",
-    "--weight-decay",
-    "0",
-    "--init-seeds",
-    "0",
-    "1",
-    "2",
-    "--examples",
-    "120000",
-    "--snapshot-every",
-    "10000",
-    "--no-report",
-]
+LONG_FLAGS = shlex.split("--layers 1 --weight-decay 0 --init-seeds 0 1 2 --examples 120000 --snapshot-every 10000")
 TINY = {"layers": 1, "weight_decay": 0, "d_model": 16, "data": SMALL} | QUIET
 NAME = "L1-H2-wd0-i0-s0-d16"
 
@@ -55,7 +42,7 @@ def uninterrupted(tmp_path_factory):
 
 
 def start(*flags):
-    command = [sys.executable, "-m", "train.sweep", *LONG_FLAGS, "--out", "run", *flags]
+    command = [sys.executable, "-m", "train.sweep", *LONG_FLAGS, "--no-report", "--out", "run", *flags]
     return subprocess.Popen(
         command, env=ENVIRONMENT, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True
     )
@@ -149,7 +136,7 @@ def test_a_damaged_or_diverging_twin_fails_alone(folder):
 
 def test_a_disk_that_fills_fails_the_twin_and_loses_nothing(uninterrupted):
     before = checksums(shutil.copytree(uninterrupted.folder, "run"))
-    flags = [*LONG_FLAGS, "--examples", "120008", "--out", "run"]
+    flags = [*LONG_FLAGS, "--no-report", "--examples", "120008", "--out", "run"]
     result = python(
         "-m", "train.sweep", *flags, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))
     )

@@ -119,7 +119,8 @@ def run(device: str) -> None:
     table["speed-up"] = (table.loc[STOCK, "sum"] / table["sum"]).map("{:.1f}x".format)
     print(table.to_string(float_format="{:.3f}".format), end="\n\n")
     for isa in (isa for isa in isas if isa != "portable"):
-        reached, peak = (_product_flops(train, batches) / table.loc[f"native ({isa})", "sum"] * 1e3, _peak_flops(isa))
+        reached = _product_flops(train, batches) / table.loc[f"native ({isa})", "sum"] * 1e3
+        peak = _peak_flops(isa)
         print(
             f"{isa}: weight products alone run at {reached / 1e9:.0f} "
             f"of a peak {peak / 1e9:.0f} GFLOP/s ({reached / peak:.0%})."

@@ -82,7 +82,6 @@ def choose(config: TwinConfig, engine: str, device: str, isa: str | None) -> tup
             raise
         return Choice("stacked"), str(error)
     if (engine, isa, back_end, platform.machine()) == ("auto", None, "portable", "x86_64"):
-        return Choice(
-            "stacked"
-        ), "without AVX2 and FMA the kernel is slower still, though --engine native keeps its bits"
+        reason = "without AVX2 and FMA the kernel is slower still, though --engine native keeps its bits"
+        return Choice("stacked"), reason
     return Choice("native", isa=back_end), None

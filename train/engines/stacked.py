@@ -80,7 +80,8 @@ def forward(w: Stack, tokens: Int[Tensor, "twin string pos"], n_layers: int) -> 
 
 class StackedEngine:
     def __init__(self, records: Sequence[Record], train: Dataset, device: str = "cpu") -> None:
-        self.n_layers, self.shapes, self.step = (records[0].config.n_layers, shapes(records[0].config), records[0].step)
+        config, self.step = records[0].config, records[0].step
+        self.n_layers, self.shapes = config.n_layers, shapes(config)
         self.device = torch.device(device)
 
         def stack(group: str) -> Float[Tensor, "twin parameter"]:
