@@ -18,7 +18,7 @@ from dyckinterp.store import Recipe
 from train import grid
 from train.options import Options
 from train.plan import make_plan
-from train.run import SweepFailed, train
+from train.run import SweepFailed, check_disk, train
 
 MOST_REQUEUES = 100  # after time limits; pre-emptions are not counted
 # Slurm's warning of a time limit can come 90 s ahead of it, so a job of one minute would only requeue.
@@ -138,6 +138,8 @@ def submit(options: Options, configs: Sequence[TwinConfig], folder: RunFolder, r
     if slurm.cluster == "slurm" and shutil.which("sbatch") is None:
         raise OSError("there is no sbatch here. Run this on a Slurm login node, or try it with --slurm cluster=local.")
 
+    # Files are the same on every engine, and the nodes may have an engine that this machine lacks.
+    check_disk(make_plan(list(configs), replace(options, engine="hooked"), folder, recipe), options, data)
     folder.prepare(recipe, data)
     jobs = start(options, slurm, configs, recipe)
     if not options.quiet:

@@ -80,6 +80,8 @@ def make_plan(configs: list[TwinConfig], options: Options, folder: RunFolder, re
         plan.notes.append(
             f"Leaving the native engine, and so its promise of the same bits: {checks.count(switched, 'twin')}."
         )
+    if options.stack_size and choices and all(choice.engine != "stacked" for choice, _ in choices.values()):
+        plan.notes.append("--stack-size has no effect, since no twin here is trained on the stacked engine.")
     plan.notes += _notes_on_earlier_work(plan, options, folder)
 
     on_cpu = options.device == "cpu"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -41,8 +42,8 @@ def run_sweep(**options: Any) -> Population | None:
     """Train a population, as `python -m train.sweep` does, and return the run folder's twins.
 
     Each flag is an argument: `run_sweep(layers=1, init_seeds=range(5), out="runs/mine")`. `data` may
-    also be a DataFrame or Splits, and `quiet=True` prints nothing. A dry run returns None, and so
-    does submitting to Slurm without waiting.
+    also be a DataFrame or Splits. `quiet=True` prints nothing, but still warns, as of a slower engine.
+    A dry run returns None, and so does submitting to Slurm without waiting.
     """
     chosen = resolve(options)
     configs = grid.twins_of(chosen)
@@ -101,15 +102,22 @@ def regrow(twins: str | Iterable[str], **options: Any) -> Population:
     return population[names]
 
 
-def train(plan: Plan, options: Options, folder: RunFolder, recipe: Recipe, data: Splits, signals: bool = True) -> None:
-    needed, free = disk_needed(plan, options, data), disk_free(folder.path)
+def check_disk(plan: Plan, options: Options, data: Splits) -> None:
+    needed, free = disk_needed(plan, options, data), disk_free(options.out)
     if needed > free:
         raise OSError(
-            f"the disk is too full: this sweep needs about {_size(needed)}, and {folder.path} has {_size(free)} free. "
+            f"the disk is too full: this sweep needs about {_size(needed)}, and {options.out} has {_size(free)} free. "
             "Free some, or choose another --out."
         )
+
+
+def train(plan: Plan, options: Options, folder: RunFolder, recipe: Recipe, data: Splits, signals: bool = True) -> None:
+    check_disk(plan, options, data)
     folder.prepare(recipe, data)
-    if not options.quiet:
+    if options.quiet:
+        for note in plan.notes:
+            warnings.warn(note, stacklevel=3)
+    else:
         print(_overview(plan, options), flush=True)
     launch(plan, folder, recipe, options.schedule, Progress(plan, options.quiet), signals)
 

@@ -115,7 +115,8 @@ def test_more_seeds_and_examples_extend_a_folder(folder):
     assert len(extended) == 5 and extended["L1-H2-wd0-i1-s0-d16"].sha256 == before["L1-H2-wd0-i1-s0-d16"]
     short = train.run_sweep(**TINY, init_seeds=0, examples=400, out="short")
     assert di.load(folder / "twins" / f"{NAME}.safetensors", at=400).W_Q.equal(short[NAME].model.W_Q)
-    assert train.run_sweep(**TINY, init_seeds=0, examples=8, out=folder)[NAME].examples == 1600
+    with pytest.warns(UserWarning, match="Already past 8 examples"):
+        assert train.run_sweep(**TINY, init_seeds=0, examples=8, out=folder)[NAME].examples == 1600
 
 
 def test_another_recipe_is_refused_by_its_difference(folder):
@@ -144,10 +145,13 @@ def test_a_disk_that_fills_fails_the_twin_and_loses_nothing(uninterrupted):
     assert checksums("run") == before
 
 
-def test_a_sweep_too_large_for_the_disk_is_refused(monkeypatch):
+@pytest.mark.parametrize("slurm", [False, {"cluster": "local", "shards": 2}], ids=["here", "on Slurm"])
+def test_a_sweep_too_large_for_the_disk_is_refused(monkeypatch, slurm):
+    if slurm:
+        pytest.importorskip("submitit")
     monkeypatch.setattr("train.run.disk_free", lambda path: 1000)
     with pytest.raises(OSError, match="too full"):
-        train.run_sweep(out="run")
+        train.run_sweep(out="run", slurm=slurm)
     assert not Path("run").exists()
 
 
@@ -165,6 +169,18 @@ def test_other_shapes_and_lstms_go_to_torch_engines_with_a_line_saying_so(capsys
     assert (
         "slower stacked engine for 1 twin: the kernel needs a width that is a multiple of 16" in capsys.readouterr().out
     )
+
+
+@pytest.mark.parametrize(
+    ("flags", "warning"),
+    [("--d-model 24", "Using the slower stacked engine"), ("--stack-size 4", "--stack-size has no")],
+)
+def test_a_quiet_sweep_still_warns(flags, warning, capsys):
+    assert (
+        main(shlex.split(f"--layers 1 --weight-decay 0 --init-seeds 0 --examples 8 --no-report --quiet {flags}")) == 0
+    )
+    shown = capsys.readouterr()
+    assert shown.out == "" and shown.err.startswith(f"warning: {warning}")
 
 
 def test_own_data_from_a_file_or_from_python_gives_the_same_twin():
