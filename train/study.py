@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dyckinterp import analyze, checks, cli, load_population, store, zoo
+from dyckinterp.files import write_whole
 from dyckinterp.folder import RunFolder
 from dyckinterp.zoo import export
-from train import grid, run_sweep
+from train import grid, results, run_sweep
 from train.options import resolve
 
 _LSTMS = {"preset": "paper-lstm", "hidden": 128, "init_seeds": (0, 1), "shuffle_seeds": 0}
@@ -30,7 +31,7 @@ def slices() -> dict[str, list[str]]:
 
 def build(names: Sequence[str], out: Path) -> None:
     everything = slices()
-    for name in [checks.one_of("the slice", name, everything) for name in names] or everything:
+    for name in checks.some_of("the slice", names, everything) or everything:
         if set(everything[name]) <= set(zoo.study().names):
             print(f"{name} is already in the package.")
             continue
@@ -38,6 +39,9 @@ def build(names: Sequence[str], out: Path) -> None:
         export.write_slice(name, analyze(load_population(out)[everything[name]]))
         _ship_weights(out)
         print(f"{name} is now in {zoo.FOLDER}: commit it.", flush=True)
+    if results.PAGE.exists():  # a wheel has no docs
+        write_whole(results.PAGE, results.filled_in(results.PAGE.read_text(encoding="utf-8"), zoo.study()).encode())
+        print(f"The tables in {results.PAGE} are up to date. Check its text and figure against them.")
 
 
 def _train(twins: list[str], out: Path) -> None:

@@ -86,6 +86,6 @@ class Evidence:
     def lstms(self) -> pd.DataFrame:
         steady = self._lstms[self._lstms.get("id_share", pd.Series(0, self._lstms.index)) >= LSTM_CONVERGED]
         if len(steady) < FEWEST_LSTMS:
-            raise Untested(f"needs {FEWEST_LSTMS} converged LSTMs, and there are {len(steady)}")
+            raise Untested(f"needs {FEWEST_LSTMS} converged LSTMs, and has {len(steady)}")
         self.left_out.update(self._lstms.index.difference(steady.index))
         return steady

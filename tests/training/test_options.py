@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given, strategies
 
-from train import grid, study
+from train import grid
 from train.options import resolve
 from train.order import Order
 from train.sweep import main, parser
@@ -17,7 +17,6 @@ PAPER = grid.twins_of(resolve({"preset": "paper"}))
 
 def test_presets_have_the_papers_sizes():
     assert [len(grid.twins_of(resolve({"preset": name}))) for name in ("quick", "paper", "paper-lstm")] == [8, 270, 180]
-    assert len({name for names in study.slices().values() for name in names}) == 282
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

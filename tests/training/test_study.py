@@ -1,0 +1,32 @@
+"""Building the shipped study, and the page that reports it."""
+
+import pytest
+from cases import ROOT
+
+from train import results
+from train.study import main, slices
+
+PAGE = (ROOT / "docs/results.md").read_text(encoding="utf-8")
+
+
+def test_the_package_holds_whole_slices_and_nothing_else(study):
+    planned = slices().values()
+    assert len({name for names in planned for name in names}) == 270 + 12
+    assert sorted(study.names) == sorted(name for names in planned if names[0] in study for name in names)
+
+
+def test_the_results_page_has_the_studys_numbers(study):
+    stale = PAGE.replace("| 60 of 60 | agrees |", "| 59 of 60 | differs |").replace("| 0.350 (0.22) | 30 |", "| | |")
+    assert "59 of 60" in stale and "0.350 (0.22)" not in stale
+    assert results.filled_in(stale, study) == PAGE, "run `python -m train.study L1-i0`"
+
+
+def test_a_page_without_the_tables_is_refused(study):
+    with pytest.raises(ValueError, match="Restore that header"):
+        results.filled_in("# Results\n", study)
+
+
+def test_an_unknown_slice_is_refused_before_any_is_built(capsys):
+    assert main(["L1-i0", "L4-i0"]) == 1
+    shown = capsys.readouterr()
+    assert shown.out == "" and "the slice 'L4-i0' does not exist" in shown.err
