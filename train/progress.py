@@ -28,6 +28,7 @@ class Progress:
         self.total, self.done, self.ended = sum(map(plan.work, plan.tasks)), 0, 0
         self.waiting_for: set[str] = set()
         self.began = self.last_line = time.monotonic()
+        self.first_heard: tuple[float, int] | None = None  # when a worker first reported, and the work done by then
         live = not quiet and bool(self.total) and (sys.stdout.isatty() or "ipykernel" in sys.modules)
         self.bar = tqdm(total=1, file=sys.stdout, bar_format="{bar:30} {desc}") if live else None
 
@@ -49,6 +50,7 @@ class Progress:
         self.seen[name] = reached
         if event == "at":
             self.done += work
+            self.first_heard = self.first_heard or (time.monotonic(), self.done)
         else:
             self.total -= work  # not done by us, so it says nothing of our speed
             self.ended += 1
@@ -67,9 +69,12 @@ class Progress:
         return self.done / self.total if self.total else 1.0
 
     def _status(self) -> str:
-        elapsed = time.monotonic() - self.began
-        left = f", {duration(elapsed * (1 / self._share() - 1))} left" if self.done and elapsed > 2 else ""
-        return f"{self._share():.0%}, {self.ended}/{len(self.costs)} twins in {duration(elapsed)}{left}"
+        now = time.monotonic()
+        status = f"{self._share():.0%}, {self.ended}/{len(self.costs)} twins in {duration(now - self.began)}"
+        since, done = self.first_heard or (now, self.done)  # starting the workers says nothing of their speed
+        if now - since < 2 or self.done == done:
+            return status
+        return f"{status}, {duration((now - since) * (self.total - self.done) / (self.done - done))} left"
 
     def close(self) -> None:
         if self.bar is not None:
