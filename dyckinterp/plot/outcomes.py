@@ -219,12 +219,9 @@ def variance_components(components: Twins) -> go.Figure:
             row=1,
             col=column,
         )
-    figure.update_xaxes(title="Share of variance", range=[-0.04, 1.04]).update_yaxes(
-        autorange="reversed", type="category"
-    )
-    return finish(
-        figure.update_layout(showlegend=False),
-        title,
-        height=190 + 26 * shown["family"].nunique(),
-        remark="Bars are 95% intervals.",
-    )
+    figure.update_xaxes(title="Share of variance", range=[-0.04, 1.04])
+    figure.update_yaxes(autorange="reversed", type="category").update_layout(showlegend=False)
+    remark = "Bars are 95% intervals."
+    if (shown["share_high"] == 0).any():
+        remark += " A point at 0 without one is no proof of 0: its interval has collapsed."
+    return finish(figure, title, height=190 + 26 * shown["family"].nunique(), remark=remark)

@@ -106,7 +106,8 @@ def _rows(keys: dict[str, Any], grids: list[pd.DataFrame], twins: int) -> list[d
     rows = []
     for component, column in zip(COMPONENTS, found.T, strict=True):
         wide = bool(column[5] - column[4] > TOO_WIDE) and f"{a} × {b} seeds are too few to pin this share down"
-        counts = {"n_init": a, "n_order": b, "n": used, "n_left_out": twins - used, "note": notes(why, wide)}
+        flat = bool(column[5] == 0) and "the interval has collapsed to 0, which does not show that the share is 0"
+        counts = {"n_init": a, "n_order": b, "n": used, "n_left_out": twins - used, "note": notes(why, wide, flat)}
         rows.append(keys | {"component": component} | dict(zip(_NUMBERS, column, strict=True)) | counts)
     return rows
 

@@ -117,6 +117,15 @@ def test_variance_components_on_a_table_worked_by_hand():
     assert stats.variance_components(table, "value")["variance"].tolist()[:3] == pytest.approx([12, 22 / 3, 2])
 
 
+def test_a_share_whose_interval_collapses_is_not_passed_off_as_certain():
+    # Both orders average 4, by luck that three inits cannot rule out.
+    table = simulated(np.random.default_rng(0), (1, 1, 1), 3, 2).assign(value=[1, 3, 2, 3, 9, 6])
+    found = stats.variance_components(table, "value").head(3)
+    assert (
+        found["note"].str.contains("collapsed").tolist() == (found["share_high"] == 0).tolist() == [False, True, False]
+    )
+
+
 @pytest.mark.parametrize(("families", "shared"), [(1, 0), (6, 0), (6, 0.5), (6, 1)])
 def test_intervals_on_variance_shares_cover_at_about_their_rate(families, shared):
     random, truth, covered = np.random.default_rng(0), np.array([0.4, 0.3, 0.3]), []
