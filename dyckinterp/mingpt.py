@@ -63,7 +63,7 @@ def load_mingpt(
     layers = [int(match[1]) for key in state if (match := re.match(r"transformer\.h\.(\d+)\.", key))]
     width = state.get("transformer.wte.weight", torch.empty(64)).shape[-1]
     config = listed or TwinConfig(n_layers=max(layers, default=0) + 1, n_heads=n_heads, d_model=width)
-    model = transformer.build(config, _convert(state, config, path), devices.available(device), fold_ln)
+    model = transformer.build(config, convert(state, config, path), devices.available(device), fold_ln)
     model.cfg.model_name = path.stem
     return model
 
@@ -81,7 +81,8 @@ def _read(path: Path) -> dict[str, torch.Tensor]:
     return state
 
 
-def _convert(state: dict[str, torch.Tensor], config: TwinConfig, path: Path) -> Weights:
+def convert(state: dict[str, torch.Tensor], config: TwinConfig, path: PathLike) -> Weights:
+    """A minGPT state_dict under our names. `path` is what an error calls it."""
     left, width, heads = dict(state), config.d_model, config.n_heads
     assert heads
 
@@ -145,7 +146,7 @@ class CheckpointSource:
                 f"{self.config.name} has no checkpoint at {at!r}. Valid: {checks.listing(self.snapshots())}."
             )
         file = self.files[max(self.files) if at is None else at]
-        return _convert(_read(file), self.config, file)
+        return convert(_read(file), self.config, file)
 
     def snapshots(self) -> list[int]:
         return sorted(self.files)
