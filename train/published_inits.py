@@ -65,10 +65,9 @@ def accuracies(config: TwinConfig, data: Splits, examples: int = STUDY_EXAMPLES)
     engine = choose(config, "native", "cpu", None)[0].start([record], data.train)
     for rows in Order(config.shuffle_seed, len(data.train)).rows(0, examples).reshape(100, 1, -1, config.batch_size):
         engine.advance(rows)  # in parts, so that Ctrl-C is heard
-    return {
-        split: float((rules.answers(rules.probability(engine.score(test.tokens)[0])) == test.labels).mean())
-        for split, test in data.tests.items()
-    }
+    p_true = {split: rules.probability(engine.score(test.tokens)[0]) for split, test in data.tests.items()}
+    found = data.accuracies(p_true)
+    return {"id_test": found["id_acc"], "ood_test": found["ood_acc"]}
 
 
 def control() -> None:
