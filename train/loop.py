@@ -129,7 +129,9 @@ class Trainer:
                 if not np.isfinite(record.loss_sum):
                     self._diverged(alive.pop(index))
             stopping = self.stopping()
-            saving = stopping or step in (until, snapshot) or time.monotonic() - saved_at > SAVE_SECONDS
+            # A save needs scores, so it comes early where an evaluation provides them anyway.
+            due = time.monotonic() - saved_at > (SAVE_SECONDS / 2 if step == evaluation else SAVE_SECONDS)
+            saving = stopping or step in (until, snapshot) or due
             if saving or step == evaluation:
                 self._score(engine, alive, add_to_history=step == evaluation)
             if saving:
