@@ -8,12 +8,14 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from hypothesis import strategies
 
 import dyckinterp as di
 from dyckinterp import models
 from dyckinterp.store import Recipe
+from train.engines import kernel
 from train.loop import new_record
 
 ROOT = Path(__file__).parent.parent
@@ -22,6 +24,18 @@ SMALL = di.make_data(train_size=400, test_size=60)
 EDGES = ["", "(", ")", "()", "()", ")(", "(" * 40, "()" * 20, "(" * 20 + ")" * 20, ")" * 15, "(" * 14, "(()" * 10 + ")"]
 FIRST_SYMBOL_TWIN = "L1-H2-wd0-i0-s2"
 strings = strategies.text("()", max_size=40)
+
+
+def kernel_fault():
+    try:
+        kernel.library()
+    except kernel.KernelMissing as error:
+        return str(error)
+
+
+def skip_without_kernel():
+    if fault := kernel_fault():
+        pytest.skip(fault, allow_module_level=True)
 
 
 def all_strings(length):

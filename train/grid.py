@@ -62,7 +62,7 @@ def cost(config: TwinConfig, engine: str = "native") -> int:
     It is the same on every machine, as shards need it to be.
     """
     if config.arch == "lstm":
-        return 70 * size_of(config)
+        return (32 if engine == "native" else 70) * size_of(config)
     last_layer, other_layer = {"native": (1, 10), "stacked": (8, 50), "hooked": (200, 160)}[engine]
     return 24 * config.d_model**2 * (last_layer + other_layer * (config.n_layers - 1))
 

@@ -24,7 +24,7 @@ def slices() -> dict[str, list[str]]:
     configs = grid.twins_of(resolve({"preset": "paper"})) + grid.twins_of(resolve(_LSTMS))
     result = defaultdict(list)
     for config in sorted(configs, key=lambda c: (c.arch == "lstm", c.n_layers > 1, c.init_seed, c.order)):
-        # An LSTM takes as long as a whole slice of transformers.
+        # An LSTM takes as long as several transformers.
         result[config.name if config.hidden else f"L{config.n_layers}-i{config.init_seed}"].append(config.name)
     return dict(result)
 
@@ -45,9 +45,8 @@ def build(names: Sequence[str], out: Path) -> None:
 
 
 def _train(twins: list[str], out: Path) -> None:
-    for engine, lstms in (("native", False), ("hooked", True)):
-        if chosen := [name for name in twins if name.startswith("lstm") == lstms]:
-            run_sweep(twins=chosen, engine=engine, out=out, report=False)
+    if twins:
+        run_sweep(twins=twins, engine="native", out=out, report=False)
 
 
 def _ship_weights(out: Path) -> None:

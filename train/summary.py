@@ -56,6 +56,8 @@ def against_study(population: Population, configs: Sequence[TwinConfig]) -> tupl
             verdict = "not compared, since the study has other data or another length"
         elif twin.sha256 == listed.sha256:
             verdict = "matches the study"
+        elif listed.numerics is None:
+            verdict = "not the study's bits: its twin was trained on a torch engine, which promises none"
         elif twin.numerics is None or twin.numerics != listed.numerics or platform.machine() != "x86_64":
             verdict = "not the study's bits, which only the native engine promises, on x86-64"
         else:

@@ -12,11 +12,12 @@ int main() {
     std::mt19937 random(0);
     int jobs = 0;
     for (const char* isa : {"avx512", "avx2", "portable"})
-        for (Shape shape : {Shape{1, 2, 16}, Shape{3, 4, 48}, Shape{2, 10, 80}, Shape{2, 1, 32}})
+        for (Shape shape : {Shape{1, 2, 16}, Shape{3, 4, 48}, Shape{2, 10, 80}, Shape{2, 1, 32},
+                            Shape{2, 0, 16, 16, 1}, Shape{1, 0, 32, 16, 0}})
             for (int batch : {1, 8, 17})
                 for (int fixed_length : {0, 40, -1}) {
                     if (!dyck_supports(isa)) continue;
-                    const int64_t size = Layout(shape).size;
+                    const int64_t size = shape.hidden ? LstmLayout(shape).size : Layout(shape).size;
                     std::vector<float> weights(size), first(size), second(size), loss(1), logits(2 * batch);
                     for (float& weight : weights) weight = float(random() % 200) / 1000 - 0.1f;
                     std::vector<uint8_t> tokens(batch * CONTEXT, PAD), labels(batch, 1);

@@ -1,4 +1,4 @@
-"""One table of cases, run on every engine against the HookedTransformer in float64."""
+"""One table of cases, run on every engine against the HookedTransformer or torch's LSTM in float64."""
 
 import itertools
 from dataclasses import replace
@@ -6,23 +6,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from cases import EDGES, FIRST_SYMBOL_TWIN, SMALL, perturbed, python
+from cases import EDGES, FIRST_SYMBOL_TWIN, SMALL, kernel_fault, perturbed, python
 from torch._subclasses import FakeTensorMode
 
 import dyckinterp as di
 from dyckinterp import models, rules, store, zoo
 from dyckinterp.folder import RunFolder
-from train.engines import Choice, kernel
+from train.engines import Choice
 from train.engines.stacked import StackedEngine
 from train.loop import Schedule, Trainer
 
 TRAIN = di.Dataset(EDGES) + SMALL.train
-try:
-    NATIVE = [Choice("native")]
-    kernel.library()
-except kernel.KernelMissing:
-    NATIVE = []
+NATIVE = [] if kernel_fault() else [Choice("native")]
 CPU_ENGINES = [*NATIVE, Choice("stacked"), Choice("hooked")]
+LSTM_ENGINES = [*NATIVE, Choice("hooked")]
 no_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 ENGINES = [*CPU_ENGINES, *(pytest.param(Choice(engine, "cuda"), marks=no_gpu) for engine in ("stacked", "hooked"))]
 PAPER = [
@@ -35,6 +32,14 @@ UNUSUAL = [
     {"n_layers": 2, "n_heads": 1, "d_model": 80, "batch_size": 16},
     {"n_layers": 1, "n_heads": 16, "d_model": 128, "batch_size": 13},
 ]
+LSTMS = [
+    {"arch": "lstm", "n_layers": 2, "hidden": 128},
+    {"arch": "lstm", "n_layers": 3, "hidden": 128, "weight_decay": 0.01},
+    {"arch": "lstm", "n_layers": 2, "hidden": 256, "readout": "end"},
+    {"arch": "lstm", "n_layers": 1, "hidden": 16, "d_model": 80, "batch_size": 1},
+    {"arch": "lstm", "n_layers": 4, "hidden": 48, "d_model": 16, "batch_size": 37, "readout": "end"},
+    {"arch": "lstm", "n_layers": 2, "hidden": 80, "batch_size": 17},
+]
 
 
 def case_name(case):
@@ -43,12 +48,14 @@ def case_name(case):
 
 def oracle(record):
     model = models.build(record.config, record.weights).double()
-    model.cfg.dtype = torch.float64
+    if record.config.n_heads:
+        model.cfg.dtype = torch.float64
     return model
 
 
-def backward(model, batch):
-    logits = model(di.to_tokens(batch))[range(len(batch)), [len(s) + 1 for s in batch.strings], :2]
+def backward(model, batch, readout="end"):
+    positions = [len(s) + 1 if readout == "end" else -1 for s in batch.strings]
+    logits = model(di.to_tokens(batch))[range(len(batch)), positions, :2]
     loss = torch.nn.functional.cross_entropy(logits, torch.tensor(batch.labels).long())
     loss.backward()
     return logits.detach().numpy(), loss.item()
@@ -59,7 +66,7 @@ def assert_one_step_matches(choice, record, strings):
     # wrong too, and a trained twin has no gradient on right ones.
     batch = di.Dataset(strings, np.arange(len(strings)) % 4 > 0)
     model, engine = oracle(record), choice.start([record], batch)
-    logits, loss = backward(model, batch)
+    logits, loss = backward(model, batch, record.config.readout)
     # Float32 rounding alone reaches 1.4e-5 in `hooked`, the oracle's own code, and through 5 layers.
     tolerance = 3e-5 if choice.engine == "hooked" or record.config.n_layers > 3 else 1e-5
     assert abs(engine.score(batch.tokens)[0] - logits).max() <= tolerance * abs(logits).max()
@@ -79,10 +86,34 @@ def test_logits_and_every_gradient_match_float64(choice, case):
         assert_one_step_matches(choice, record, TRAIN[start : start + record.config.batch_size].strings)
 
 
+@pytest.mark.parametrize("choice", LSTM_ENGINES, ids=str)
+@pytest.mark.parametrize("case", LSTMS, ids=case_name)
+def test_an_lstms_logits_and_every_gradient_match_float64(choice, case):
+    record = perturbed(**case)
+    for start in (0, 7, 50):
+        assert_one_step_matches(choice, record, TRAIN[start : start + record.config.batch_size].strings)
+    assert_one_step_matches(choice, record, ["(())"] * 3 + ["(()"] * 2)
+
+
+@pytest.mark.parametrize("choice", NATIVE, ids=str)
+@pytest.mark.parametrize("scale", [1e-4, 1e-2])
+def test_an_lstm_that_decay_has_shrunk_keeps_its_relative_accuracy(choice, scale):
+    record = perturbed(arch="lstm", n_layers=2, hidden=32)
+    record.weights = {name: weight * np.float32(scale) for name, weight in record.weights.items()}
+    assert_one_step_matches(choice, record, SMALL.train[:8].strings)
+
+
 @pytest.mark.parametrize("choice", ENGINES, ids=str)
 def test_gradients_match_at_trained_weights(choice):
     record = perturbed(n_heads=2)
     record.weights = store.read(zoo.weights_file(FIRST_SYMBOL_TWIN)).weights
+    assert_one_step_matches(choice, record, SMALL.train[:8].strings)
+
+
+@pytest.mark.parametrize("choice", NATIVE, ids=str)
+def test_an_lstms_gradients_match_at_trained_weights(choice):
+    record = perturbed(**LSTMS[0])
+    record.weights = store.read(zoo.weights_file(record.config.name)).weights
     assert_one_step_matches(choice, record, SMALL.train[:8].strings)
 
 
@@ -134,11 +165,15 @@ def test_a_twin_begun_on_one_engine_finishes_on_another(first, second, tmp_path)
     assert relay.history["loss"] == pytest.approx(straight.history["loss"], abs=1e-4)
 
 
-def test_a_resumed_lstm_matches_an_uninterrupted_one(tmp_path):
-    config = [di.TwinConfig("lstm", 2, hidden=16)]
-    train_to(80, Choice("hooked"), config, tmp_path / "relay")
-    relay, straight = (train_to(160, Choice("hooked"), config, tmp_path / name)[0] for name in ("relay", "straight"))
-    assert relay.sha256 == straight.sha256
+@pytest.mark.parametrize(("first", "second"), list(itertools.product(LSTM_ENGINES, repeat=2)), ids=str)
+def test_a_resumed_lstm_matches_an_uninterrupted_one(first, second, tmp_path):
+    config = [di.TwinConfig("lstm", 2, hidden=16, weight_decay=0.001, lr=0.001)]
+    (begun,) = train_to(160, first, config, tmp_path / "relay")
+    (relay,) = train_to(800, second, config, tmp_path / "relay")
+    (straight,) = train_to(800, first, config, tmp_path / "straight")
+    assert (relay.sha256 == straight.sha256) == (first == second)
+    for name, weight in straight.weights.items():
+        assert abs(relay.weights[name] - weight).max() < abs(begun.weights[name] - weight).max() / 1000, name
 
 
 def test_stacked_twins_keep_their_own_seeds_rates_and_progress(tmp_path):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cases import EDGES, SMALL, perturbed, strings
+from cases import EDGES, SMALL, perturbed, skip_without_kernel, strings
 from hypothesis import given, strategies
 
 import dyckinterp as di
@@ -17,18 +17,18 @@ from train.engines.kernel import packing, source
 from train.loop import new_record
 from train.order import Order
 
-try:
-    ISAS = kernel.supported_isas()
-except kernel.KernelMissing as error:
-    pytest.skip(str(error), allow_module_level=True)
-
+skip_without_kernel()
+ISAS = kernel.supported_isas()
 SHAPE = (2, 2, 16)
 RECORD = perturbed(n_layers=2, n_heads=2, d_model=16)
+LSTMS = [perturbed(arch="lstm", n_layers=2, hidden=16, readout=readout) for readout in ("last", "end")]
 # If one of these changes, so does every twin: raise kernel.NUMERICS, and train the study again.
 PINNED = {
     "L1-H2-wd0-i0-s0": "0947d2e5787e32e0",
     "L2-H4-wd0.01-i1-s2": "05c5aeece30f7dc8",
     "L3-H4-wd0.001-i2-s1-d48-b20": "579a833e934ac054",
+    "lstm-L2-h64-wd0.001-i0-s0": "c2e1409ccd499d3b",
+    "lstm-L3-h48-wd0.01-i1-s2-d80-b20-end": "b744d855d7f10d17",
 }
 
 
@@ -66,11 +66,13 @@ def test_back_ends_agree_where_weight_decay_breeds_denormals():
     assert np.float32(1e-38) / np.float32(10) > 0  # the caller's floating-point mode is back
 
 
+@pytest.mark.parametrize("record", [RECORD, *LSTMS], ids=lambda record: record.config.name)
 @given(strategies.lists(strings, min_size=1, max_size=40))
-def test_a_strings_score_does_not_depend_on_the_others(texts):
-    weights = packing.pack(SHAPE, RECORD.weights)[0]
-    alone = [kernel.score(ISAS[0], SHAPE, weights, encode(text))[0] for text in texts]
-    assert np.array_equal(kernel.score(ISAS[0], SHAPE, weights, encode(texts)), alone)
+def test_a_strings_score_does_not_depend_on_the_others(record, texts):
+    shape = kernel.Shape.of(record.config)
+    weights = packing.pack(shape, record.weights)[0]
+    alone = [kernel.score(ISAS[0], shape, weights, encode(text))[0] for text in texts]
+    assert np.array_equal(kernel.score(ISAS[0], shape, weights, encode(texts)), alone)
 
 
 @pytest.mark.parametrize(
@@ -79,6 +81,9 @@ def test_a_strings_score_does_not_depend_on_the_others(texts):
         {"shape": (3, 2, 16)},
         {"shape": (2, 0, 16)},
         {"shape": (2, 4, 16)},
+        {"shape": (2, 2, 16, 16)},
+        {"shape": (2, 0, 16, 8)},
+        {"shape": (2, 0, 16, 16)},
         {"shape": (2, 2, 2**32 + 16)},
         {"state": np.zeros((3, 5), np.float32)},
         {"state": arguments()["state"].astype(float)},
@@ -114,6 +119,7 @@ def test_a_stale_build_is_refused_and_the_sweep_says_why(monkeypatch):
     monkeypatch.setattr(kernel, "library", kernel.library.__wrapped__)
     choice, reason = choose(RECORD.config, "auto", "cpu", None)
     assert choice.engine == "stacked" and "older source" in reason
+    assert choose(LSTMS[0].config, "auto", "cpu", None) == (Choice("hooked"), reason)
     with pytest.raises(OSError, match="pip install -e"):
         choose(RECORD.config, "native", "cpu", None)
 
@@ -125,4 +131,4 @@ def test_the_kernel_is_clean_under_address_and_undefined_behaviour_sanitizers():
         ["c++", *flags, *source.UNITS, Path(__file__).with_name("sanitize.cpp"), "-o", "sanitized"], check=True
     )
     result = subprocess.run(["./sanitized"], capture_output=True, text=True)
-    assert (result.returncode, result.stdout, result.stderr) == (0, f"{36 * len(ISAS)} jobs\n", "")
+    assert (result.returncode, result.stdout, result.stderr) == (0, f"{54 * len(ISAS)} jobs\n", "")

@@ -5,13 +5,13 @@ import platform
 import numpy as np
 import pytest
 import torch
+from cases import skip_without_kernel
 from scipy.stats import ks_2samp
 
 import dyckinterp as di
 from dyckinterp.config import TwinConfig
 from dyckinterp.weights import initial_weights
 from train import published_inits
-from train.engines import kernel
 
 CONFIG = TwinConfig(n_layers=2, n_heads=2, weight_decay=0.01, init_seed=365)
 
@@ -28,10 +28,7 @@ def test_our_initial_weights_have_the_distribution_of_mingpts():
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the bits are promised on x86-64")
 def test_from_our_weights_the_control_retraces_the_study(monkeypatch, study):
-    try:
-        kernel.library()
-    except kernel.KernelMissing as error:
-        pytest.skip(str(error))
+    skip_without_kernel()
     monkeypatch.setattr(published_inits, "drawn_by_torch", initial_weights)
     listed = study.history.query("name == 'L2-H2-wd0.01-i0-s1' and examples == 20_000").iloc[0]
     found = published_inits.accuracies(TwinConfig.from_name(listed["name"]), di.make_data(), 20_000)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from cases import ENVIRONMENT, SMALL, checksums, python, wait_for
+from cases import ENVIRONMENT, SMALL, checksums, python, skip_without_kernel, wait_for
 
 import dyckinterp as di
 import train
@@ -20,14 +20,11 @@ from dyckinterp import store
 from dyckinterp.files import lock
 from dyckinterp.folder import RunFolder
 from train import cluster, grid, loop
-from train.engines import Choice, kernel
+from train.engines import Choice, choose
 from train.options import resolve
 from train.sweep import main
 
-try:
-    kernel.library()
-except kernel.KernelMissing as error:
-    pytest.skip(str(error), allow_module_level=True)
+skip_without_kernel()
 
 QUIET = {"report": False, "quiet": True}
 LONG = {"layers": 1, "weight_decay": 0, "init_seeds": range(3), "examples": 120_000, "snapshot_every": 10_000}
@@ -155,7 +152,7 @@ def test_a_sweep_too_large_for_the_disk_is_refused(monkeypatch, slurm):
     assert not Path("run").exists()
 
 
-def test_other_shapes_and_lstms_go_to_torch_engines_with_a_line_saying_so(capsys):
+def test_other_shapes_go_to_torch_engines_with_a_line_saying_so(capsys):
     options = {
         "arch": ("transformer", "lstm"),
         "hidden": 8,
@@ -169,6 +166,20 @@ def test_other_shapes_and_lstms_go_to_torch_engines_with_a_line_saying_so(capsys
     assert (
         "slower stacked engine for 1 twin: the kernel needs a width that is a multiple of 16" in capsys.readouterr().out
     )
+
+
+@pytest.mark.parametrize(
+    ("hidden", "engine", "device", "taken", "reason"),
+    [
+        (16, "native", "cpu", "native", None),
+        (8, "native", "cpu", "hooked", "the kernel needs a hidden size that is a multiple of 16"),
+        (16, "stacked", "cpu", "hooked", "the stacked engine trains only transformers"),
+        (16, "auto", "cuda", "hooked", None),
+    ],
+)
+def test_an_lstms_engine(hidden, engine, device, taken, reason):
+    choice, why = choose(di.TwinConfig("lstm", hidden=hidden), engine, device, None)
+    assert (choice.engine, choice.device, why) == (taken, device, reason)
 
 
 @pytest.mark.parametrize(

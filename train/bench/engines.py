@@ -127,7 +127,9 @@ def run(device: str) -> None:
         )
 
     config = TwinConfig("lstm", n_layers=2, hidden=128)
-    lstms = {"bare": _baseline(baselines.bare_lstm(config, train)), "hooked": _engine(Choice("hooked"), config, train)}
-    bare, hooked = _milliseconds(lstms, batches).values()
-    print(f"LSTM, 2 layers of 128: hooked {hooked:.2f} ms, bare nn.LSTM {bare:.2f} ms ({hooked / bare - 1:+.0%}).")
+    lstms = {"bare nn.LSTM": _baseline(baselines.bare_lstm(config, train))}
+    for choice in (Choice("hooked"), *(Choice("native", isa=isa) for isa in isas if isa != "portable")):
+        lstms[str(choice)] = _engine(choice, config, train)
+    listed = ", ".join(f"{name} {ms:.2f} ms" for name, ms in _milliseconds(lstms, batches).items())
+    print(f"LSTM, 2 layers of 128: {listed}.")
     torch.set_num_threads(threads)

@@ -69,19 +69,20 @@ def choose(config: TwinConfig, engine: str, device: str, isa: str | None) -> tup
     """The engine for a twin and, if it is not the one asked for or the fastest, the reason."""
     if engine == "hooked":
         return Choice("hooked", device), None
-    if config.arch == "lstm":
-        return Choice("hooked", device), None if engine == "auto" else f"the {engine} engine trains only transformers"
-    if engine == "stacked" or device != "cpu":
-        return Choice("stacked", device), None
+    in_torch = Choice("hooked" if config.arch == "lstm" else "stacked", device)
+    if engine == "stacked":
+        return in_torch, None if in_torch.engine == engine else "the stacked engine trains only transformers"
+    if device != "cpu":
+        return in_torch, None
     if reason := unsupported(config):
-        return Choice("stacked"), reason
+        return in_torch, reason
     try:
         back_end = kernel.pick_isa(isa)
     except kernel.KernelMissing as error:
         if engine == "native" or isa:
             raise
-        return Choice("stacked"), str(error)
+        return in_torch, str(error)
     if (engine, isa, back_end, platform.machine()) == ("auto", None, "portable", "x86_64"):
         reason = "without AVX2 and FMA the kernel is slower still, though --engine native keeps its bits"
-        return Choice("stacked"), reason
+        return in_torch, reason
     return Choice("native", isa=back_end), None

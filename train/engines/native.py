@@ -13,9 +13,8 @@ from train.engines.kernel.packing import pack, unpack
 class NativeEngine:
     def __init__(self, record: Record, train: Dataset, isa: str | None = None) -> None:
         self.config = config = record.config
-        assert config.n_heads
         self.isa, self.train, self.step = kernel.pick_isa(isa), train, record.step
-        self.shape = (config.n_layers, config.n_heads, config.d_model)
+        self.shape = kernel.Shape.of(config)
         self.state = pack(self.shape, record.weights, record.adam_first, record.adam_second)
 
     def advance(self, rows: Int[np.ndarray, "1 step batch"]) -> Float[np.ndarray, "1 step"]:

@@ -3,19 +3,19 @@
 import ctypes
 from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from dyckinterp import checks
+from dyckinterp.config import TwinConfig
 from dyckinterp.tokens import CONTEXT
 from train.engines.kernel import source
 
 # Raise this with any change that alters the bits of a trained twin.
 NUMERICS = 1
 ISAS = ("avx512", "avx2", "portable")  # fastest first
-Shape = tuple[int, int, int]  # layers, heads, width
 _REBUILD = "Install a C++ compiler if there is none, and run `pip install -e .` in the checkout"
 
 
@@ -23,11 +23,26 @@ class KernelMissing(OSError):
     """The kernel was not built, or was built from other source."""
 
 
+class Shape(NamedTuple):
+    """Mirrors `Shape` in job.h. A transformer has `heads`, and an LSTM the last two fields."""
+
+    layers: int
+    heads: int
+    width: int
+    hidden: int = 0
+    reads_padding: int = 0
+
+    @classmethod
+    def of(cls, config: TwinConfig) -> "Shape":
+        padded = int(config.readout == "last")
+        return cls(config.n_layers, config.n_heads or 0, config.d_model, config.hidden or 0, padded)
+
+
 class Job(ctypes.Structure):
     """Mirrors `Job` in job.h."""
 
     _fields_ = (
-        ("shape", ctypes.c_int32 * 3),
+        ("shape", ctypes.c_int32 * len(Shape._fields)),
         ("task", ctypes.c_int32),
         ("parameters", ctypes.c_int64),
         ("weights", ctypes.c_void_p),
@@ -89,7 +104,7 @@ def _address(array: Any, dtype: type, shape: tuple[int, ...], written: bool = Fa
 
 def _run(isa: str, shape: Shape, weights: np.ndarray, tokens: np.ndarray, out: np.ndarray, **fields: Any) -> None:
     job = Job(
-        shape=tuple(checks.whole("a dimension", size, 1, 2**20) for size in shape),
+        shape=tuple(checks.whole("a dimension", size, 0, 2**20) for size in shape),
         parameters=np.size(weights),
         weights=_address(weights, np.float32, (np.size(weights),)),
         strings=len(tokens),

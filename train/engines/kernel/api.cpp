@@ -57,9 +57,12 @@ const char* fault_in(const Job& job) {
     if (shape.layers < 1 || shape.layers > 1024) return "layers must be from 1 to 1024";
     if (shape.width < LANES || shape.width > 8192 || shape.width % LANES)
         return "the width must be a multiple of 16, up to 8192";
-    if (shape.heads < 1 || shape.width % shape.heads || shape.head_size() < 8)
+    if (shape.hidden < 0 || shape.hidden > 8192 || shape.hidden % LANES || (shape.hidden && shape.heads))
+        return "an LSTM has no heads, and a hidden size that is a multiple of 16, up to 8192";
+    if (!shape.hidden && (shape.heads < 1 || shape.width % shape.heads || shape.head_size() < 8))
         return "the heads must divide the width into parts of 8 or more";
-    if (job.parameters != Layout(shape).size) return "the number of parameters does not fit the shape";
+    if (job.parameters != (shape.hidden ? LstmLayout(shape).size : Layout(shape).size))
+        return "the number of parameters does not fit the shape";
     if (job.strings < 0 || !job.weights || !job.tokens || !job.out) return "an array is missing";
     for (int64_t i = 0; i < job.strings; i++)
         if (!well_formed(job.tokens + i * CONTEXT)) return "a token row is not START, brackets, END";

@@ -11,7 +11,7 @@
 
 namespace dyck::avx2 {
 
-constexpr int TILE_ROWS = 6, TILE_VECTORS = 1, THIN_TILE_ROWS = 6;
+constexpr int TILE_ROWS = 6, TILE_VECTORS = 1, THIN_TILE_ROWS = 6, TILE_UNROLL = 4;
 
 struct Vec { __m256 low, high; };
 
@@ -65,7 +65,7 @@ INLINE void transpose(Vec (&m)[LANES]) {
     UNROLL for (int i = 0; i < LANES; i++) m[i] = {t[i].low, t[i].high};
 }
 
-#include "model.h"
+#include "run.h"
 
 }  // namespace dyck::avx2
 

@@ -11,7 +11,7 @@
 
 namespace dyck::avx512 {
 
-constexpr int TILE_ROWS = 6, TILE_VECTORS = 4, THIN_TILE_ROWS = 8;
+constexpr int TILE_ROWS = 6, TILE_VECTORS = 4, THIN_TILE_ROWS = 8, TILE_UNROLL = 1;
 
 struct Vec { __m512 v; };
 
@@ -58,7 +58,7 @@ INLINE void transpose(Vec (&m)[LANES]) {
     }
 }
 
-#include "model.h"
+#include "run.h"
 
 }  // namespace dyck::avx512
 

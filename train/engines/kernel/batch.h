@@ -72,4 +72,34 @@ struct Batch {
     }
 };
 
+// The trie for an LSTM, which takes one position at a time: the nodes of a position lie together.
+struct Levels {
+    static constexpr int MOST_NODES = Rows::MOST_STRINGS * CONTEXT;
+
+    int first[CONTEXT + 1];  // each position's first node, and then their count
+    int token[MOST_NODES], parent[MOST_NODES];
+    int answer[Rows::MOST_STRINGS];  // the node at which each string is read
+
+    int count() const { return first[CONTEXT]; }
+
+    // `root` is the row that holds the state before START.
+    void pack(const String* sorted, int strings, bool padded, int root) {
+        std::fill(answer, answer + strings, root);
+        int nodes = 0;
+        for (int position = 0; position < CONTEXT; position++) {
+            first[position] = nodes;
+            for (int s = 0; s < strings; s++) {
+                if (position >= sorted[s].length && !padded) continue;
+                const int next = position < sorted[s].length ? sorted[s].tokens[position] : int(PAD);
+                if (nodes == first[position] || parent[nodes - 1] != answer[s] || token[nodes - 1] != next) {
+                    token[nodes] = next;
+                    parent[nodes++] = answer[s];
+                }
+                answer[s] = nodes - 1;
+            }
+        }
+        first[CONTEXT] = nodes;
+    }
+};
+
 }  // namespace dyck

@@ -1,7 +1,9 @@
 // Elementary functions from Vec operations alone: the C library's differ between machines.
 
-// Relative error about 2e-7. Exactly 0 below -87.7, so a masked score adds nothing to a sum.
-INLINE Vec exp(Vec x) {
+// e^x is (1 + p r) scale, where r is what is left of x when whole multiples of ln 2 go into the scale.
+struct Exponential { Vec p, r, scale; };
+
+INLINE Exponential exponential(Vec x) {
     x = min(splat(88.0f), max(splat(-88.0f), x));
     const Vec round = splat(0x1.8p23f + 127);  // leaves round(x / ln 2) + 127 in the lowest bits
     const Vec biased = fma(x, splat(1.44269504f), round);
@@ -12,7 +14,20 @@ INLINE Vec exp(Vec x) {
     p = fma(p, r, splat(0x1.555a6ap-3f));
     p = fma(p, r, splat(0x1.fffdc6p-2f));
     p = fma(p, r, splat(0x1.fffff6p-1f));
-    return fma(p, r, splat(1.0f)) * shift_to_exponent(biased);
+    return {p, r, shift_to_exponent(biased)};
+}
+
+// Relative error about 2e-7. Exactly 0 below -87.7, so a masked score adds nothing to a sum.
+INLINE Vec exp(Vec x) {
+    const Exponential e = exponential(x);
+    return fma(e.p, e.r, splat(1.0f)) * e.scale;
+}
+
+// From e^2x - 1, formed without cancellation: weight decay can leave an LSTM's states tiny.
+INLINE Vec tanh(Vec x) {
+    const Exponential e = exponential(x + x);
+    const Vec less_one = fma(e.p * e.r, e.scale, e.scale - splat(1.0f));
+    return less_one / (less_one + splat(2.0f));
 }
 
 INLINE Vec sigmoid_of_negative(Vec x) { return splat(1.0f) / (splat(1.0f) + exp(x)); }
@@ -26,6 +41,9 @@ INLINE Vec gelu_slope(Vec x, Vec gate) {
     const Vec inner_slope = fma(x * x, splat(3 * GELU_B), splat(GELU_A));
     return fma(x * gate * (splat(1.0f) - gate), inner_slope, gate);
 }
+
+// Of the right logit minus the wrong one. It is only reported, so the C library cannot reach the weights.
+inline double cross_entropy(double margin) { return std::max(-margin, 0.0) + std::log1p(std::exp(-std::fabs(margin))); }
 
 inline double power(double base, int64_t exponent) {
     double result = 1;

@@ -26,6 +26,8 @@ enum Token : uint8_t { START, PAD, END, OPEN, CLOSE };
 
 struct Shape {
     int32_t layers, heads, width;
+    int32_t hidden = 0;         // an LSTM has this, and no heads
+    int32_t reads_padding = 0;  // whether an LSTM answers at the last padded position, or at END
 
     int head_size() const { return width / heads; }
     // Heads are padded to whole vectors with zeros, which have no gradient and so stay zero.

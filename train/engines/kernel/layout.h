@@ -24,8 +24,19 @@ struct LayerLayout {
     Affine up, down;
 };
 
-struct Layout {
+// Hands out blocks, one after another.
+struct Blocks {
     int64_t size = 0;
+
+    Block next(int rows, int cols) {
+        const Block block{size, rows, cols, cols};
+        size += int64_t(rows) * cols;
+        return block;
+    }
+    Affine affine(int in, int out) { return {next(in, out), next(1, out)}; }
+};
+
+struct Layout : Blocks {
     Block embedding;  // a row per token, then a row per position
     std::vector<LayerLayout> layers;
     Norm ln_final;
@@ -42,13 +53,26 @@ struct Layout {
     }
 
 private:
-    Block next(int rows, int cols) {
-        const Block block{size, rows, cols, cols};
-        size += int64_t(rows) * cols;
-        return block;
-    }
     Norm norm(int width) { return {next(1, width), next(1, width)}; }
-    Affine affine(int in, int out) { return {next(in, out), next(1, out)}; }
+};
+
+// The columns of each are torch's gates: input, forget, cell, output.
+struct LstmLayerLayout { Affine input, recurrent; };
+
+struct LstmLayout : Blocks {
+    Block embedding;
+    std::vector<LstmLayerLayout> layers;
+    Block unembedding;  // [answer, hidden]
+    Block answer_bias;  // two numbers, padded to a vector with zeros
+
+    explicit LstmLayout(const Shape& shape) {
+        const int hidden = shape.hidden;
+        embedding = next(VOCABULARY, shape.width);
+        for (int layer = 0; layer < shape.layers; layer++)
+            layers.push_back({affine(layer ? hidden : shape.width, 4 * hidden), affine(hidden, 4 * hidden)});
+        unembedding = next(2, hidden);
+        answer_bias = next(1, LANES);
+    }
 };
 
 }  // namespace dyck

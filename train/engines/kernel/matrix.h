@@ -40,15 +40,15 @@ template <int ROWS, int VECTORS, class A, class B, class Out>
 INLINE void tile(int row, int col, int depth, A a, B b, Out out) {
     Vec total[ROWS][VECTORS];
     UNROLL for (int r = 0; r < ROWS; r++) UNROLL for (int v = 0; v < VECTORS; v++) total[r][v] = splat(0);
-    int64_t k = 0;
-    do {
+    if (depth < 1) __builtin_unreachable();
+    _Pragma("GCC unroll TILE_UNROLL") for (int64_t k = 0; k < depth; k++) {
         Vec right[VECTORS];
         UNROLL for (int v = 0; v < VECTORS; v++) right[v] = load(b(k) + col + v * LANES);
         UNROLL for (int r = 0; r < ROWS; r++) {
             const Vec left = splat(a(int64_t(row) + r, k));
             UNROLL for (int v = 0; v < VECTORS; v++) total[r][v] = fma(left, right[v], total[r][v]);
         }
-    } while (++k < depth);
+    }
     UNROLL for (int r = 0; r < ROWS; r++) UNROLL for (int v = 0; v < VECTORS; v++)
         out(row + r, col + v * LANES, total[r][v]);
 }
@@ -134,3 +134,40 @@ __attribute__((flatten)) inline void lanes_to_rows(int rows, int cols, Matrix fr
         UNROLL for (int i = 0; i < LANES; i++) if (i < rows) out(i, col, block[i]);
     }
 }
+
+// A right factor that is used many times, copied so that each panel of a product is contiguous.
+class Panels {
+    static constexpr int WIDTH = TILE_VECTORS * LANES;
+    static constexpr int BAND = 48;  // rows that go through every panel while they are in cache
+    float* data;
+    int depth = 0, cols = 0;
+
+    INLINE float* at(int k, int col) const {
+        return data + (int64_t(col / WIDTH) * depth + k) * WIDTH + col % WIDTH;
+    }
+
+public:
+    // With room for a matrix of this shape, or its transpose.
+    Panels(int rows, int columns, Arena& arena) : data(arena.matrix(rows + WIDTH, columns + WIDTH).data) {}
+
+    void copy(Matrix from, int rows, int columns) {
+        depth = rows, cols = columns;
+        for (int k = 0; k < depth; k++)
+            for (int c = 0; c < cols; c += LANES) store(at(k, c), load(from[k] + c));
+    }
+
+    void copy_transposed(Matrix from, int rows, int columns) {
+        depth = columns, cols = rows;
+        for (int r = 0; r < rows; r += LANES)
+            rows_to_lanes(LANES, columns, RowsOf{{from[r], from.stride}}, StoreIn{{at(0, r), WIDTH}});
+    }
+
+    // out gets rows `first` to `end` of x times this.
+    template <class Out>
+    void times(Matrix x, int first, int end, Out out) const {
+        for (int row = first; row < end; row += BAND)
+            for (int col = 0; col < cols; col += WIDTH)
+                product(std::min(BAND, end - row), std::min(WIDTH, cols - col), depth, Plain{{x[row], x.stride}},
+                        RowsOf{{at(0, col), WIDTH}}, [=](int r, int c, Vec a) { out(row + r, col + c, a); });
+    }
+};

@@ -8,52 +8,76 @@ from jaxtyping import Float
 
 from dyckinterp.config import TwinConfig
 from dyckinterp.weights import Weights, shapes
+from train.engines.kernel import Shape
 
 LANES = 16
+Places = dict[str, np.ndarray]  # each weight's indices in the flat array
 
 
 def unsupported(config: TwinConfig) -> str | None:
     """Why the kernel cannot train this twin, or None."""
-    if config.n_heads is None:
-        return "the kernel trains only transformers"
     if config.d_model % LANES:
         return f"the kernel needs a width that is a multiple of {LANES}"
-    if config.d_model // config.n_heads < 8:
+    if config.hidden and config.hidden % LANES:
+        return f"the kernel needs a hidden size that is a multiple of {LANES}"
+    if config.n_heads and config.d_model // config.n_heads < 8:
         return "the kernel needs heads of size 8 or more"
     return None
 
 
-@lru_cache(maxsize=4)
-def _places(n_layers: int, n_heads: int, width: int) -> tuple[dict[str, np.ndarray], int]:
-    """Each weight's indices in the flat array, and that array's size."""
-    size = width // n_heads
+class _Blocks:
+    """Hands out indices, one block after another."""
+
+    size = 0
+
+    def take(self, *shape: int) -> np.ndarray:
+        self.size += math.prod(shape)
+        return np.arange(self.size - math.prod(shape), self.size).reshape(shape)
+
+
+def _transformer_places(shape: Shape, blocks: _Blocks) -> Places:
+    heads, width = shape.heads, shape.width
+    size = width // heads
     padded = math.ceil(size / LANES) * LANES
-    used = 0
-
-    def take(*shape: int) -> np.ndarray:
-        nonlocal used
-        used += math.prod(shape)
-        return np.arange(used - math.prod(shape), used).reshape(shape)
-
     places = {}
-    for name, shape in shapes(TwinConfig(n_layers=n_layers, n_heads=n_heads, d_model=width)).items():
+    for name, sizes in shapes(TwinConfig(n_layers=shape.layers, n_heads=heads, d_model=width)).items():
         owner, _, kind = name.rpartition(".")
         if kind == "W_Q":  # Q, K and V are one matrix, and so are their biases
-            matrix, bias = take(width, 3, n_heads, padded), take(3, n_heads, padded)
+            matrix, bias = blocks.take(width, 3, heads, padded), blocks.take(3, heads, padded)
             for index, part in enumerate("QKV"):
                 places[f"{owner}.W_{part}"] = matrix[:, index, :, :size].transpose(1, 0, 2)
                 places[f"{owner}.b_{part}"] = bias[index, :, :size]
         elif kind == "W_O":
-            places[name] = take(n_heads, padded, width)[:, :size]
+            places[name] = blocks.take(heads, padded, width)[:, :size]
         elif kind == "W_U":
-            places[name] = take(*shape[::-1]).T
+            places[name] = blocks.take(*sizes[::-1]).T
         elif name not in places:
-            places[name] = take(*shape)
-    return places, used
+            places[name] = blocks.take(*sizes)
+    return places
 
 
-def pack(shape: tuple[int, int, int], *groups: Weights) -> Float[np.ndarray, "group parameter"]:
-    places, size = _places(*shape)
+def _lstm_places(shape: Shape, blocks: _Blocks) -> Places:
+    places = {}
+    for name, sizes in shapes(TwinConfig("lstm", shape.layers, hidden=shape.hidden, d_model=shape.width)).items():
+        if name.startswith("lstm.weight"):
+            places[name] = blocks.take(*sizes[::-1]).T
+            places[name.replace("weight", "bias")] = blocks.take(sizes[0])
+        elif name == "unembed.bias":
+            places[name] = blocks.take(LANES)[:2]
+        elif name not in places:
+            places[name] = blocks.take(*sizes)
+    return places
+
+
+@lru_cache(maxsize=4)
+def _places(shape: Shape) -> tuple[Places, int]:
+    """Also returns the flat array's size."""
+    blocks = _Blocks()
+    return (_lstm_places if shape.hidden else _transformer_places)(shape, blocks), blocks.size
+
+
+def pack(shape: Shape, *groups: Weights) -> Float[np.ndarray, "group parameter"]:
+    places, size = _places(Shape(*shape))
     room = np.zeros(len(groups) * size + LANES, np.float32)
     start = -room.ctypes.data % 64 // 4  # vectors that straddle cache lines are slower
     flat = room[start : start + len(groups) * size].reshape(len(groups), size)
@@ -63,5 +87,5 @@ def pack(shape: tuple[int, int, int], *groups: Weights) -> Float[np.ndarray, "gr
     return flat
 
 
-def unpack(shape: tuple[int, int, int], flat: Float[np.ndarray, " parameter"]) -> Weights:
-    return {name: np.ascontiguousarray(flat[where]) for name, where in _places(*shape)[0].items()}
+def unpack(shape: Shape, flat: Float[np.ndarray, " parameter"]) -> Weights:
+    return {name: np.ascontiguousarray(flat[where]) for name, where in _places(Shape(*shape))[0].items()}

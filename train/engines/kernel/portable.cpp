@@ -4,7 +4,7 @@
 
 namespace dyck::portable {
 
-constexpr int TILE_ROWS = 4, TILE_VECTORS = 1, THIN_TILE_ROWS = 4;
+constexpr int TILE_ROWS = 4, TILE_VECTORS = 1, THIN_TILE_ROWS = 4, TILE_UNROLL = 1;
 
 struct Vec { float lane[LANES]; };
 
@@ -42,6 +42,6 @@ inline void transpose(Vec (&m)[LANES]) {
         for (int j = 0; j < i; j++) std::swap(m[i].lane[j], m[j].lane[i]);
 }
 
-#include "model.h"
+#include "run.h"
 
 }  // namespace dyck::portable

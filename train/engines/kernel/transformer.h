@@ -1,10 +1,4 @@
-// The transformer, written once over Vec. Each back end includes this inside its own namespace.
-#include "functions.h"
-#include "matrix.h"
-#include "parameters.h"
-#include "layers.h"
-#include "attention.h"
-#include "end_attention.h"
+// The transformer: its blocks, and the model that chains them.
 
 // Gradients on their way down, shared by all layers. Each is [rows, width or inner].
 struct Gradients { Matrix stream, below, z, spare; };
@@ -56,7 +50,7 @@ struct Layer {
     }
 };
 
-struct Model {
+struct Transformer {
     Arena arena;
     Layout layout;
     int width, most_rows;
@@ -68,7 +62,7 @@ struct Model {
     Matrix embedded, table;  // [cell, width], [token or position, width]
     Gradients d;
 
-    Model(const Job& job, int strings)
+    Transformer(const Job& job, int strings)
         : layout(job.shape), width(job.shape.width), most_rows(strings * CONTEXT),
           last(layout.layers.back(), EndAttention(job.shape, layout.layers.back().qkv, strings, arena), most_rows,
                strings, arena),
@@ -109,8 +103,7 @@ struct Model {
         for (int s = 0; s < batch.size; s++) {
             const int right = labels[batch.strings[s].index], wrong = 1 - right;
             const float margin = logit(s, right) - logit(s, wrong);
-            // The loss is only reported, so the C library's rounding cannot reach the weights.
-            loss += std::max(-double(margin), 0.0) + std::log1p(std::exp(-std::fabs(double(margin))));
+            loss += cross_entropy(margin);
             const Vec error = sigmoid_of_negative(splat(margin)) * splat(share);
             for (int c = 0; c < width; c += LANES) {
                 store(d.spare[s] + c, error * (load(unembedding[wrong] + c) - load(unembedding[right] + c)));
@@ -137,55 +130,3 @@ struct Model {
         return loss;
     }
 };
-
-inline void score(const Job& job) {
-    std::vector<String> strings(job.strings);
-    sort_strings(job.tokens, 0, job.strings, strings.data());
-    Model model(job, Rows::MOST_STRINGS);
-    for (int64_t first = 0; first < job.strings; first += Rows::MOST_STRINGS) {
-        const int count = int(std::min<int64_t>(Rows::MOST_STRINGS, job.strings - first));
-        model.forward(&strings[first], count, false);
-        for (int s = 0; s < count; s++)
-            for (int answer = 0; answer < 2; answer++)
-                job.out[2 * strings[first + s].index + answer] = model.logit(s, answer);
-    }
-}
-
-inline void train(const Job& job) {
-    const int part = int(std::min<int64_t>(Rows::MOST_STRINGS, job.batch));
-    std::vector<String> strings(job.batch);
-    Model model(job, part);
-    Learner& learner = model.p.learner;
-    if (job.batch > part) learner.held = model.arena.matrix(1, job.parameters).data;
-    for (int64_t step = 0; step < job.strings / job.batch; step++) {
-        sort_strings(job.tokens, step * job.batch, job.batch, strings.data());
-        learner.adam = Adam(job.rate, job.decay, job.step + step + 1);
-        double loss = 0;
-        for (int64_t first = 0; first < job.batch; first += part) {
-            learner.add_held = first > 0;
-            learner.update = first + part >= job.batch;
-            model.forward(&strings[first], int(std::min<int64_t>(part, job.batch - first)), true);
-            loss += model.backward(job.labels, 1.0f / float(job.batch));
-        }
-        job.out[step] = float(loss / double(job.batch));
-    }
-}
-
-void run(const Job& job) { job.task == SCORE ? score(job) : train(job); }
-
-// Independent multiply-adds on registers alone: the most that this back end can do.
-double spin(int64_t rounds) {
-    constexpr int CHAINS = TILE_VECTORS > 1 ? 12 : TILE_ROWS;
-    volatile float unknown = 0.5f;  // or the compiler would merge equal lanes and chains
-    Vec total[CHAINS];
-    UNROLL for (int i = 0; i < CHAINS; i++) {
-        float lanes[LANES];
-        for (float& lane : lanes) lane = unknown;
-        total[i] = load(lanes);
-    }
-    const Vec factor = splat(unknown);
-    for (int64_t round = 0; round < rounds; round++)
-        UNROLL for (int i = 0; i < CHAINS; i++) total[i] = fma(total[i], factor, factor);
-    UNROLL for (int i = 0; i < CHAINS; i++) unknown = sum(total[i]);
-    return 2.0 * double(rounds) * CHAINS * LANES;
-}

@@ -1,0 +1,66 @@
+// Scoring and training, written once over Vec. Each back end includes this inside its own namespace.
+#include "functions.h"
+#include "matrix.h"
+#include "parameters.h"
+#include "layers.h"
+#include "attention.h"
+#include "end_attention.h"
+#include "transformer.h"
+#include "lstm.h"
+
+template <class Model>
+void score(const Job& job) {
+    std::vector<String> strings(job.strings);
+    sort_strings(job.tokens, 0, job.strings, strings.data());
+    Model model(job, Rows::MOST_STRINGS);
+    for (int64_t first = 0; first < job.strings; first += Rows::MOST_STRINGS) {
+        const int count = int(std::min<int64_t>(Rows::MOST_STRINGS, job.strings - first));
+        model.forward(&strings[first], count, false);
+        for (int s = 0; s < count; s++)
+            for (int answer = 0; answer < 2; answer++)
+                job.out[2 * strings[first + s].index + answer] = model.logit(s, answer);
+    }
+}
+
+template <class Model>
+void train(const Job& job) {
+    const int part = int(std::min<int64_t>(Rows::MOST_STRINGS, job.batch));
+    std::vector<String> strings(job.batch);
+    Model model(job, part);
+    Learner& learner = model.p.learner;
+    if (job.batch > part) learner.held = model.arena.matrix(1, job.parameters).data;
+    for (int64_t step = 0; step < job.strings / job.batch; step++) {
+        sort_strings(job.tokens, step * job.batch, job.batch, strings.data());
+        learner.adam = Adam(job.rate, job.decay, job.step + step + 1);
+        double loss = 0;
+        for (int64_t first = 0; first < job.batch; first += part) {
+            learner.add_held = first > 0;
+            learner.update = first + part >= job.batch;
+            model.forward(&strings[first], int(std::min<int64_t>(part, job.batch - first)), true);
+            loss += model.backward(job.labels, 1.0f / float(job.batch));
+        }
+        job.out[step] = float(loss / double(job.batch));
+    }
+}
+
+void run(const Job& job) {
+    if (job.shape.hidden) job.task == SCORE ? score<Lstm>(job) : train<Lstm>(job);
+    else job.task == SCORE ? score<Transformer>(job) : train<Transformer>(job);
+}
+
+// Independent multiply-adds on registers alone: the most that this back end can do.
+double spin(int64_t rounds) {
+    constexpr int CHAINS = TILE_VECTORS > 1 ? 12 : TILE_ROWS;
+    volatile float unknown = 0.5f;  // or the compiler would merge equal lanes and chains
+    Vec total[CHAINS];
+    UNROLL for (int i = 0; i < CHAINS; i++) {
+        float lanes[LANES];
+        for (float& lane : lanes) lane = unknown;
+        total[i] = load(lanes);
+    }
+    const Vec factor = splat(unknown);
+    for (int64_t round = 0; round < rounds; round++)
+        UNROLL for (int i = 0; i < CHAINS; i++) total[i] = fma(total[i], factor, factor);
+    UNROLL for (int i = 0; i < CHAINS; i++) unknown = sum(total[i]);
+    return 2.0 * double(rounds) * CHAINS * LANES;
+}
