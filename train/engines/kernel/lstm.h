@@ -1,5 +1,8 @@
 // The LSTM of torch.nn.LSTM. A layer runs over all positions before the next begins, so that only
-// its recurrent weights need to stay in cache.
+// its recurrent weights need to stay in cache. Its activations do not fit there, so each position's
+// product asks for those of the next.
+
+INLINE void prefetch(const float* at) { __builtin_prefetch(at, 0, 2); }
 
 // Working memory that the layers share.
 struct LstmScratch {
@@ -9,7 +12,7 @@ struct LstmScratch {
     Matrix d_weights;         // [inputs, 4 hidden]
     Matrix by_token;          // [token, 4 hidden]: the first layer's input to the gates; then sums of gradients
     Matrix bias;              // [1, 4 hidden]: the sum of both biases
-    Matrix d_output;          // [nodes, hidden]; in the end [token, width]
+    Matrix d_output;          // [nodes and the root, hidden]; in the end [token, width]
     Matrix d_cell;            // [nodes and the root, hidden]
 };
 
@@ -45,7 +48,10 @@ struct LstmLayer {
                 std::memcpy(s.before[r], output[trie.parent[first + r]], n * sizeof(float));
                 if (reads_tokens) std::memcpy(gates[first + r], to[trie.token[first + r]], 4 * n * sizeof(float));
             }
-            s.panels.times(s.before, 0, rows, AddTo{{gates[first], gates.stride}});
+            s.panels.times(s.before, 0, rows, [g = gates, first, rows, nodes](int r, int c, Vec a) {
+                add(g[first + r] + c, a);
+                prefetch(g[std::min(first + r + rows, nodes - 1)] + c);
+            });
             for (int r = first; r < first + rows; r++) step(r, trie.parent[r]);
         }
     }
@@ -58,7 +64,15 @@ struct LstmLayer {
         for (int position = CONTEXT; position-- > 0;) {
             const int first = trie.first[position], end = trie.first[position + 1];
             for (int r = first; r < end; r++) step_back(r, trie.parent[r], s);
-            if (position > 0) s.panels.times(gates, first, end, Along{s.d_output, trie.parent});
+            if (position == 0) break;
+            s.panels.times(gates, first, end, [g = gates, squash = squashed, state = cell, d_out = s.d_output,
+                                               d_state = s.d_cell, parent = trie.parent](int r, int c, Vec a) {
+                const int next = parent[r], after = parent[next];
+                add(d_out[next] + c, a);
+                UNROLL for (int i = 0; i < 4; i++) prefetch(g[next] + 4 * c + i * LANES);
+                prefetch(squash[next] + c), prefetch(state[after] + c);
+                prefetch(d_out[after] + c), prefetch(d_state[after] + c);
+            });
         }
         learn(p, at.recurrent.matrix, Along{output, trie.parent}, gates, nodes, s);
 
@@ -149,7 +163,7 @@ struct Lstm {
             arena.matrix(widest, 4 * hidden),
             arena.matrix(VOCABULARY, 4 * hidden),
             arena.matrix(1, 4 * hidden),
-            arena.matrix(most_nodes, widest),
+            arena.matrix(most_nodes + 1, widest),
             arena.matrix(most_nodes + 1, hidden)},
           d_unembedding(arena.matrix(2, hidden)) {
         for (const LstmLayerLayout& at : layout.layers) layers.emplace_back(at, layers.empty(), most_nodes, arena);
