@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from dyckinterp.config import TwinConfig, spell
 from dyckinterp.files import write_csv
-from dyckinterp.rules import LABELS
+from dyckinterp.rules import LABELS, UNCONVERGED
 from train.options import Options
 
 if TYPE_CHECKING:
@@ -21,7 +21,10 @@ _RECIPE = ("examples", "lr", "batch_size", "d_model", "readout")
 
 
 def rule_table(table: pd.DataFrame) -> str:
-    """Twins of each rule, by depth, weight decay and any part of the recipe that varies."""
+    """Twins of each rule, by depth, weight decay and any part of the recipe that varies.
+
+    The OOD mean leaves out unconverged twins: one that says False to everything scores 1 there.
+    """
     import pandas as pd
 
     recipe = [key for key in _RECIPE if table[key].nunique() > 1]
@@ -30,7 +33,7 @@ def rule_table(table: pd.DataFrame) -> str:
         | {key: spell(value) if key == "lr" else value for key, value in zip(recipe, rest, strict=True)}
         | {"twins": len(cell)}
         | {rule: int((cell["rule"] == rule).sum()) for rule in LABELS}
-        | {"mean ID": cell["id_acc"].mean(), "mean OOD": cell["ood_acc"].mean()}
+        | {"mean ID": cell["id_acc"].mean(), "mean OOD": cell["ood_acc"][cell["rule"] != UNCONVERGED].mean()}
         for (arch, layers, decay, *rest), cell in table.groupby(
             ["arch", "n_layers", "weight_decay", *recipe], sort=False
         )
@@ -38,7 +41,8 @@ def rule_table(table: pd.DataFrame) -> str:
     shown = pd.DataFrame(rows).sort_values(["arch", "layers"], ascending=[False, True], kind="stable")
     if set(table["arch"]) == {"transformer"}:
         shown = shown.drop(columns="arch")
-    return shown.to_string(index=False, float_format="{:.3f}".format)
+    text = shown.to_string(index=False, float_format="{:.3f}".format, na_rep="-")
+    return text + "\nMean OOD is over converged twins." * bool(shown[UNCONVERGED].any())
 
 
 def against_study(population: Population, configs: Sequence[TwinConfig]) -> tuple[list[str], dict[str, str]]:

@@ -59,6 +59,15 @@ def test_a_damaged_twin_does_not_decide_a_folder_without_a_recipe(folder):
 
 
 def test_the_closing_table_keeps_recipes_apart(trained_folder):
-    table = di.load_population(trained_folder).table
+    table = di.load_population(trained_folder).table.assign(rule="MIXED")
     assert len(summary.rule_table(table).splitlines()) == 3
     assert len(summary.rule_table(table.assign(lr=[0.1, 0.2] * 2)).splitlines()) == 5
+
+
+def test_the_closing_table_leaves_unconverged_twins_out_of_the_ood_mean(trained_folder):
+    table = di.load_population(trained_folder).table.assign(
+        rule=["MIXED", *["UNCONVERGED"] * 3], id_acc=[1, 0.5, 0.5, 0.5], ood_acc=[0.25, 1, 1, 1]
+    )
+    _, half, none, note = summary.rule_table(table).splitlines()
+    assert (half.split()[-2:], none.split()[-2:]) == (["0.750", "0.250"], ["0.500", "-"])
+    assert "converged" in note

@@ -1,9 +1,13 @@
 """Building the shipped study, and the page that reports it."""
 
+import platform
+from dataclasses import replace
+
 import pytest
 from cases import ROOT
 
-from train import results
+from dyckinterp.population import Population
+from train import results, summary
 from train.study import main, slices
 
 PAGE = (ROOT / "docs/results.md").read_text(encoding="utf-8")
@@ -30,3 +34,19 @@ def test_an_unknown_slice_is_refused_before_any_is_built(capsys):
     assert main(["L1-i0", "L4-i0"]) == 1
     shown = capsys.readouterr()
     assert shown.out == "" and "the slice 'L4-i0' does not exist" in shown.err
+
+
+@pytest.mark.parametrize(
+    ("name", "numerics", "verdict"),
+    [
+        ("L1-H2-wd0-i0-s0", 1, "DIFFERS"),
+        ("lstm-L3-h128-wd0.01-i0-s0", 1, "DIFFERS"),
+        ("L1-H2-wd0-i0-s0", None, "only the native engine promises"),
+        ("lstm-L2-h128-wd0-i0-s0", 1, "trained on a torch engine"),
+    ],
+)
+def test_another_checksum_is_a_fault_only_where_both_twins_promise_bits(study, monkeypatch, name, numerics, verdict):
+    monkeypatch.setattr(platform, "machine", lambda: "x86_64")
+    twin = replace(study[name], row=study[name].row | {"sha256": "0" * 64, "numerics": numerics})
+    (line,), broken = summary.against_study(Population([twin], study.data), [twin.config])
+    assert verdict in line and (name in broken) == (verdict == "DIFFERS")
