@@ -13,10 +13,12 @@ from train.study import main, slices
 PAGE = (ROOT / "docs/results.md").read_text(encoding="utf-8")
 
 
-def test_the_package_holds_whole_slices_and_nothing_else(study):
-    planned = slices().values()
-    assert len({name for names in planned for name in names}) == 270 + 12
-    assert sorted(study.names) == sorted(name for names in planned if names[0] in study for name in names)
+def test_the_package_holds_the_whole_study_at_full_length(study):
+    assert sorted(study.names) == sorted(name for names in slices().values() for name in names)
+    assert study.table.value_counts(["arch", "examples"]).to_dict() == {
+        ("transformer", 1_000_000): 270,
+        ("lstm", 1_000_000): 12,
+    }
 
 
 def test_the_results_page_has_the_studys_numbers(study):
