@@ -146,10 +146,11 @@ def _replication(table: pd.DataFrame) -> str:
     claims = {verdict: table["claim"][table["verdict"] == verdict].tolist() for verdict in (AGREES, DIFFERS, UNTESTED)}
     if len(claims[UNTESTED]) == len(table):
         return f"This run tests none of the {len(table)} published claims; the last table says what each one needs."
-    which = f" (claim{'s' * (len(claims[DIFFERS]) > 1)} {_and(list(map(str, claims[DIFFERS])))})" * bool(
-        claims[DIFFERS]
-    )
-    return (
-        f"Of the {len(table)} published claims, this run agrees with {len(claims[AGREES])}, differs on "
-        f"{len(claims[DIFFERS])}{which} and does not test {len(claims[UNTESTED])}."
-    )
+    agreed, differing, untested = claims.values()
+    which = f"claim{'s' * (len(differing) > 1)} {_and(list(map(str, differing)))}"
+    parts = [
+        f"agrees with {len(agreed)}" * bool(agreed),
+        f"differs on {len(differing)} ({which})" * bool(differing),
+        f"does not test {len(untested)}" * bool(untested),
+    ]
+    return f"Of the {len(table)} published claims, this run {_and(list(filter(None, parts)))}."

@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 
 import dyckinterp as di
 from dyckinterp.report import content, findings
+from dyckinterp.stats.replication import AGREES, DIFFERS, UNTESTED
 
 
 @pytest.fixture
@@ -61,3 +63,16 @@ def test_twins_left_out_of_the_variance_shares_are_counted(study, shallow):
     assert "differ only in seeds (90 twins; 18 more " in opening(
         shallow, study.where(n_layers=2, init_seed=0, arch="transformer")
     )
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "ending"),
+    [
+        ([DIFFERS, AGREES, DIFFERS], "agrees with 1 and differs on 2 (claims 1 and 3)."),
+        ([AGREES, DIFFERS, UNTESTED], "agrees with 1, differs on 1 (claim 2) and does not test 1."),
+        ([AGREES] * 3, "agrees with 3."),
+    ],
+)
+def test_the_replication_sentence_names_only_the_verdicts_that_occur(verdicts, ending):
+    table = pd.DataFrame({"claim": [1, 2, 3], "verdict": verdicts})
+    assert findings._replication(table) == f"Of the 3 published claims, this run {ending}"
