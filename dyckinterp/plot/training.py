@@ -84,7 +84,7 @@ def heatmap_by_depth(twins: Twins) -> go.Figure:
 
 
 def heatmap_by_weight_decay(twins: Twins) -> go.Figure:
-    """Figure 7: as `heatmap_by_depth`, with a panel for each weight decay."""
+    """Figure 7: as `heatmap_by_depth`, with a panel for each weight decay, and LSTMs apart."""
     return _heatmap(twins, "weight_decay", "Every twin over training, by weight decay")
 
 
@@ -105,6 +105,11 @@ def _heatmap(twins: Twins, by: str, title: str) -> go.Figure:
     table = table.sort_values("ood_acc", kind="stable")
     if by == "n_layers":
         panels = dict(list(table.groupby(depth_labels(table), observed=True)))
+    elif "arch" in table and table["arch"].nunique() > 1:
+        panels = {
+            f"{'LSTM, wd' if is_lstm else 'wd'} {text(decay)}": panel
+            for (is_lstm, decay), panel in table.groupby([table["arch"] == "lstm", by])
+        }
     else:
         panels = {f"Weight decay {text(decay)}": panel for decay, panel in table.groupby(by)}
     figure = make_subplots(cols=len(panels), subplot_titles=list(panels), horizontal_spacing=0.08 / len(panels))
@@ -119,9 +124,8 @@ def _heatmap(twins: Twins, by: str, title: str) -> go.Figure:
             row=1,
             col=column,
         )
-    figure.update_xaxes(title="Examples seen", showgrid=False).update_yaxes(
-        showticklabels=False, showgrid=False, type="category"
-    )
+    figure.update_xaxes(title="Examples seen", showgrid=False, matches="x")  # a blank panel has no range of its own
+    figure.update_yaxes(showticklabels=False, showgrid=False, type="category")
     figure.update_yaxes(title="Twins, by final OOD accuracy", col=1).update_layout(coloraxis=OOD_SCALE)
     height = int(np.clip(180 + 14 * max(map(len, panels.values())), 340, 520))
     return finish(figure, title, height=height, remark="Blank where ID accuracy is below 0.99.")

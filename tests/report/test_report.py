@@ -49,6 +49,13 @@ def test_each_histogram_panel_counts_in_whole_twins(study):
     assert (layout.yaxis.dtick, layout.yaxis2.dtick) == (1, None)
 
 
+def test_a_heatmap_keeps_lstms_apart_from_transformers(study):
+    figure = di.plot.heatmap_by_weight_decay(study)
+    assert [len(panel.y) for panel in figure.data] == [90, 90, 90, 4, 4, 4]
+    for panel, heading in zip(figure.data, figure.layout.annotations, strict=True):
+        assert {name.startswith("lstm") for name in panel.y} == {heading.text.startswith("LSTM")}
+
+
 def test_a_heatmap_is_blank_where_id_accuracy_is_low_and_names_stay_text():
     history = pd.DataFrame(
         {"name": "<b>x", "n_layers": 1, "examples": [1, 2, 3], "id_acc": [0.5, 1, 0.99], "ood_acc": [0.1, 0.2, 0.3]}
