@@ -19,7 +19,7 @@ from train.order import Order
 
 skip_without_kernel()
 ISAS = kernel.supported_isas()
-SHAPE = (2, 2, 16)
+SHAPE = kernel.Shape(2, 2, 16)
 RECORD = perturbed(n_layers=2, n_heads=2, d_model=16)
 LSTMS = [perturbed(arch="lstm", n_layers=2, hidden=16, readout=readout) for readout in ("last", "end")]
 # If one of these changes, so does every twin: raise kernel.NUMERICS, and train the study again.

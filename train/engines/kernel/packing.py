@@ -77,7 +77,7 @@ def _places(shape: Shape) -> tuple[Places, int]:
 
 
 def pack(shape: Shape, *groups: Weights) -> Float[np.ndarray, "group parameter"]:
-    places, size = _places(Shape(*shape))
+    places, size = _places(shape)
     room = np.zeros(len(groups) * size + LANES, np.float32)
     start = -room.ctypes.data % 64 // 4  # vectors that straddle cache lines are slower
     flat = room[start : start + len(groups) * size].reshape(len(groups), size)
@@ -88,4 +88,4 @@ def pack(shape: Shape, *groups: Weights) -> Float[np.ndarray, "group parameter"]
 
 
 def unpack(shape: Shape, flat: Float[np.ndarray, " parameter"]) -> Weights:
-    return {name: np.ascontiguousarray(flat[where]) for name, where in _places(Shape(*shape))[0].items()}
+    return {name: np.ascontiguousarray(flat[where]) for name, where in _places(shape)[0].items()}
