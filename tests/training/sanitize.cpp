@@ -11,7 +11,7 @@ extern "C" int dyck_supports(const char* isa);
 int main() {
     std::mt19937 random(0);
     int jobs = 0;
-    for (const char* isa : {"avx512", "avx2", "portable"})
+    for (const char* isa : {"avx512", "avx2", "neon", "portable"})
         for (Shape shape : {Shape{1, 2, 16}, Shape{3, 4, 48}, Shape{2, 10, 80}, Shape{2, 1, 32},
                             Shape{2, 0, 16, 16, 1}, Shape{1, 0, 32, 16, 0}})
             for (int batch : {1, 8, 17})

@@ -15,7 +15,7 @@ from train.engines.kernel import source
 
 # Raise this with any change that alters the bits of a trained twin.
 NUMERICS = 1
-ISAS = ("avx512", "avx2", "portable")  # fastest first
+ISAS = ("avx512", "avx2", "neon", "portable")  # fastest first
 _REBUILD = "Install a C++ compiler if there is none, and run `pip install -e .` in the checkout"
 
 

@@ -21,6 +21,8 @@ BackEnd back_end(const char* name) {
     if (!std::strcmp(name, "avx512") && __builtin_cpu_supports("avx512f")) return {avx512::run, avx512::spin};
     if (!std::strcmp(name, "avx2") && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
         return {avx2::run, avx2::spin};
+#elif defined(__aarch64__)
+    if (!std::strcmp(name, "neon")) return {neon::run, neon::spin};
 #endif
     if (!std::strcmp(name, "portable")) return {portable::run, portable::spin};
     return {};

@@ -21,12 +21,12 @@ INLINE void store(float* to, Vec a) { _mm256_storeu_ps(to, a.low), _mm256_storeu
 INLINE Vec splat(float x) { return {_mm256_set1_ps(x), _mm256_set1_ps(x)}; }
 INLINE Vec operator+(Vec a, Vec b) { return BOTH(_mm256_add_ps); }
 INLINE Vec operator-(Vec a, Vec b) { return BOTH(_mm256_sub_ps); }
-INLINE Vec operator*(Vec a, Vec b) { return BOTH(_mm256_mul_ps); }
+INLINE Vec hardware_multiply(Vec a, Vec b) { return BOTH(_mm256_mul_ps); }
 INLINE Vec operator/(Vec a, Vec b) { return BOTH(_mm256_div_ps); }
 INLINE Vec max(Vec a, Vec b) { return BOTH(_mm256_max_ps); }
 INLINE Vec min(Vec a, Vec b) { return BOTH(_mm256_min_ps); }
 INLINE Vec sqrt(Vec a) { return {_mm256_sqrt_ps(a.low), _mm256_sqrt_ps(a.high)}; }
-INLINE Vec fma(Vec a, Vec b, Vec c) {
+INLINE Vec hardware_fma(Vec a, Vec b, Vec c) {
     return {_mm256_fmadd_ps(a.low, b.low, c.low), _mm256_fmadd_ps(a.high, b.high, c.high)};
 }
 INLINE __m256 shift(__m256 a) { return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(a), 23)); }

@@ -56,6 +56,7 @@ struct Job {
 
 namespace avx512 { void run(const Job& job); double spin(int64_t rounds); }
 namespace avx2 { void run(const Job& job); double spin(int64_t rounds); }
+namespace neon { void run(const Job& job); double spin(int64_t rounds); }
 namespace portable { void run(const Job& job); double spin(int64_t rounds); }
 
 }  // namespace dyck

@@ -20,10 +20,10 @@ struct LayerNorm {
         for (int r = 0; r < rows; r++) {
             Vec total = load(x[r]);
             for (int c = LANES; c < n; c += LANES) total = total + load(x[r] + c);
-            scales[r] = sum(total) * per;
+            scales[r] = sum(total);
         }
         for (int r = 0; r < rows; r++) {
-            const Vec mean = splat(scales[r]);
+            const Vec mean = splat(scales[r]) * splat(per);
             Vec squares = splat(0);
             for (int c = 0; c < n; c += LANES) {
                 const Vec centred = load(x[r] + c) - mean;
@@ -58,7 +58,8 @@ struct LayerNorm {
                 total = total + du;
                 along = fma(du, u, along);
             }
-            const Vec shift = splat(sum(total) * per), tilt = splat(sum(along) * per), by = splat(scales[r]);
+            const Vec shift = splat(sum(total)) * splat(per), tilt = splat(sum(along)) * splat(per);
+            const Vec by = splat(scales[r]);
             for (int c = 0; c < n; c += LANES) {
                 const Vec d = fma(load(unit[r] + c), tilt, fma(load(dy[r] + c), load(gain + c), shift));
                 store(dx[r] + c, fma(d, by, load(dx[r] + c)));

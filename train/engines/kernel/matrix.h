@@ -36,9 +36,9 @@ INLINE float dot(const float* a, const float* b, int size) {
     return sum(total);
 }
 
-template <int ROWS, int VECTORS, class A, class B, class Out>
-INLINE void tile(int row, int col, int depth, A a, B b, Out out) {
-    Vec total[ROWS][VECTORS];
+// QUICK takes the hardware's multiply-add, which is right unless it flushes: see underflow.h.
+template <bool QUICK, int ROWS, int VECTORS, class A, class B>
+INLINE void accumulate(Vec (&total)[ROWS][VECTORS], int row, int col, int depth, A a, B b) {
     UNROLL for (int r = 0; r < ROWS; r++) UNROLL for (int v = 0; v < VECTORS; v++) total[r][v] = splat(0);
     if (depth < 1) __builtin_unreachable();
     _Pragma("GCC unroll TILE_UNROLL") for (int64_t k = 0; k < depth; k++) {
@@ -46,9 +46,19 @@ INLINE void tile(int row, int col, int depth, A a, B b, Out out) {
         UNROLL for (int v = 0; v < VECTORS; v++) right[v] = load(b(k) + col + v * LANES);
         UNROLL for (int r = 0; r < ROWS; r++) {
             const Vec left = splat(a(int64_t(row) + r, k));
-            UNROLL for (int v = 0; v < VECTORS; v++) total[r][v] = fma(left, right[v], total[r][v]);
+            UNROLL for (int v = 0; v < VECTORS; v++)
+                total[r][v] = QUICK ? hardware_fma(left, right[v], total[r][v]) : fma(left, right[v], total[r][v]);
         }
     }
+}
+
+template <int ROWS, int VECTORS, class A, class B, class Out>
+INLINE void tile(int row, int col, int depth, A a, B b, Out out) {
+    Vec total[ROWS][VECTORS];
+    forget_flushes();
+    accumulate<true>(total, row, col, depth, a, b);
+    if constexpr (FLUSHES_BEFORE_ROUNDING)
+        if (has_flushed(total)) accumulate<false>(total, row, col, depth, a, b);
     UNROLL for (int r = 0; r < ROWS; r++) UNROLL for (int v = 0; v < VECTORS; v++)
         out(row + r, col + v * LANES, total[r][v]);
 }

@@ -1,4 +1,4 @@
-// The portable back end, and the definition of what the other two must compute, bit for bit.
+// The portable back end, and the definition of what the others must compute, bit for bit.
 #include "batch.h"
 #include "layout.h"
 
@@ -14,9 +14,9 @@ inline void store(float* to, Vec a) { std::memcpy(to, a.lane, sizeof a.lane); }
 inline Vec splat(float x) { EACH_LANE(x); }
 inline Vec operator+(Vec a, Vec b) { EACH_LANE(a.lane[i] + b.lane[i]); }
 inline Vec operator-(Vec a, Vec b) { EACH_LANE(a.lane[i] - b.lane[i]); }
-inline Vec operator*(Vec a, Vec b) { EACH_LANE(a.lane[i] * b.lane[i]); }
+inline Vec hardware_multiply(Vec a, Vec b) { EACH_LANE(a.lane[i] * b.lane[i]); }
 inline Vec operator/(Vec a, Vec b) { EACH_LANE(a.lane[i] / b.lane[i]); }
-inline Vec fma(Vec a, Vec b, Vec c) { EACH_LANE(std::fma(a.lane[i], b.lane[i], c.lane[i])); }
+inline Vec hardware_fma(Vec a, Vec b, Vec c) { EACH_LANE(std::fma(a.lane[i], b.lane[i], c.lane[i])); }
 inline Vec sqrt(Vec a) { EACH_LANE(std::sqrt(a.lane[i])); }
 // As on x86, a NaN in either argument gives the second.
 inline Vec max(Vec a, Vec b) { EACH_LANE(a.lane[i] > b.lane[i] ? a.lane[i] : b.lane[i]); }

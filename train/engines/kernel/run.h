@@ -1,4 +1,5 @@
 // Scoring and training, written once over Vec. Each back end includes this inside its own namespace.
+#include "underflow.h"
 #include "functions.h"
 #include "matrix.h"
 #include "parameters.h"
@@ -60,7 +61,7 @@ double spin(int64_t rounds) {
     }
     const Vec factor = splat(unknown);
     for (int64_t round = 0; round < rounds; round++)
-        UNROLL for (int i = 0; i < CHAINS; i++) total[i] = fma(total[i], factor, factor);
+        UNROLL for (int i = 0; i < CHAINS; i++) total[i] = hardware_fma(total[i], factor, factor);
     UNROLL for (int i = 0; i < CHAINS; i++) unknown = sum(total[i]);
     return 2.0 * double(rounds) * CHAINS * LANES;
 }
