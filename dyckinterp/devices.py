@@ -1,5 +1,7 @@
-"""Checks that a torch device exists before anything is put on it."""
+"""Checks that a torch device exists before anything is put on it, and keeps its arithmetic in float32."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -19,3 +21,23 @@ def available(device: Any) -> str:
             f"the device {device} is not available here ({reason}). Use cpu, or another machine."
         ) from error
     return str(parsed)
+
+
+@contextmanager
+def full_float32() -> Iterator[None]:
+    """Turns TF32 off, which cuDNN's LSTM takes by default and many scripts turn on. It keeps only three digits."""
+    backends: Any = torch.backends
+    switches: list[tuple[Any, str, object]]
+    if hasattr(backends.cudnn, "rnn") and hasattr(backends.cudnn.rnn, "fp32_precision"):  # from torch 2.9
+        owners = (backends.cuda.matmul, backends.cudnn.rnn, backends.mkldnn.matmul)
+        switches = [(owner, "fp32_precision", "ieee") for owner in owners]
+    else:
+        switches = [(owner, "allow_tf32", False) for owner in (backends.cuda.matmul, backends.cudnn)]
+    before = [(owner, name, getattr(owner, name)) for owner, name, _ in switches]
+    try:
+        for owner, name, value in switches:
+            setattr(owner, name, value)
+        yield
+    finally:
+        for owner, name, value in before:
+            setattr(owner, name, value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import resource
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 PathLike = str | os.PathLike[str]
+_MOST_DESCRIPTORS = 10_240  # macOS grants no more
+_OTHER_DESCRIPTORS = 100  # for pipes, saves and a GPU's driver
 
 
 def as_path(path: Any) -> Path:
@@ -70,3 +73,12 @@ def lock(path: Path, wait: bool) -> Iterator[bool]:
         yield taken
     finally:
         os.close(descriptor)
+
+
+def spare_descriptors() -> int:
+    """How many locks this process can hold at once, after raising its limit on open files as far as it may."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _MOST_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _MOST_DESCRIPTORS)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    return max(1, wanted - _OTHER_DESCRIPTORS)

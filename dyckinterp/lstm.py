@@ -11,6 +11,7 @@ from transformer_lens import ActivationCache, HookedRootModule
 from transformer_lens.hook_points import HookPoint
 
 from dyckinterp.config import TwinConfig
+from dyckinterp.devices import full_float32
 from dyckinterp.tokens import SYMBOLS
 from dyckinterp.weights import Weights, shapes
 
@@ -64,6 +65,7 @@ class HookedLSTM(HookedRootModule):
         self.blocks[layer].get_buffer("held_at")[unit] = value
         self.has_held_units = True
 
+    @full_float32()
     def forward(self, tokens: Int[Tensor, "batch pos"]) -> Float[Tensor, "batch pos 2"]:
         x = self.embed(tokens.to(self.embed.weight.device))
         hooked = any(point._forward_hooks or point._backward_hooks for point in self.hook_dict.values())

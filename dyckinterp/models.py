@@ -60,6 +60,7 @@ def at_end(values: Float[Tensor, "batch pos ..."], tokens: Int[Tensor, "batch po
     return values[torch.arange(len(tokens), device=tokens.device), (tokens == END).int().argmax(1)]
 
 
+@devices.full_float32()
 def answer_logits(model: Model, tokens: Int[Tensor, "batch pos"]) -> Float[Tensor, "batch 2"]:
     """The logits of False and True, from the model's own forward pass."""
     logits = model(tokens)

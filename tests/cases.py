@@ -15,15 +15,32 @@ from hypothesis import strategies
 import dyckinterp as di
 from dyckinterp import models
 from dyckinterp.store import Recipe
-from train.engines import kernel
-from train.loop import new_record
+from dyckinterp.weights import checksum
+from train.engines import Choice, kernel
+from train.ledger import new_record
+from train.order import Order
 
 ROOT = Path(__file__).parent.parent
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
+ON_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 SMALL = di.make_data(train_size=400, test_size=60)
 EDGES = ["", "(", ")", "()", "()", ")(", "(" * 40, "()" * 20, "(" * 20 + ")" * 20, ")" * 15, "(" * 14, "(()" * 10 + ")"]
 FIRST_SYMBOL_TWIN = "L1-H2-wd0-i0-s2"
 strings = strategies.text("()", max_size=40)
+# If one of these changes, so does every twin: raise kernel.NUMERICS, and train the study again.
+PINNED = {
+    "L1-H2-wd0-i0-s0": "0947d2e5787e32e0",
+    "L2-H4-wd0.01-i1-s2": "05c5aeece30f7dc8",
+    "L3-H4-wd0.001-i2-s1-d48-b20": "579a833e934ac054",
+    "lstm-L2-h64-wd0.001-i0-s0": "c2e1409ccd499d3b",
+    "lstm-L3-h48-wd0.01-i1-s2-d80-b20-end": "b744d855d7f10d17",
+}
+
+
+def pinned_checksum(name, isa):
+    config, train = di.TwinConfig.from_name(name), di.make_data().train
+    engine = Choice("native", isa=isa).start([new_record(config, None)], train)
+    engine.advance(Order(config.shuffle_seed, len(train)).rows(0, 240).reshape(1, -1, config.batch_size))
+    return checksum(engine.states()[0][0])[:16]
 
 
 def kernel_fault():
@@ -74,9 +91,13 @@ def hooks_on(model):
     return sum(len(point._forward_hooks) for point in model.hook_dict.values())
 
 
+def environment():
+    return os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
+
+
 def python(*arguments, **options):
     command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, timeout=300, **options)
+    return subprocess.run(command, capture_output=True, text=True, env=environment(), timeout=300, **options)
 
 
 def wait_for(condition, seconds=120):

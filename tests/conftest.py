@@ -3,6 +3,7 @@ import shutil
 import pytest
 import torch
 from cases import SMALL
+from emulator import Emulator
 
 import dyckinterp as di
 import train
@@ -27,3 +28,19 @@ def trained_folder(tmp_path_factory):
 def folder(trained_folder, tmp_path):
     """A run folder of four small twins that a test may damage."""
     return shutil.copytree(trained_folder, tmp_path / "run")
+
+
+@pytest.fixture(scope="session")
+def emulator(tmp_path_factory):
+    return Emulator(tmp_path_factory.mktemp("emulator"))
+
+
+@pytest.fixture
+def emulate(request, monkeypatch):
+    """A function that gives emulated GPUs to the processes that the test then starts."""
+
+    def emulate(*arguments, **settings):
+        for name, value in request.getfixturevalue("emulator").environment(*arguments, **settings).items():
+            monkeypatch.setenv(name, value)
+
+    return emulate

@@ -71,13 +71,10 @@ class ShardJob:
     def __call__(self) -> dict[str, str]:
         print(f"Training in process {os.getpid()} on {platform.node()}.", flush=True)
         folder = RunFolder(self.options.out)
-        if self.options.device != "cpu":
-            from dyckinterp.devices import available
-
-            available(self.options.device)
-        plan = make_plan(self.configs, self.options, folder, self.recipe)
+        data = folder.data(self.recipe)
+        plan = make_plan(self.configs, self.options, folder, self.recipe, data)
         # Signals are submitit's: its handler requeues the job and exits, and the workers then save.
-        train(plan, self.options, folder, self.recipe, folder.data(self.recipe), signals=False)
+        train(plan, self.options, folder, self.recipe, data, signals=False)
         return plan.failures
 
     def checkpoint(self) -> Any:
@@ -91,8 +88,8 @@ def start(options: Options, slurm: Slurm, configs: Sequence[TwinConfig], recipe:
     import submitit
 
     out = options.out.absolute()
-    device = "cuda" if slurm.gpus and options.device == "cpu" else options.device
-    workers = options.workers or (slurm.cpus if device == "cpu" else 1)
+    device = options.device if options.names_gpus else ("cuda" if slurm.gpus else "cpu",)
+    workers = options.workers or (1 if slurm.gpus else slurm.cpus)
     inner = replace(options, out=out, data=None, slurm=None, device=device, workers=workers)
     parts = [part for index in range(slurm.shards) if (part := grid.shard(configs, index, slurm.shards))]
     names = {f"slurm_{key}": getattr(slurm, key) for key in ("partition", "account", "qos", "constraint")}
@@ -123,10 +120,12 @@ def submit(options: Options, configs: Sequence[TwinConfig], folder: RunFolder, r
     slurm = settings(options.slurm)
     if options.shard != (0, 1):
         raise ValueError("--slurm makes its own shards: use --slurm shards=N instead of --shard.")
-    if slurm.gpus > 1:
+    if slurm.gpus > 1 or len(options.device) > 1:
         raise ValueError("a shard uses one GPU: ask for gpus=1 and more shards.")
-    if bool(slurm.gpus) != (options.device != "cpu") and (not slurm.gpus or options.engine == "native" or options.isa):
-        raise ValueError("--slurm gpus=1 goes with a torch engine, and a GPU --device goes with --slurm gpus=1.")
+    if options.names_gpus and not slurm.gpus:
+        raise ValueError("a GPU --device goes with --slurm gpus=1.")
+    if options.isa and slurm.gpus:
+        raise ValueError("--isa is for the CPU: drop it, or drop --slurm gpus=1.")
     if options.dry_run:
         for index in range(min(slurm.shards, len(configs))):
             names = (config.name for config in grid.shard(configs, index, slurm.shards))
@@ -139,7 +138,8 @@ def submit(options: Options, configs: Sequence[TwinConfig], folder: RunFolder, r
         raise OSError("there is no sbatch here. Run this on a Slurm login node, or try it with --slurm cluster=local.")
 
     # Files are the same on every engine, and the nodes may have an engine that this machine lacks.
-    check_disk(make_plan(list(configs), replace(options, engine="hooked"), folder, recipe), options, data)
+    anywhere = replace(options, engine="hooked", device=("cpu",))
+    check_disk(make_plan(list(configs), anywhere, folder, recipe, data), options, data)
     folder.prepare(recipe, data)
     jobs = start(options, slurm, configs, recipe)
     if not options.quiet:

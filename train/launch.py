@@ -8,36 +8,36 @@ import os
 import selectors
 import signal
 import subprocess
-import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
 from dyckinterp.folder import RunFolder
 from dyckinterp.store import Recipe
-from train.loop import Schedule
+from train import child
 from train.plan import Plan, Task
 from train.progress import Progress
+from train.schedule import Schedule
 
 RETRY_SECONDS = 1.0  # between looks at a twin that another sweep holds
-# Started by path, since a user's own train.py would shadow `-m train.worker`.
-_BOOT = "import sys; sys.path.insert(0, sys.argv[1]); from train.worker import main; main()"
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Worker:
-    def __init__(self) -> None:
+    """A process that trains on one device, and so holds one CUDA context at most."""
+
+    def __init__(self, device: str) -> None:
+        self.device = device
         # The child inherits the mask. So Ctrl-C, and the signal by which Slurm warns of a time limit,
         # reach the sweep alone, which then stops its workers in good order.
         before = signal.pthread_sigmask(signal.SIG_BLOCK, [*_STOP_SIGNALS, signal.SIGUSR2])
         try:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOT, str(Path(__file__).parent.parent)],
+                child.python_running("train.worker"),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 bufsize=0,
@@ -93,7 +93,8 @@ def launch(
 ) -> None:
     """Run every task. Twins that fail are added to `plan.failures`."""
     shared = {"folder": str(folder.path.absolute()), "recipe": asdict(recipe), "schedule": asdict(schedule)}
-    waiting = deque((0.0, task) for task in plan.tasks)  # each with the time at which it may start
+    # Each device's tasks, each with the time at which it may start.
+    waiting = {device: deque((0.0, t) for t in plan.tasks if t.choice.device == device) for device in plan.workers}
     ended = set[str]()
     workers: list[Worker] = []
 
@@ -109,7 +110,7 @@ def launch(
         """Queue again what it did not end: twins that another sweep holds, or those it was told to drop."""
         task, worker.task = worker.task, None
         if task and (left := tuple(config for config in task.configs if config.name not in ended)):
-            waiting.append((time.monotonic() + RETRY_SECONDS, replace(task, configs=left)))
+            waiting[worker.device].append((time.monotonic() + RETRY_SECONDS, replace(task, configs=left)))
 
     def bury(worker: Worker) -> None:
         selector.unregister(worker.reports)
@@ -119,17 +120,22 @@ def launch(
                 hear(config.name, "failed", f"its worker died with status {status}, perhaps for lack of memory.")
         release(worker)
 
+    def hand_out(device: str) -> None:
+        while waiting[device] and waiting[device][0][0] <= time.monotonic():
+            own = [worker for worker in workers if worker.device == device]
+            idle = next((worker for worker in own if worker.task is None), None)
+            if idle is None:
+                if len(own) == plan.workers[device]:
+                    return
+                workers.append(idle := Worker(device))
+                selector.register(idle.reports, selectors.EVENT_READ, idle)
+            idle.give(waiting[device].popleft()[1], shared)
+
     with _stop_on_signals(signals) as caught, selectors.DefaultSelector() as selector:
         try:
-            while not caught and (waiting or any(worker.task for worker in workers)):
-                while waiting and waiting[0][0] <= time.monotonic():
-                    idle = next((worker for worker in workers if worker.task is None), None)
-                    if idle is None:
-                        if len(workers) == plan.workers:
-                            break
-                        workers.append(idle := Worker())
-                        selector.register(idle.reports, selectors.EVENT_READ, idle)
-                    idle.give(waiting.popleft()[1], shared)
+            while not caught and (any(waiting.values()) or any(worker.task for worker in workers)):
+                for device in waiting:
+                    hand_out(device)
                 for key, _ in selector.select(timeout=0.2):
                     reports = key.data.read()
                     if reports is None:

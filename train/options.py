@@ -14,9 +14,9 @@ from dyckinterp.files import as_path
 from dyckinterp.folder import regrown_folder
 from dyckinterp.sampling import LENGTH_OPTIONS
 from dyckinterp.text import read_text
-from train.engines import ENGINES
+from train.engines import ENGINES, is_cuda
 from train.engines.kernel import ISAS
-from train.loop import Schedule
+from train.schedule import Schedule
 
 MAX_TWINS = 100_000
 MAX_EVENTS = 100_000  # evaluations, or snapshots, of one twin
@@ -55,7 +55,7 @@ class Options:
     data: Any = None
     engine: str = "auto"
     isa: str | None = None
-    device: str = "cpu"
+    device: tuple[str, ...] = ("auto",)
     workers: int | None = None
     stack_size: int | None = None
     shard: Any = (0, 1)
@@ -63,6 +63,10 @@ class Options:
     dry_run: bool = False
     report: bool = True
     quiet: bool = False
+
+    @property
+    def names_gpus(self) -> bool:
+        return self.device not in (("auto",), ("cpu",))
 
     @property
     def schedule(self) -> Schedule:
@@ -152,6 +156,16 @@ def _shard(value: Any) -> tuple[int, int]:
     return checks.whole("the shard (shards count from 0)", value[0], 0, shards - 1), shards
 
 
+def _devices(given: Any) -> tuple[str, ...]:
+    names = [name.strip() for each in _several("device", given) for name in str(each).split(",")]
+    names = ["cpu" if name.startswith("cpu:") else name for name in names]
+    if len(names) == 1:
+        return (names[0],)
+    if not all(map(is_cuda, names)):
+        raise ValueError(f"--device takes one device, or several GPUs such as cuda:0 cuda:1, not {' '.join(names)}.")
+    return tuple(dict.fromkeys(f"cuda:{int(name[5:] or 0)}" for name in names))
+
+
 def _checked(options: Options) -> Options:
     clean: dict[str, Any] = {key: _several(key, getattr(options, key)) for key in AXES}
     if options.twins is not None:
@@ -172,13 +186,14 @@ def _checked(options: Options) -> Options:
     checks.one_of("the readout", options.readout, READOUTS)
     checks.one_of("the length option", options.lengths, LENGTH_OPTIONS)
     checks.one_of("the engine", options.engine, ("auto", *ENGINES))
-    device = str(options.device)
+    device = _devices(options.device)
+    on_cpu = device in (("auto",), ("cpu",))
     if options.isa is not None:
         checks.one_of("the instruction set", options.isa, ISAS)
-        if options.engine not in ("auto", "native") or device != "cpu":
+        if options.engine not in ("auto", "native") or not on_cpu:
             raise ValueError("--isa is for the native engine on the CPU: drop it, or drop --engine and --device.")
-    if options.engine == "native" and device != "cpu":
-        raise ValueError(f"the native engine runs only on the CPU, not on {device}: use --engine stacked or hooked.")
+    if options.engine == "native" and not (on_cpu or is_cuda(device[0])):
+        raise ValueError(f"the native engine runs on cpu and cuda, not on {device[0]}: use --engine stacked or hooked.")
     default_out = Path("runs", "twins" if options.twins else options.preset)
     if options.twins and options.data is None and options.lengths == "released" and clean["examples"] <= STUDY_EXAMPLES:
         default_out = regrown_folder()

@@ -2,30 +2,28 @@
 
 import math
 import shutil
-import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import joblib
-import numpy as np
 
 from dyckinterp import checks
 from dyckinterp.config import TwinConfig
 from dyckinterp.data import Splits
 from dyckinterp.folder import RunFolder
 from dyckinterp.store import Recipe
-from train import grid
-from train.engines import Choice, choose
-from train.loop import new_record
+from train import forecast, grid
+from train.engines import Choice
 from train.options import Options
+from train.placement import Placement, place
 
 CPU_STACK, GPU_STACK = 8, 256
 
 
 @dataclass(frozen=True)
 class Task:
-    """Twins that one worker trains together: one, or a stack."""
+    """Twins that one worker trains together: one, a stack, or all that the CUDA kernel trains on one GPU."""
 
     configs: tuple[TwinConfig, ...]
     choice: Choice
@@ -37,7 +35,8 @@ class Plan:
     examples: int
     seen: dict[str, int] = field(default_factory=dict)  # examples that each twin has behind it
     tasks: list[Task] = field(default_factory=list)
-    workers: int = 1
+    workers: dict[str, int] = field(default_factory=dict)  # by device
+    placement: Placement = field(default_factory=Placement)
     notes: list[str] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)
 
@@ -52,50 +51,56 @@ class Plan:
         return sum(self.left(config) * grid.cost(config, task.choice.engine) for config in task.configs)
 
 
-def make_plan(configs: list[TwinConfig], options: Options, folder: RunFolder, recipe: Recipe) -> Plan:
-    plan = Plan(configs, options.examples)
-    groups: dict[tuple[object, ...], list[TwinConfig]] = defaultdict(list)
-    choices: dict[object, tuple[Choice, str | None]] = {}
-    reasons: dict[tuple[Choice, str], int] = defaultdict(int)
-    switched = 0
+def make_plan(configs: list[TwinConfig], options: Options, folder: RunFolder, recipe: Recipe, data: Splits) -> Plan:
+    plan, were_native = Plan(configs, options.examples), set()
     for config in configs:
         try:
             record = folder.read_twin(config.name, recipe) if folder.twin_file(config.name).exists() else None
-            plan.seen[config.name] = record.examples if record else 0
         except (ValueError, OSError) as error:
             plan.failures[config.name] = str(error)
             continue
-        if plan.left(config):
-            shape = grid.shape_of(config)
-            if shape not in choices:
-                choices[shape] = choose(config, options.engine, options.device, options.isa)
-            choice, reason = choices[shape]
-            groups[choice, shape, config.batch_size].append(config)
-            switched += bool(record and record.engines[-1]["engine"] == "native" != choice.engine)
-            if reason:
-                reasons[choice, reason] += 1
-    for (choice, reason), twins in reasons.items():
-        plan.notes.append(f"Using the slower {choice.engine} engine for {checks.count(twins, 'twin')}: {reason}.")
-    if switched:
+        plan.seen[config.name] = record.examples if record else 0
+        if record and record.engines[-1]["engine"] == "native":
+            were_native.add(config)
+    left = {config: plan.left(config) for config in configs if config.name in plan.seen and plan.left(config)}
+    plan.placement = place(left, options, data)
+    choices = plan.placement.choices
+
+    plan.notes += plan.placement.notes
+    if switched := sum(choice.engine != "native" and config in were_native for config, choice in choices.items()):
         plan.notes.append(
             f"Leaving the native engine, and so its promise of the same bits: {checks.count(switched, 'twin')}."
         )
-    if options.stack_size and choices and all(choice.engine != "stacked" for choice, _ in choices.values()):
+    if options.stack_size and choices and all(choice.engine != "stacked" for choice in choices.values()):
         plan.notes.append("--stack-size has no effect, since no twin here is trained on the stacked engine.")
     plan.notes += _notes_on_earlier_work(plan, options, folder)
 
-    on_cpu = options.device == "cpu"
-    workers = options.workers or (joblib.cpu_count() if on_cpu else 1)
-    for group in groups.values():
-        choice = choices[grid.shape_of(group[0])][0]
-        size = 1
-        if choice.engine == "stacked":
-            size = options.stack_size or min(CPU_STACK if on_cpu else GPU_STACK, math.ceil(len(group) / workers))
+    groups: dict[tuple[Choice, object, int], list[TwinConfig]] = defaultdict(list)
+    for config, choice in choices.items():
+        groups[choice, None if choice.is_cuda_kernel else grid.shape_of(config), config.batch_size].append(config)
+    for (choice, *_), group in groups.items():
+        size = _task_size(choice, len(group), options)
         group.sort(key=plan.left)
         plan.tasks += [Task(tuple(group[first : first + size]), choice) for first in range(0, len(group), size)]
     plan.tasks.sort(key=plan.work, reverse=True)
-    plan.workers = max(1, min(workers, len(plan.tasks)))
+    tasks = Counter(task.choice.device for task in plan.tasks)
+    plan.workers = {device: min(_most_workers(device, options), count) for device, count in tasks.items()}
     return plan
+
+
+def _most_workers(device: str, options: Options) -> int:
+    if device == "cpu":
+        return options.workers or joblib.cpu_count()
+    return 1 if options.device == ("auto",) else options.workers or 1
+
+
+def _task_size(choice: Choice, twins: int, options: Options) -> int:
+    if choice.is_cuda_kernel:
+        return twins
+    if choice.engine != "stacked":
+        return 1
+    share = math.ceil(twins / _most_workers(choice.device, options))
+    return options.stack_size or min(CPU_STACK if choice.device == "cpu" else GPU_STACK, share)
 
 
 def _notes_on_earlier_work(plan: Plan, options: Options, folder: RunFolder) -> list[str]:
@@ -137,34 +142,13 @@ def disk_free(path: Path) -> int:
     return shutil.disk_usage(next(place for place in (path, *path.absolute().parents) if place.exists())).free
 
 
-def seconds_needed(plan: Plan, options: Options, recipe: Recipe, data: Splits) -> float:
-    """Times a few steps of the dearest task on each engine and architecture, and scales by cost."""
-    rates: dict[tuple[Choice, str], float] = {}
-    loads = [0.0] * plan.workers
-    for task in plan.tasks:
-        kind = (task.choice, task.configs[0].arch)
-        if kind not in rates:
-            rates[kind] = _seconds_per_cost(task, options, recipe, data)
-        loads[loads.index(min(loads))] += rates[kind] * plan.work(task)
-    return max(loads)
-
-
-def _seconds_per_cost(task: Task, options: Options, recipe: Recipe, data: Splits) -> float:
-    from threadpoolctl import threadpool_limits
-
-    config, twins = task.configs[0], len(task.configs)
-    engine = task.choice.start([new_record(each, recipe) for each in task.configs], data.train)
-    with threadpool_limits(1):
-        for steps in (2**power for power in range(20)):
-            rows = np.arange(steps * config.batch_size).reshape(1, steps, -1).repeat(twins, 0) % len(data.train)
-            began = time.perf_counter()
-            engine.advance(rows)
-            training = time.perf_counter() - began
-            if training > 0.2 and steps > 1:
-                break
-        sample = data.id_test.tokens[:1000]
-        began = time.perf_counter()
-        engine.score(sample)
-        scoring = (time.perf_counter() - began) * sum(map(len, data.tests.values())) / len(sample)
-    per_example = training / rows[0].size + scoring / max(options.eval_every, config.batch_size)
-    return per_example / twins / grid.cost(config, task.choice.engine)
+def seconds_needed(plan: Plan, options: Options, data: Splits) -> float:
+    """About how long the busiest device will take."""
+    left, totals = {config: plan.left(config) for config in plan.pending}, [0.0]
+    for device, workers in plan.workers.items():
+        tasks = [task for task in plan.tasks if task.choice.device == device]
+        others = [(task.configs, task.choice) for task in tasks if not task.choice.is_cuda_kernel]
+        totals.append(forecast.on_workers(others, workers, left, data, options.eval_every))
+        if on_kernel := [config for task in tasks if task.choice.is_cuda_kernel for config in task.configs]:
+            totals[-1] += forecast.on_gpu(on_kernel, plan.placement.reports[device], left, data, options.eval_every)
+    return max(totals)

@@ -8,15 +8,10 @@ from typing import Any
 from tqdm import tqdm
 
 from train import grid
+from train.forecast import duration
 from train.plan import Plan
 
 LINE_SECONDS = 30
-
-
-def duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"
 
 
 class Progress:

@@ -21,7 +21,7 @@ from dyckinterp.folder import recipe_of
 from dyckinterp.tokens import CONTEXT, SYMBOLS
 from dyckinterp.weights import Weights
 from train.engines import choose
-from train.loop import new_record
+from train.ledger import new_record
 from train.order import Order
 
 SEEDS = (365, 495, 109, 92, 105)  # from the authors' sweep configuration

@@ -16,10 +16,11 @@ from dyckinterp.loading import load_population
 from dyckinterp.reading import read_splits
 from dyckinterp.store import Recipe
 from train import grid, summary
+from train.forecast import duration
 from train.launch import launch
 from train.options import Options, resolve
 from train.plan import Plan, disk_free, disk_needed, make_plan, seconds_needed
-from train.progress import Progress, duration
+from train.progress import Progress
 
 if TYPE_CHECKING:
     from dyckinterp.population import Population
@@ -47,10 +48,6 @@ def run_sweep(**options: Any) -> Population | None:
     """
     chosen = resolve(options)
     configs = grid.twins_of(chosen)
-    if chosen.slurm is None and chosen.device != "cpu":
-        from dyckinterp.devices import available
-
-        available(chosen.device)
     data = _data(chosen)
     recipe = Recipe(chosen.lengths, data.sha256) if chosen.data is None else recipe_of(data)
     folder = RunFolder(chosen.out)
@@ -63,10 +60,10 @@ def run_sweep(**options: Any) -> Population | None:
             return None
         failures: dict[str, str] = {}
     else:
-        plan = make_plan(grid.shard(configs, *chosen.shard), chosen, folder, recipe)
+        plan = make_plan(grid.shard(configs, *chosen.shard), chosen, folder, recipe, data)
         configs, failures = plan.configs, plan.failures
         if chosen.dry_run:
-            print(_forecast(plan, chosen, recipe, data))
+            print(_forecast(plan, chosen, data))
             return None
         train(plan, chosen, folder, recipe, data)
 
@@ -132,15 +129,15 @@ def _overview(plan: Plan, options: Options) -> str:
     line = f"{checks.count(len(plan.configs), 'twin')} of {options.examples:,} examples in {options.out}: "
     parts = [f"{finished:,} already trained"] * bool(finished or not engines)
     parts += [f"{twins:,} to train on {engine}" for engine, twins in engines.items()]
-    parts += [checks.count(plan.workers, "worker")] * bool(engines)
-    return "\n".join([line + ", ".join(parts) + ".", *plan.notes])
+    parts += [checks.count(sum(plan.workers.values()), "worker")] * bool(engines)
+    return "\n".join([line + ", ".join(parts) + ".", *plan.placement.remarks, *plan.notes])
 
 
-def _forecast(plan: Plan, options: Options, recipe: Recipe, data: Splits) -> str:
+def _forecast(plan: Plan, options: Options, data: Splits) -> str:
     def state(name: str) -> str:
         return plan.failures.get(name) or (f"at {plan.seen[name]:,} examples" if plan.seen[name] else "new")
 
-    time, disk = seconds_needed(plan, options, recipe, data), disk_needed(plan, options, data)
+    time, disk = seconds_needed(plan, options, data), disk_needed(plan, options, data)
     closing = f"Expect about {duration(time)} and {_size(disk)} of disk ({_size(disk_free(options.out))} is free)."
     twins = [f"{config.name:<26} {state(config.name)}" for config in plan.configs]
     return "\n".join([*twins, _overview(plan, options), closing, "This was a dry run: nothing was written."])

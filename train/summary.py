@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import platform
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -62,8 +61,8 @@ def against_study(population: Population, configs: Sequence[TwinConfig]) -> tupl
             verdict = "matches the study"
         elif listed.numerics is None:
             verdict = "not the study's bits: its twin was trained on a torch engine, which promises none"
-        elif twin.numerics is None or twin.numerics != listed.numerics or platform.machine() != "x86_64":
-            verdict = "not the study's bits, which only the native engine promises, on x86-64"
+        elif twin.numerics is None or twin.numerics != listed.numerics:
+            verdict = "not the study's bits, which only the native engine promises"
         else:
             verdict = broken[twin.name] = f"DIFFERS from the study's {listed.sha256[:12]}. Please report that as a bug."
         lines.append(f"{twin.name}: checksum {twin.sha256[:12]}: {verdict}")

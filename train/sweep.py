@@ -59,9 +59,15 @@ def parser() -> cli.Parser:
 
     add = result.add_argument_group("hardware").add_argument
     add("--engine", metavar="NAME", help="auto (default), native, stacked or hooked")
-    add("--isa", metavar="NAME", help="the native back end: avx512, avx2 or portable (default: the fastest here)")
-    add("--device", metavar="DEV", help="a torch device, such as cuda (default: cpu)")
-    add("--workers", **one, help="processes (default: one a core, or one on a GPU)")
+    add("--isa", metavar="NAME", help="the native back end: avx512, avx2, neon or portable (default: the fastest)")
+    add(
+        "--device",
+        nargs="+",
+        metavar="DEV",
+        help="cpu, cuda, several GPUs (cuda:0 cuda:1) or another torch device. The default, auto, takes GPUs only "
+        "where they give the same twins sooner",
+    )
+    add("--workers", **one, help="processes on each device (default: one a core, or one a GPU)")
     add("--stack-size", **one, help="twins that the stacked engine trains at once")
     add("--shard", metavar="I/N", help="train only part I of N, counting from 0")
     add(

@@ -15,8 +15,10 @@ from typing import Any
 from dyckinterp.config import TwinConfig
 from dyckinterp.folder import RunFolder
 from dyckinterp.store import Recipe
+from train import gpu_loop, loop
 from train.engines import Choice
-from train.loop import Schedule, Trainer
+from train.ledger import Ledger
+from train.schedule import Schedule
 
 
 def _set_up_torch() -> None:
@@ -24,7 +26,6 @@ def _set_up_torch() -> None:
 
     torch.set_num_threads(1)  # on such small tensors, threads that wait for a busy core cost many times their gain
     torch.set_flush_denormal(True)  # weight decay breeds denormals, which are very slow
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
 
 
 def main() -> None:
@@ -57,11 +58,13 @@ def main() -> None:
             data = data or folder.data(recipe)
             if choice.engine != "native":
                 _set_up_torch()
-            trainer = Trainer(folder, recipe, data, Schedule(**task["schedule"]), tell, stop.is_set)
-            trainer.train([TwinConfig.from_name(name) for name in task["names"]], choice)
+            ledger = Ledger(folder, recipe, data, Schedule(**task["schedule"]), tell, stop.is_set)
+            train = gpu_loop.train if choice.is_cuda_kernel else loop.train
+            train(ledger, [TwinConfig.from_name(name) for name in task["names"]], choice)
         except Exception as error:  # such as a device out of memory: it fails these twins, not the sweep
+            reason = str(error) if isinstance(error, OSError) else f"{type(error).__name__}: {error}"
             for name in task["names"]:
-                tell(name, "failed", f"{type(error).__name__}: {error!s:.300}")
+                tell(name, "failed", reason[:300])
         if not stop.is_set():
             tell("", "idle", None)
 

@@ -12,6 +12,7 @@ from dyckinterp import models
 from dyckinterp.circuits.caching import run_with_cache
 from dyckinterp.circuits.components import hook_names
 from dyckinterp.data import Data, named_tests
+from dyckinterp.devices import full_float32
 from dyckinterp.inference import batches, finite
 
 Part = tuple[str, str, int | None, int | None]  # component, kind, layer, head
@@ -38,6 +39,7 @@ def attribute(model: HookedTransformer, data: Data = None) -> pd.DataFrame:
 
 
 @torch.no_grad()
+@full_float32()
 def _parts(model: HookedTransformer, tokens: Int[Tensor, "batch pos"]) -> dict[Part, Float[np.ndarray, " batch"]]:
     names = hook_names(model, ["hook_embed", "hook_pos_embed", "z", "mlp_out", "ln_final.hook_scale"])
     logits, cached = run_with_cache(model, tokens, names)

@@ -13,6 +13,7 @@ from transformer_lens import ActivationCache
 from dyckinterp import checks, models
 from dyckinterp.circuits.components import Names, has_two_position_axes, hook_names
 from dyckinterp.data import Data, Dataset, as_dataset
+from dyckinterp.devices import full_float32
 from dyckinterp.inference import BATCH_SIZE, batches
 from dyckinterp.models import Model
 from dyckinterp.tokens import CONTEXT, END, PAD, Tokens, depths, end_positions, token_labels
@@ -40,6 +41,7 @@ def by_position(name: str, values: Tensor) -> Float[Tensor, "batch pos ..."]:
 
 
 @torch.no_grad()
+@full_float32()
 def run_with_cache(
     model: Model, tokens: Int[Tensor, "batch pos"], names: list[str]
 ) -> tuple[Tensor, dict[str, Tensor]]:

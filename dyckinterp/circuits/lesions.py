@@ -13,6 +13,7 @@ from dyckinterp import checks, models, rules
 from dyckinterp.circuits.ablation import METHODS, Means, edit_heads, mean_outputs
 from dyckinterp.circuits.components import Head, all_heads
 from dyckinterp.data import Data, Dataset, as_dataset, named_tests
+from dyckinterp.devices import full_float32
 from dyckinterp.inference import batches, finite
 
 KEPT_BYTES = 150 * 10**6
@@ -51,6 +52,7 @@ class Lesions:
         return float(self.right(split, heads, method).mean())
 
     @torch.no_grad()
+    @full_float32()
     def _run(self, split: str, edits: frozenset[tuple[Head, str]]) -> rules.Answers:
         last = self._edited.cfg.n_layers - 1
         logits = np.empty((len(self.tests[split]), 2))

@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from cases import EDGES, SMALL, hooks_on, random_model
+from cases import EDGES, ON_GPU, SMALL, hooks_on, random_model
 from scipy.special import expit
 
 import dyckinterp as di
@@ -109,3 +109,26 @@ def test_a_planted_counter_is_found_probed_and_drawn(unit):
     assert di.probe(model, targets="depth", data=SMALL)["score"].item() > 0.999
     depth, cell = di.plot.cell_traces(model, "(()))").data[:2]
     assert cell.name == f"L0U{unit}" and np.allclose(cell.y, depth.y, atol=1e-3)
+
+
+def test_analyses_run_in_full_float32_and_leave_the_users_setting(request):
+    torch.backends.cuda.matmul.allow_tf32 = True
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    seen = set()
+
+    def look(*_):
+        seen.add((torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.rnn.fp32_precision))
+
+    lstm, transformer = random_model(arch="lstm", hidden=8), random_model(n_heads=2)
+    lstm.lstm.register_forward_hook(look)
+    transformer.blocks[0].register_forward_hook(look)
+    lstm(di.to_tokens("()"))
+    for analysis in (di.predict, di.cache, di.attribute):
+        analysis(transformer, "()")
+    assert seen == {("ieee", "ieee")} and torch.backends.cuda.matmul.allow_tf32 and torch.backends.cudnn.allow_tf32
+
+
+@ON_GPU
+def test_on_a_gpu_an_lstms_fused_and_hooked_paths_agree():
+    model, tokens = di.load("lstm-L2-h128-wd0-i0-s0", device="cuda"), di.to_tokens(di.make_data().ood_test)
+    assert (model(tokens) - model.run_with_cache(tokens)[0]).abs().max() < 1e-3

@@ -6,22 +6,23 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from cases import EDGES, FIRST_SYMBOL_TWIN, SMALL, kernel_fault, perturbed, python
+from cases import EDGES, FIRST_SYMBOL_TWIN, ON_GPU, SMALL, kernel_fault, perturbed, python
 from torch._subclasses import FakeTensorMode
 
 import dyckinterp as di
 from dyckinterp import models, rules, store, zoo
 from dyckinterp.folder import RunFolder
+from train import loop
 from train.engines import Choice
 from train.engines.stacked import StackedEngine
-from train.loop import Schedule, Trainer
+from train.ledger import Ledger
+from train.schedule import Schedule
 
 TRAIN = di.Dataset(EDGES) + SMALL.train
 NATIVE = [] if kernel_fault() else [Choice("native")]
 CPU_ENGINES = [*NATIVE, Choice("stacked"), Choice("hooked")]
 LSTM_ENGINES = [*NATIVE, Choice("hooked")]
-no_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-ENGINES = [*CPU_ENGINES, *(pytest.param(Choice(engine, "cuda"), marks=no_gpu) for engine in ("stacked", "hooked"))]
+ENGINES = [*CPU_ENGINES, *(pytest.param(Choice(engine, "cuda"), marks=ON_GPU) for engine in ("stacked", "hooked"))]
 PAPER = [
     {"n_layers": layers, "n_heads": heads, "weight_decay": decay}
     for layers, heads, decay in itertools.product((1, 2, 3), (2, 4), (0, 0.01))
@@ -86,7 +87,7 @@ def test_logits_and_every_gradient_match_float64(choice, case):
         assert_one_step_matches(choice, record, TRAIN[start : start + record.config.batch_size].strings)
 
 
-@pytest.mark.parametrize("choice", LSTM_ENGINES, ids=str)
+@pytest.mark.parametrize("choice", [*LSTM_ENGINES, pytest.param(Choice("hooked", "cuda"), marks=ON_GPU)], ids=str)
 @pytest.mark.parametrize("case", LSTMS, ids=case_name)
 def test_an_lstms_logits_and_every_gradient_match_float64(choice, case):
     record = perturbed(**case)
@@ -146,10 +147,10 @@ def test_the_hooked_engine_is_stock_adam():
 
 def train_to(examples, choice, configs, out):
     events = []
-    trainer = Trainer(
+    ledger = Ledger(
         RunFolder(out), store.Recipe("own", ""), SMALL, Schedule(examples, 80), lambda *event: events.append(event)
     )
-    trainer.train(configs, choice)
+    loop.train(ledger, configs, choice)
     assert {name for name, event, _ in events if event == "done"} == {config.name for config in configs}
     return [store.read(RunFolder(out).twin_file(config.name)) for config in configs]
 
@@ -219,7 +220,7 @@ def test_the_stacked_engine_runs_without_transformerlens():
 import sys; sys.modules["transformer_lens"] = None
 import numpy as np, dyckinterp as di
 from train.engines import Choice
-from train.loop import new_record
+from train.ledger import new_record
 engine = Choice("stacked").start([new_record(di.TwinConfig(n_heads=2), None)], di.Dataset(["()", "(("]))
 print(engine.advance(np.array([[[0, 1]]])).item())
 """

@@ -1,20 +1,16 @@
 import contextlib
-import platform
 import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from cases import EDGES, SMALL, perturbed, skip_without_kernel, strings
+from cases import EDGES, PINNED, SMALL, perturbed, pinned_checksum, skip_without_kernel, strings
 from hypothesis import given, strategies
 
-import dyckinterp as di
 from dyckinterp.tokens import encode
-from dyckinterp.weights import checksum
 from train.engines import Choice, choose, kernel
 from train.engines.kernel import packing, source
-from train.loop import new_record
 from train.order import Order
 
 skip_without_kernel()
@@ -22,14 +18,6 @@ ISAS = kernel.supported_isas()
 SHAPE = kernel.Shape(2, 2, 16)
 RECORD = perturbed(n_layers=2, n_heads=2, d_model=16)
 LSTMS = [perturbed(arch="lstm", n_layers=2, hidden=16, readout=readout) for readout in ("last", "end")]
-# If one of these changes, so does every twin: raise kernel.NUMERICS, and train the study again.
-PINNED = {
-    "L1-H2-wd0-i0-s0": "0947d2e5787e32e0",
-    "L2-H4-wd0.01-i1-s2": "05c5aeece30f7dc8",
-    "L3-H4-wd0.001-i2-s1-d48-b20": "579a833e934ac054",
-    "lstm-L2-h64-wd0.001-i0-s0": "c2e1409ccd499d3b",
-    "lstm-L3-h48-wd0.01-i1-s2-d80-b20-end": "b744d855d7f10d17",
-}
 
 
 def arguments(**changes):
@@ -47,14 +35,10 @@ def arguments(**changes):
     } | changes
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the bits are promised on x86-64")
 @pytest.mark.parametrize("isa", ISAS)
 @pytest.mark.parametrize("name", PINNED)
 def test_every_back_end_gives_the_pinned_bits(name, isa):
-    config, train = di.TwinConfig.from_name(name), di.make_data().train
-    engine = Choice("native", isa=isa).start([new_record(config, None)], train)
-    engine.advance(Order(config.shuffle_seed, len(train)).rows(0, 240).reshape(1, -1, config.batch_size))
-    assert (kernel.NUMERICS, checksum(engine.states()[0][0])[:16]) == (1, PINNED[name])
+    assert (kernel.NUMERICS, pinned_checksum(name, isa)) == (1, PINNED[name])
 
 
 def test_back_ends_agree_where_weight_decay_breeds_denormals():

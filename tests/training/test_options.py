@@ -66,7 +66,10 @@ def test_each_pass_is_a_new_order_however_the_stream_is_cut(seed, cut):
         ("--config broken.toml", "line 1"),
         ("--config absent.toml", "absent.toml"),
         ("--device abacus", "not a device"),
-        ("--device cuda --engine native", "only on the CPU"),
+        ("--device mps --engine native", "runs on cpu and cuda"),
+        ("--device cpu cuda", "several GPUs"),
+        ("--slurm gpus=1 --isa portable", "--isa is for the CPU"),
+        ("--slurm gpus=1 --device cuda:0,cuda:1", "one GPU"),
         pytest.param(
             "--device cuda",
             "cuda is not available",

@@ -1,9 +1,6 @@
 """The control that trains from the authors' initial weights."""
 
-import platform
-
 import numpy as np
-import pytest
 import torch
 from cases import skip_without_kernel
 from scipy.stats import ks_2samp
@@ -26,7 +23,6 @@ def test_our_initial_weights_have_the_distribution_of_mingpts():
         assert np.array_equal(tensor, theirs[name]) == (".W_" not in name), name
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the bits are promised on x86-64")
 def test_from_our_weights_the_control_retraces_the_study(monkeypatch, study):
     skip_without_kernel()
     monkeypatch.setattr(published_inits, "drawn_by_torch", initial_weights)

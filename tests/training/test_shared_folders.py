@@ -9,8 +9,9 @@ import dyckinterp as di
 import train
 from dyckinterp import store
 from dyckinterp.folder import RunFolder, recipe_of
-from train import loop, summary
+from train import ledger, loop, summary
 from train.engines import Choice
+from train.schedule import Schedule
 
 NAME = "L1-H2-wd0-i0-s0-d16"
 AGAIN = {"twins": NAME, "examples": 800, "report": False, "quiet": True}
@@ -38,10 +39,10 @@ def test_a_folder_can_give_a_sweep_its_data(folder):
 
 def test_without_locks_a_sweep_does_not_save_over_a_later_step(folder, monkeypatch):
     before, events = checksums(folder), []
-    monkeypatch.setattr(loop, "resume", lambda folder, config, recipe: loop.new_record(config, recipe))
-    schedule = loop.Schedule(80, 80)
-    trainer = loop.Trainer(RunFolder(folder), recipe_of(SMALL), SMALL, schedule, lambda *told: events.append(told[1]))
-    trainer.train([di.TwinConfig.from_name(NAME)], Choice("stacked"))
+    monkeypatch.setattr(ledger, "resume", lambda folder, config, recipe: ledger.new_record(config, recipe))
+    schedule = Schedule(80, 80)
+    books = ledger.Ledger(RunFolder(folder), recipe_of(SMALL), SMALL, schedule, lambda *told: events.append(told[1]))
+    loop.train(books, [di.TwinConfig.from_name(NAME)], Choice("stacked"))
     assert events[-1] == "busy" and checksums(folder) == before
 
 

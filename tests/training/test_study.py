@@ -1,6 +1,5 @@
 """Building the shipped study, and the page that reports it."""
 
-import platform
 from dataclasses import replace
 
 import pytest
@@ -47,8 +46,7 @@ def test_an_unknown_slice_is_refused_before_any_is_built(capsys):
         ("lstm-L2-h128-wd0-i0-s0", 1, "trained on a torch engine"),
     ],
 )
-def test_another_checksum_is_a_fault_only_where_both_twins_promise_bits(study, monkeypatch, name, numerics, verdict):
-    monkeypatch.setattr(platform, "machine", lambda: "x86_64")
+def test_another_checksum_is_a_fault_only_where_both_twins_promise_bits(study, name, numerics, verdict):
     twin = replace(study[name], row=study[name].row | {"sha256": "0" * 64, "numerics": numerics})
     (line,), broken = summary.against_study(Population([twin], study.data), [twin.config])
     assert verdict in line and (name in broken) == (verdict == "DIFFERS")

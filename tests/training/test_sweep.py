@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from cases import ENVIRONMENT, SMALL, checksums, python, skip_without_kernel, wait_for
+from cases import SMALL, checksums, environment, python, skip_without_kernel, wait_for
 
 import dyckinterp as di
 import train
@@ -21,7 +21,9 @@ from dyckinterp.files import lock
 from dyckinterp.folder import RunFolder
 from train import cluster, grid, loop
 from train.engines import Choice, choose
+from train.ledger import Ledger
 from train.options import resolve
+from train.schedule import Schedule
 from train.sweep import main
 
 skip_without_kernel()
@@ -41,7 +43,7 @@ def uninterrupted(tmp_path_factory):
 def start(*flags):
     command = [sys.executable, "-m", "train.sweep", *LONG_FLAGS, "--no-report", "--out", "run", *flags]
     return subprocess.Popen(
-        command, env=ENVIRONMENT, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True
+        command, env=environment(), text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True
     )
 
 
@@ -93,14 +95,12 @@ def test_a_twin_is_saved_on_a_timer_and_when_told_to_stop(monkeypatch):
     def tell(name, event, examples):
         seen.append((examples, store.read(folder.twin_file(name)).examples if folder.twin_files() else 0))
 
-    trainer = loop.Trainer(
-        folder, store.Recipe("own", ""), SMALL, loop.Schedule(10**6, 5000), tell, lambda: len(seen) in (2, 3)
-    )
-    trainer.train([config], Choice("native"))
+    ledger = Ledger(folder, store.Recipe("own", ""), SMALL, Schedule(10**6, 5000), tell, lambda: len(seen) in (2, 3))
+    loop.train(ledger, [config], Choice("native"))
     assert [saved for _, saved in seen] == [0, 0, seen[-1][0]]
     monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
     seen.clear()
-    trainer.train([config], Choice("native"))
+    loop.train(ledger, [config], Choice("native"))
     assert len(seen) == 3 and all(reached == saved for reached, saved in seen)
 
 
@@ -174,7 +174,7 @@ def test_other_shapes_go_to_torch_engines_with_a_line_saying_so(capsys):
         (16, "native", "cpu", "native", None),
         (8, "native", "cpu", "hooked", "the kernel needs a hidden size that is a multiple of 16"),
         (16, "stacked", "cpu", "hooked", "the stacked engine trains only transformers"),
-        (16, "auto", "cuda", "hooked", None),
+        (16, "auto", "cuda", "hooked", "the CUDA kernel trains only transformers"),
     ],
 )
 def test_an_lstms_engine(hidden, engine, device, taken, reason):

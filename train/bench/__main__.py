@@ -16,7 +16,9 @@ PARTS = {
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = cli.Parser(prog="python -m train.bench", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help="; ".join(f"{k}: {v}" for k, v in PARTS.items()))
-    parser.add_argument("--device", default="cpu", help="also time the torch engines on this device")
+    parser.add_argument(
+        "--device", default="cpu", help="also time the engines on this device and, on cuda, the paper's sweep"
+    )
     options = parser.parse_args(arguments)
 
     def run() -> None:

@@ -34,8 +34,10 @@ class PlainBlock(nn.Module):
         return x + self.mlp(x)
 
 
-def _stepper(logits_of: Callable[[Tensor], Tensor], adam: torch.optim.Adam, train: Dataset) -> Step:
-    tokens, labels = torch.tensor(train.tokens), torch.tensor(train.labels).long()
+def _stepper(
+    logits_of: Callable[[Tensor], Tensor], adam: torch.optim.Adam, train: Dataset, device: str = "cpu"
+) -> Step:
+    tokens, labels = torch.tensor(train.tokens, device=device), torch.tensor(train.labels, device=device).long()
 
     def step(rows: Int[Tensor, " batch"]) -> None:
         adam.zero_grad()
@@ -45,11 +47,11 @@ def _stepper(logits_of: Callable[[Tensor], Tensor], adam: torch.optim.Adam, trai
     return step
 
 
-def stock_lens(config: TwinConfig, train: Dataset) -> Step:
+def stock_lens(config: TwinConfig, train: Dataset, device: str = "cpu") -> Step:
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        model = HookedTransformer(replace(lens_config(config), init_weights=True))
+        model = HookedTransformer(replace(lens_config(config), init_weights=True, device=device))
     return _stepper(
-        lambda tokens: at_end(model(tokens), tokens), torch.optim.Adam(model.parameters(), config.lr), train
+        lambda tokens: at_end(model(tokens), tokens), torch.optim.Adam(model.parameters(), config.lr), train, device
     )
 
 

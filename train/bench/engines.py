@@ -15,9 +15,10 @@ from dyckinterp.config import BATCH_SIZE, D_MODEL, TwinConfig
 from dyckinterp.data import Dataset, make_data
 from dyckinterp.devices import available
 from dyckinterp.store import Recipe
-from train.bench import baselines
-from train.engines import Choice, kernel
-from train.loop import new_record
+from train.bench import baselines, gpu
+from train.engines import Choice, is_cuda, kernel
+from train.engines.kernel.gpu import GpuUnusable
+from train.ledger import new_record
 from train.plan import CPU_STACK
 
 DEPTHS, HEADS = (1, 2, 3), (2, 4)
@@ -33,10 +34,11 @@ def processor() -> str:
     return found[1] if found else platform.processor()
 
 
-def _baseline(step: baselines.Step) -> Runner:
+def _baseline(step: baselines.Step, device: str = "cpu") -> Runner:
     def run(batches: np.ndarray) -> int:
-        for rows in torch.tensor(batches):
+        for rows in torch.tensor(batches, device=device):
             step(rows)
+        torch.zeros(1, device=device).cpu()  # waits for the device
         return len(batches)
 
     return run
@@ -53,6 +55,8 @@ def _contestants(config: TwinConfig, train: Dataset, device: str, isas: list[str
         STOCK: _baseline(baselines.stock_lens(config, train)),
         "plain torch.nn (SDPA, fused Adam)": _baseline(baselines.plain_torch(config, train)),
     }
+    if device != "cpu":
+        runners[f"{STOCK} ({device})"] = _baseline(baselines.stock_lens(config, train, device), device)
     for place in dict.fromkeys(["cpu", device]):
         twins = CPU_STACK if place == "cpu" else GPU_STACK
         runners[f"hooked ({place})"] = _engine(Choice("hooked", place), config, train)
@@ -96,6 +100,14 @@ def _peak_flops(isa: str) -> float:
 
 
 def run(device: str) -> None:
+    shapes = [TwinConfig(n_layers=depth, n_heads=heads) for depth, heads in itertools.product(DEPTHS, HEADS)]
+    on_cuda_kernel = {}
+    if is_cuda(device):
+        try:
+            gpu.whole_sweep(device)
+            on_cuda_kernel = gpu.steps(device, shapes)
+        except (GpuUnusable, ChildProcessError) as error:
+            print(f"The CUDA kernel is left out: {error}.")
     device, threads = available(device), torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -108,16 +120,15 @@ def run(device: str) -> None:
     print(f"{processor()}, one core, torch {torch.__version__}.")
     print(f"Milliseconds per twin per step of {BATCH_SIZE} strings; the mean of 2 and 4 heads.\n", flush=True)
 
-    times = {
-        (depth, heads): _milliseconds(
-            _contestants(TwinConfig(n_layers=depth, n_heads=heads), train, device, isas), batches
-        )
-        for depth, heads in itertools.product(DEPTHS, HEADS)
-    }
+    times = {}
+    for shape in shapes:
+        times[shape.n_layers, shape.n_heads] = row = _milliseconds(_contestants(shape, train, device, isas), batches)
+        if on_cuda_kernel:
+            row[f"native ({device}, full)"] = on_cuda_kernel[shape]
     table = pd.DataFrame(times).T.groupby(level=0).mean().T.rename(columns="{} layer".format)
     table["sum"] = table.sum(axis=1)
     table["speed-up"] = (table.loc[STOCK, "sum"] / table["sum"]).map("{:.1f}x".format)
-    print(table.to_string(float_format="{:.3f}".format), end="\n\n")
+    print(table.to_string(float_format="{:.4f}".format), end="\n\n")
     for isa in (isa for isa in isas if isa != "portable"):
         reached = _product_flops(train, batches) / table.loc[f"native ({isa})", "sum"] * 1e3
         peak = _peak_flops(isa)

@@ -9,19 +9,23 @@ from dyckinterp.config import STUDY_EXAMPLES, TwinConfig
 from dyckinterp.data import make_data
 from dyckinterp.folder import RunFolder
 from dyckinterp.store import Recipe
+from train import loop
 from train.bench.isolated import measure
 from train.engines import Choice
-from train.loop import Schedule, Trainer, new_record
+from train.ledger import Ledger, new_record
 from train.order import Order
+from train.schedule import Schedule
 
 _ONE_TWIN = """
 from pathlib import Path
 from dyckinterp.folder import RunFolder, recipe_of
 from train.engines import Choice
-from train.loop import Schedule, Trainer
+from train import loop
+from train.ledger import Ledger
+from train.schedule import Schedule
 data = di.make_data()
 schedule = Schedule(int(sys.argv[3]), 5000)
-trainer = Trainer(RunFolder(Path(sys.argv[2])), recipe_of(data), data, schedule, lambda *_: None)
+ledger = Ledger(RunFolder(Path(sys.argv[2])), recipe_of(data), data, schedule, lambda *_: None)
 """
 _SWEEP = """
 train.run_sweep(layers=1, init_seeds=range(4), workers=int(sys.argv[3]), out=sys.argv[2], report=False, quiet=True)
@@ -36,7 +40,7 @@ def _overhead(config: TwinConfig, examples: int, folder: Path) -> float:
     began = time.perf_counter()
     engine.advance(rows)
     between = time.perf_counter()
-    Trainer(RunFolder(folder), recipe, data, Schedule(examples, 5000), lambda *_: None).train([config], native)
+    loop.train(Ledger(RunFolder(folder), recipe, data, Schedule(examples, 5000), lambda *_: None), [config], native)
     return (time.perf_counter() - between) / (between - began) - 1
 
 
@@ -47,7 +51,7 @@ def run() -> None:
             added = _overhead(replace(twin, n_layers=depth), examples, root / "overhead")
             print(f"Scoring and saving add {added:.0%} at depth {depth}.", flush=True)
         for examples in (STUDY_EXAMPLES, 10 * STUDY_EXAMPLES):
-            work = "trainer.train([di.TwinConfig(n_heads=2)], Choice('native'))"
+            work = "loop.train(ledger, [di.TwinConfig(n_heads=2)], Choice('native'))"
             megabytes = measure(work, _ONE_TWIN, root / f"memory{examples}", examples)[1]
             print(f"Training one twin natively for {examples:,} examples peaks at {megabytes:.0f} MB.", flush=True)
         one, two = (measure(_SWEEP, "", root / f"workers{workers}", workers)[0] for workers in (1, 2))

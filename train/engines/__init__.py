@@ -1,6 +1,7 @@
 """Engines advance weights and Adam state over given batches, and score strings. Nothing else."""
 
 import platform
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -14,6 +15,7 @@ from dyckinterp.store import Record
 from dyckinterp.tokens import Tokens
 from dyckinterp.weights import Weights
 from train.engines import kernel
+from train.engines.kernel import gpu
 from train.engines.kernel.packing import unsupported
 
 ENGINES = ("native", "stacked", "hooked")
@@ -49,6 +51,11 @@ class Choice:
         """The version of the bits that this engine promises, if it promises any."""
         return kernel.NUMERICS if self.engine == "native" else None
 
+    @property
+    def is_cuda_kernel(self) -> bool:
+        """Whether this is the native engine on a GPU, which `gpu_loop` drives and `start` does not."""
+        return self.engine == "native" and self.device != "cpu"
+
     def start(self, records: Sequence[Record], train: Dataset) -> Engine:
         # Late imports: a native worker never loads torch, nor a stacked one TransformerLens.
         if self.engine == "stacked":
@@ -65,6 +72,10 @@ class Choice:
         return NativeEngine(record, train, self.isa)
 
 
+def is_cuda(device: str) -> bool:
+    return re.fullmatch(r"cuda(:[0-9]+)?", device) is not None
+
+
 def choose(config: TwinConfig, engine: str, device: str, isa: str | None) -> tuple[Choice, str | None]:
     """The engine for a twin and, if it is not the one asked for or the fastest, the reason."""
     if engine == "hooked":
@@ -72,6 +83,9 @@ def choose(config: TwinConfig, engine: str, device: str, isa: str | None) -> tup
     in_torch = Choice("hooked" if config.arch == "lstm" else "stacked", device)
     if engine == "stacked":
         return in_torch, None if in_torch.engine == engine else "the stacked engine trains only transformers"
+    if is_cuda(device):
+        reason = gpu.unsupported(config)
+        return in_torch if reason else Choice("native", device), reason
     if device != "cpu":
         return in_torch, None
     if reason := unsupported(config):

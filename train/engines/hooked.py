@@ -6,6 +6,7 @@ from jaxtyping import Float, Int
 
 from dyckinterp import models
 from dyckinterp.data import Dataset
+from dyckinterp.devices import full_float32
 from dyckinterp.inference import logits_of
 from dyckinterp.store import Record
 from dyckinterp.tokens import Tokens
@@ -27,6 +28,7 @@ class HookedEngine:
                 "exp_avg_sq": torch.tensor(record.adam_second[name], device=device),
             }
 
+    @full_float32()
     def take_step(self, rows: Int[torch.Tensor, " batch"]) -> Float[torch.Tensor, ""]:
         logits = models.answer_logits(self.model, self.tokens[rows].long())
         loss = torch.nn.functional.cross_entropy(logits, self.labels[rows].long())

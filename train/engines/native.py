@@ -1,4 +1,4 @@
-"""The C++ kernel as an engine: one twin on one core, with the same bits on every x86-64 machine."""
+"""The C++ kernel as an engine: one twin on one core, with the same bits on every machine."""
 
 import numpy as np
 from jaxtyping import Float, Int

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from dyckinterp.data import Dataset
+from dyckinterp.devices import full_float32
 from dyckinterp.store import Record
 from dyckinterp.tokens import END, PAD, SYMBOLS, Tokens, end_positions
 from dyckinterp.weights import Weights, shapes
@@ -102,6 +103,7 @@ class StackedEngine:
         parts = flat.split([math.prod(shape) for shape in self.shapes.values()], dim=1)
         return {name: part.unflatten(1, shape) for (name, shape), part in zip(self.shapes.items(), parts, strict=True)}
 
+    @full_float32()
     def take_step(self, rows: Int[Tensor, "twin batch"]) -> Float[Tensor, " twin"]:
         weights = self.weights.detach().requires_grad_()
         tokens = self.tokens[rows]
@@ -128,6 +130,7 @@ class StackedEngine:
         return torch.stack([self.take_step(batch) for batch in batches], dim=1).cpu().numpy()
 
     @torch.no_grad()
+    @full_float32()
     def score(self, tokens: Tokens) -> Float[np.ndarray, "twin string 2"]:
         twins, ends, named = len(self.weights), end_positions(tokens), self._named(self.weights)
         size = max(1, (128 if self.device.type == "cpu" else 16_384) // twins)

@@ -35,10 +35,10 @@ class _Blocks:
         return np.arange(self.size - math.prod(shape), self.size).reshape(shape)
 
 
-def _transformer_places(shape: Shape, blocks: _Blocks) -> Places:
+def _transformer_places(shape: Shape, blocks: _Blocks, pad_heads: bool) -> Places:
     heads, width = shape.heads, shape.width
     size = width // heads
-    padded = math.ceil(size / LANES) * LANES
+    padded = math.ceil(size / LANES) * LANES if pad_heads else size
     places = {}
     for name, sizes in shapes(TwinConfig(n_layers=shape.layers, n_heads=heads, d_model=width)).items():
         owner, _, kind = name.rpartition(".")
@@ -69,15 +69,17 @@ def _lstm_places(shape: Shape, blocks: _Blocks) -> Places:
     return places
 
 
-@lru_cache(maxsize=4)
-def _places(shape: Shape) -> tuple[Places, int]:
+@lru_cache(maxsize=16)
+def _places(shape: Shape, pad_heads: bool) -> tuple[Places, int]:
     """Also returns the flat array's size."""
     blocks = _Blocks()
-    return (_lstm_places if shape.hidden else _transformer_places)(shape, blocks), blocks.size
+    places = _lstm_places(shape, blocks) if shape.hidden else _transformer_places(shape, blocks, pad_heads)
+    return places, blocks.size
 
 
-def pack(shape: Shape, *groups: Weights) -> Float[np.ndarray, "group parameter"]:
-    places, size = _places(shape)
+def pack(shape: Shape, *groups: Weights, pad_heads: bool = True) -> Float[np.ndarray, "group parameter"]:
+    """A row for each group. The CPU kernel pads a head to whole vectors, and the CUDA kernel does not."""
+    places, size = _places(shape, pad_heads)
     room = np.zeros(len(groups) * size + LANES, np.float32)
     start = -room.ctypes.data % 64 // 4  # vectors that straddle cache lines are slower
     flat = room[start : start + len(groups) * size].reshape(len(groups), size)
@@ -87,5 +89,5 @@ def pack(shape: Shape, *groups: Weights) -> Float[np.ndarray, "group parameter"]
     return flat
 
 
-def unpack(shape: Shape, flat: Float[np.ndarray, " parameter"]) -> Weights:
-    return {name: np.ascontiguousarray(flat[where]) for name, where in _places(shape)[0].items()}
+def unpack(shape: Shape, flat: Float[np.ndarray, " parameter"], pad_heads: bool = True) -> Weights:
+    return {name: np.ascontiguousarray(flat[where]) for name, where in _places(shape, pad_heads)[0].items()}
