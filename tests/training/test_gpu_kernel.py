@@ -9,6 +9,7 @@ from emulator import A10, H100, T4
 
 import dyckinterp as di
 from train import child
+from train.bench import gpu as bench_gpu
 from train.engines import gpu_check, trial
 from train.engines.kernel import gpu
 from train.engines.kernel.gpu import build
