@@ -5,12 +5,12 @@ import runpy
 
 from setuptools import Extension, setup
 
-source = runpy.run_path("train/engines/kernel/source.py")
+source = runpy.run_path("dyckinterp/kernel/cpu/source.py")
 
 setup(
     ext_modules=[
         Extension(
-            "train.engines.kernel._library",
+            "dyckinterp.kernel.cpu._library",
             sources=[os.path.relpath(path) for path in source["UNITS"]],
             depends=[os.path.relpath(path) for path in source["HEADERS"]],
             define_macros=[("SOURCE_HASH", source["source_hash"]())],

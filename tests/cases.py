@@ -13,12 +13,13 @@ import torch
 from hypothesis import strategies
 
 import dyckinterp as di
-from dyckinterp import models
-from dyckinterp.store import Recipe
-from dyckinterp.weights import checksum
-from train.engines import Choice, kernel
-from train.ledger import new_record
-from train.order import Order
+from dyckinterp.kernel import cpu
+from dyckinterp.models import any_model
+from dyckinterp.training.engines import Choice
+from dyckinterp.training.ledger import new_record
+from dyckinterp.training.order import Order
+from dyckinterp.twins.twin_file import Recipe
+from dyckinterp.twins.weights import checksum
 
 ROOT = Path(__file__).parent.parent
 ON_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -26,7 +27,7 @@ SMALL = di.make_data(train_size=400, test_size=60)
 EDGES = ["", "(", ")", "()", "()", ")(", "(" * 40, "()" * 20, "(" * 20 + ")" * 20, ")" * 15, "(" * 14, "(()" * 10 + ")"]
 FIRST_SYMBOL_TWIN = "L1-H2-wd0-i0-s2"
 strings = strategies.text("()", max_size=40)
-# If one of these changes, so does every twin: raise kernel.NUMERICS, and train the study again.
+# If one of these changes, so does every twin: raise cpu.NUMERICS, and train the study again.
 PINNED = {
     "L1-H2-wd0-i0-s0": "0947d2e5787e32e0",
     "L2-H4-wd0.01-i1-s2": "05c5aeece30f7dc8",
@@ -45,8 +46,8 @@ def pinned_checksum(name, isa):
 
 def kernel_fault():
     try:
-        kernel.library()
-    except kernel.KernelMissing as error:
+        cpu.library()
+    except cpu.KernelMissing as error:
         return str(error)
 
 
@@ -77,7 +78,7 @@ def perturbed(scale=0.1, **config):
 
 def random_model(**config):
     record = perturbed(0.2, **config)
-    return models.build(record.config, record.weights)
+    return any_model.build(record.config, record.weights)
 
 
 def stock_logit_diff(model, texts, hooks=()):

@@ -14,15 +14,17 @@ import torch
 from torch import nn
 from tqdm import tqdm
 
-from dyckinterp import cli, mingpt, rules
-from dyckinterp.config import STUDY_EXAMPLES, TwinConfig
-from dyckinterp.data import Splits, make_data
-from dyckinterp.folder import recipe_of
-from dyckinterp.tokens import CONTEXT, SYMBOLS
-from dyckinterp.weights import Weights
-from train.engines import choose
-from train.ledger import new_record
-from train.order import Order
+from dyckinterp.commands import shell
+from dyckinterp.language import rules
+from dyckinterp.language.datasets import Splits, make_data
+from dyckinterp.language.tokens import CONTEXT, SYMBOLS
+from dyckinterp.population import released
+from dyckinterp.training.engines import choose
+from dyckinterp.training.ledger import new_record
+from dyckinterp.training.order import Order
+from dyckinterp.twins.config import STUDY_EXAMPLES, TwinConfig
+from dyckinterp.twins.run_folder import recipe_of
+from dyckinterp.twins.weights import Weights
 
 SEEDS = (365, 495, 109, 92, 105)  # from the authors' sweep configuration
 
@@ -57,7 +59,7 @@ def drawn_by_torch(config: TwinConfig) -> Weights:
         for name, tensor in state.items():
             if name.endswith("c_proj.weight"):
                 tensor.normal_(std=0.02 / math.sqrt(2 * config.n_layers))
-    return mingpt.convert(state, config, "the drawn weights")
+    return released.convert(state, config, "the drawn weights")
 
 
 def accuracies(config: TwinConfig, data: Splits, examples: int = STUDY_EXAMPLES) -> dict[str, float]:
@@ -82,8 +84,8 @@ def control() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    cli.Parser(prog="python -m train.published_inits", description=__doc__).parse_args(arguments)
-    return cli.run(control)
+    shell.Parser(prog="python -m train.published_inits", description=__doc__).parse_args(arguments)
+    return shell.run(control)
 
 
 if __name__ == "__main__":

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from dyckinterp import cli
-from train.run import run_sweep
+from dyckinterp.commands import shell
+from dyckinterp.sweeps.run import run_sweep
 
 
 def number(text: str) -> float:
@@ -17,8 +17,8 @@ def number(text: str) -> float:
         return float(text)
 
 
-def parser() -> cli.Parser:
-    result = cli.Parser(
+def parser() -> shell.Parser:
+    result = shell.Parser(
         prog="python -m train.sweep",
         description="Train a population of twins. The same command resumes; more seeds or examples extend it. "
         "Flags override the config file, which overrides the preset.",
@@ -85,7 +85,7 @@ def parser() -> cli.Parser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(parser().parse_args(arguments))
-    return cli.run(lambda: run_sweep(**options))
+    return shell.run(lambda: run_sweep(**options))
 
 
 if __name__ == "__main__":

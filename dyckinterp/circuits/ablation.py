@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 from transformer_lens import HookedTransformer
 
-from dyckinterp import checks, models
-from dyckinterp.circuits.caching import activations
-from dyckinterp.circuits.components import Head, Heads, heads_in, mlps_in, units_in
-from dyckinterp.data import Data, Dataset, as_dataset
-from dyckinterp.lstm import HookedLSTM
-from dyckinterp.models import Model
-from dyckinterp.tokens import END, PAD
+from dyckinterp import checks
+from dyckinterp.circuits.sites import Head, Heads, heads_in, mlps_in, units_in
+from dyckinterp.language.datasets import Data, Dataset, as_dataset
+from dyckinterp.language.tokens import END, PAD
+from dyckinterp.models import any_model
+from dyckinterp.models.any_model import Model
+from dyckinterp.models.caching import activations
+from dyckinterp.models.lstm import HookedLSTM
 
 METHODS = ("mean", "zero", "uniform")
 Method = Literal["mean", "zero", "uniform"]
@@ -46,7 +47,7 @@ def ablate(
     Always read OOD accuracy beside ID accuracy: a broken model that says False to all looks NESTED.
     """
     checks.one_of("the method", method, METHODS)
-    result = models.clone(model)
+    result = any_model.clone(model)
     if isinstance(result, HookedLSTM):
         if head is not None or mlp is not None or unit is None or method == "uniform":
             raise ValueError(

@@ -8,12 +8,12 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from transformer_lens import HookedTransformer
 
-from dyckinterp import models
-from dyckinterp.circuits.caching import run_with_cache
-from dyckinterp.circuits.components import hook_names
-from dyckinterp.data import Data, named_tests
-from dyckinterp.devices import full_float32
-from dyckinterp.inference import batches, finite
+from dyckinterp.circuits.sites import hook_names
+from dyckinterp.language.datasets import Data, named_tests
+from dyckinterp.models import any_model
+from dyckinterp.models.caching import run_with_cache
+from dyckinterp.models.devices import full_float32
+from dyckinterp.models.inference import batches, finite
 
 Part = tuple[str, str, int | None, int | None]  # component, kind, layer, head
 
@@ -25,7 +25,7 @@ def attribute(model: HookedTransformer, data: Data = None) -> pd.DataFrame:
     value, and its gain and bias are applied, so folded and unfolded models both work. This is the
     *direct* path only: a head that works through an MLP shows up as that MLP.
     """
-    models.transformer_only(model, "attribute")
+    any_model.transformer_only(model, "attribute")
     tables = []
     for split, test in named_tests(data).items():
         found = [(rows, _parts(model, tokens)) for rows, tokens in batches(model, test.tokens)]
@@ -43,7 +43,7 @@ def attribute(model: HookedTransformer, data: Data = None) -> pd.DataFrame:
 def _parts(model: HookedTransformer, tokens: Int[Tensor, "batch pos"]) -> dict[Part, Float[np.ndarray, " batch"]]:
     names = hook_names(model, ["hook_embed", "hook_pos_embed", "z", "mlp_out", "ln_final.hook_scale"])
     logits, cached = run_with_cache(model, tokens, names)
-    end = {name: models.at_end(values, tokens) for name, values in cached.items()}
+    end = {name: any_model.at_end(values, tokens) for name, values in cached.items()}
 
     writes: dict[Part, Tensor] = {
         ("embed", "embedding", None, None): end["hook_embed"],
@@ -64,7 +64,7 @@ def _parts(model: HookedTransformer, tokens: Int[Tensor, "batch pos"]) -> dict[P
     parts["output bias", "bias", None, None] = bias.expand(len(tokens))
 
     result = {part: finite(value.cpu().double().numpy()) for part, value in parts.items()}
-    false, true = models.at_end(logits, tokens)[:, :2].cpu().double().numpy().T
+    false, true = any_model.at_end(logits, tokens)[:, :2].cpu().double().numpy().T
     if (abs(sum(result.values()) - (true - false)) > 1e-3 * (1 + sum(map(abs, result.values())))).any():
         raise ValueError(
             "the parts do not sum to the logit difference: a hook on this model edits the stream. Remove it."

@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 from transformer_lens import HookedTransformer
 
-from dyckinterp import checks, models, rules
+from dyckinterp import checks
 from dyckinterp.circuits.ablation import METHODS, Means, edit_heads, mean_outputs
-from dyckinterp.circuits.components import Head, all_heads
-from dyckinterp.data import Data, Dataset, as_dataset, named_tests
-from dyckinterp.devices import full_float32
-from dyckinterp.inference import batches, finite
+from dyckinterp.circuits.sites import Head, all_heads
+from dyckinterp.language import rules
+from dyckinterp.language.datasets import Data, Dataset, as_dataset, named_tests
+from dyckinterp.models import any_model
+from dyckinterp.models.devices import full_float32
+from dyckinterp.models.inference import batches, finite
 
 KEPT_BYTES = 150 * 10**6
 
@@ -26,9 +28,9 @@ class Lesions:
     """
 
     def __init__(self, model: HookedTransformer, tests: Mapping[str, Dataset], means_from: Data = None) -> None:
-        self.intact, self.tests = models.clone(model), tests
+        self.intact, self.tests = any_model.clone(model), tests
         self._means_from = tests.get("id") if means_from is None else as_dataset(means_from)
-        self._edited = models.clone(model)
+        self._edited = any_model.clone(model)
         self._batches = {split: list(batches(model, test.tokens)) for split, test in tests.items()}
         self._answers: dict[object, rules.Answers] = {}
         self._streams: dict[object, list[Tensor]] = {}  # by the ablations upstream; least recently used first
@@ -59,7 +61,7 @@ class Lesions:
         for (rows, tokens), stream in zip(self._batches[split], self._stream(split, edits, last), strict=True):
 
             def only_end(values: Tensor, hook: object, tokens: Tensor = tokens) -> Tensor:
-                return models.at_end(values, tokens)[:, None]  # nothing after this mixes positions
+                return any_model.at_end(values, tokens)[:, None]  # nothing after this mixes positions
 
             hooks = [(f"blocks.{last}.hook_resid_mid", only_end)]
             logits[rows] = (
@@ -95,7 +97,7 @@ def head_effects(
     silently over the strings being scored. Hooks on the model play no part.
     """
     chosen = checks.some_of("the method", methods, METHODS)
-    lesions = Lesions(models.transformer_only(model, "head_effects"), named_tests(data), means_from)
+    lesions = Lesions(any_model.transformer_only(model, "head_effects"), named_tests(data), means_from)
     intact = {split: lesions.accuracy(split) for split in lesions.tests}
     return pd.DataFrame(
         {"layer": layer, "head": head}

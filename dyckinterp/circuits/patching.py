@@ -12,12 +12,13 @@ from jaxtyping import Bool, Int
 from torch import Tensor
 from transformer_lens import HookedTransformer
 
-from dyckinterp import checks, models
-from dyckinterp.circuits.caching import run_with_cache
-from dyckinterp.circuits.pairs import BUILDERS, Pairs
-from dyckinterp.data import Data
-from dyckinterp.inference import batches, finite
-from dyckinterp.tokens import END, PAD
+from dyckinterp import checks
+from dyckinterp.language.datasets import Data
+from dyckinterp.language.pairs import BUILDERS, Pairs
+from dyckinterp.language.tokens import END, PAD
+from dyckinterp.models import any_model
+from dyckinterp.models.caching import run_with_cache
+from dyckinterp.models.inference import batches, finite
 
 HOOKS = {"heads": "attn.hook_z", "mlps": "hook_mlp_out", "residual": "hook_resid_pre"}
 SMALLEST_GAP = 0.01  # in logits; a share of less than this is noise
@@ -35,7 +36,7 @@ def patch(
     `clean`, `corrupt` and `patched` are means over all pairs of the logit of True less that of False.
     `effect` is `patched - corrupt`, and `restored` is that as a share of `clean - corrupt`.
     """
-    models.transformer_only(model, "patch")
+    any_model.transformer_only(model, "patch")
     ending = HOOKS[checks.one_of("over", over, HOOKS)]
     if not isinstance(pairs, Pairs):
         pairs = BUILDERS[checks.one_of("the kind of pair", pairs, BUILDERS)](data)
@@ -74,7 +75,7 @@ def patch(
 
 @torch.no_grad()
 def _total(model: HookedTransformer, tokens: Int[Tensor, "batch pos"]) -> float:
-    logits = finite(models.answer_logits(model, tokens).cpu().double().numpy())
+    logits = finite(any_model.answer_logits(model, tokens).cpu().double().numpy())
     return float((logits[:, 1] - logits[:, 0]).sum())
 
 

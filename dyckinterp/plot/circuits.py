@@ -10,14 +10,14 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 import dyckinterp as di
-from dyckinterp.localization import Localization
+from dyckinterp.circuits.localization.result import Localization
+from dyckinterp.language.rules import CONVERGED_ACCURACY, EQUAL_COUNT, FIRST_SYMBOL
+from dyckinterp.language.tokens import depths, token_labels
 from dyckinterp.plot.style import INK, RULE_COLOURS, SERIES, finish, text
-from dyckinterp.rules import CONVERGED_ACCURACY, EQUAL_COUNT, FIRST_SYMBOL
-from dyckinterp.tokens import depths, token_labels
 
 if TYPE_CHECKING:
-    from dyckinterp.circuits.components import Heads
-    from dyckinterp.models import Model
+    from dyckinterp.circuits.sites import Heads
+    from dyckinterp.models.any_model import Model
 
 SHOWN_UNITS = 4
 
@@ -64,7 +64,7 @@ def _over_depth(string: str, height: float) -> go.Figure:
 
 def attention(model: Model, string: str, head: Heads = "all") -> go.Figure:
     """Where each head looks from END, above the string's depth profile."""
-    from dyckinterp.circuits.components import heads_in
+    from dyckinterp.circuits.sites import heads_in
 
     table = di.attention(model, [string])
     rows = table[table["query_token"] == "END"].pivot(index=["layer", "head"], columns="key", values="attention")
@@ -91,8 +91,8 @@ def attention(model: Model, string: str, head: Heads = "all") -> go.Figure:
 
 def cell_traces(model: Model, string: str, unit: Heads | None = None) -> go.Figure:
     """An LSTM's cell states along a string, above its depth. By default, the cells that track depth best."""
-    from dyckinterp.circuits.components import units_in
-    from dyckinterp.circuits.counters import depth_correlations
+    from dyckinterp.circuits.localization.units import depth_correlations
+    from dyckinterp.circuits.sites import units_in
 
     if not isinstance(model, di.HookedLSTM):
         raise ValueError("cell_traces needs an LSTM. For a transformer there is plot.attention.")

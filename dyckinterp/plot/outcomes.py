@@ -20,7 +20,7 @@ from dyckinterp.plot.style import (
     nothing,
     text,
 )
-from dyckinterp.population import Population
+from dyckinterp.population.population import Population
 from dyckinterp.stats.frames import Twins, converged, table_of
 
 NONE_CONVERGED = "No finished twin has reached 0.99 ID accuracy."

@@ -10,9 +10,10 @@ from typing import Any
 import pandas as pd
 import plotly.graph_objects as go
 
-from dyckinterp import checks, rules
-from dyckinterp.config import spell
+from dyckinterp import checks
 from dyckinterp.files import PathLike, as_path, write_whole
+from dyckinterp.language import rules
+from dyckinterp.twins.config import spell
 
 # Okabe and Ito's colour-blind-safe palette, and for what is not a rule, Paul Tol's.
 RULE_COLOURS = dict(zip(rules.LABELS, ("#E69F00", "#0072B2", "#CC79A7", "#009E73", "#999999"), strict=True))

@@ -9,9 +9,9 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from dyckinterp import checks, stats
+from dyckinterp.language.rules import CONVERGED_ACCURACY
 from dyckinterp.plot.style import INK, OOD_SCALE, RULE_COLOURS, depth_labels, finish, nothing, text
-from dyckinterp.population import Population
-from dyckinterp.rules import CONVERGED_ACCURACY
+from dyckinterp.population.population import Population
 from dyckinterp.stats.frames import Twins, history_of
 
 MOST_CURVES, MOST_POINTS = 300, 250

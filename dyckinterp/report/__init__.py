@@ -5,8 +5,8 @@ from pathlib import Path
 
 from dyckinterp import checks, plot
 from dyckinterp.files import PathLike, as_path, write_csv, write_whole
-from dyckinterp.loading import load_population
-from dyckinterp.population import Population
+from dyckinterp.population.loading import load_population
+from dyckinterp.population.population import Population
 from dyckinterp.report import content, page
 
 

@@ -6,13 +6,15 @@ import pandas as pd
 import plotly.graph_objects as go
 
 import dyckinterp as di
-from dyckinterp import analysis, plot, rules, stats
-from dyckinterp.config import D_MODEL
-from dyckinterp.population import Population
+from dyckinterp import plot, stats
+from dyckinterp.language import rules
+from dyckinterp.population import analysis
+from dyckinterp.population.population import Population
+from dyckinterp.population.twin import Twin
 from dyckinterp.report.findings import findings
 from dyckinterp.stats.comparison import MOST_LEVELS, holm
 from dyckinterp.stats.frames import converged, varying
-from dyckinterp.twin import Twin
+from dyckinterp.twins.config import D_MODEL
 
 CHEAP_HEADS = 8  # up to this many, a typical twin is localized on the spot, in seconds
 # An OOD string on which FIRST-SYMBOL says False and the depth goes negative twice.

@@ -4,12 +4,13 @@ from collections import Counter
 
 import pandas as pd
 
-from dyckinterp import checks, rules
-from dyckinterp.config import spell
-from dyckinterp.population import Population
+from dyckinterp import checks
+from dyckinterp.language import rules
+from dyckinterp.population.population import Population
 from dyckinterp.stats.claims import SIGNIFICANT
 from dyckinterp.stats.frames import SEEDS, converged
 from dyckinterp.stats.replication import AGREES, DIFFERS, UNTESTED
+from dyckinterp.twins.config import spell
 
 MOST_NAMED = 4  # comparisons in one sentence
 FACTOR_NAMES = {

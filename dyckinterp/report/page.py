@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 from plotly.offline import get_plotlyjs
 
-from dyckinterp import plot, rules
-from dyckinterp.config import spell
+from dyckinterp import plot
 from dyckinterp.files import as_csv
-from dyckinterp.folder import recipe_of
+from dyckinterp.language import rules
 from dyckinterp.report.content import Content
 from dyckinterp.report.findings import factor_name
+from dyckinterp.twins.config import spell
+from dyckinterp.twins.run_folder import recipe_of
 
 FOLDER = Path(__file__).parent
 MOST_DOWNLOAD_ROWS = 5_000

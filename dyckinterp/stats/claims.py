@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from dyckinterp import checks, rules
+from dyckinterp import checks
+from dyckinterp.language import rules
 from dyckinterp.stats import crossed
 from dyckinterp.stats.comparison import compare
 from dyckinterp.stats.evidence import DECAYS, DEPTHS, Evidence, Untested

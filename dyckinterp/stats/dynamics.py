@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dyckinterp import rules
-from dyckinterp.population import Population
+from dyckinterp.language import rules
+from dyckinterp.population.population import Population
 from dyckinterp.stats.frames import Twins, finished, history_of, notes
 
 STEADY = 0.99  # the share of the remaining evaluations at which a converged twin must hold its level

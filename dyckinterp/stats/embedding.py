@@ -7,10 +7,11 @@ import pandas as pd
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
-from dyckinterp import checks, rules
-from dyckinterp.population import Population
+from dyckinterp import checks
+from dyckinterp.language import rules
+from dyckinterp.language.tokens import encode
+from dyckinterp.population.population import Population
 from dyckinterp.stats.frames import Twins
-from dyckinterp.tokens import encode
 
 Rule = Callable[[str], bool]
 FEWEST_FOR_TSNE = 10

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from dyckinterp.config import BATCH_SIZE, D_MODEL, LR, STUDY_EXAMPLES
-from dyckinterp.data import make_data
-from dyckinterp.population import Population
+from dyckinterp.language.datasets import make_data
+from dyckinterp.population.population import Population
 from dyckinterp.stats.dynamics import convergence
 from dyckinterp.stats.frames import Twins, converged, table_of
 from dyckinterp.stats.head_types import head_types
+from dyckinterp.twins.config import BATCH_SIZE, D_MODEL, LR, STUDY_EXAMPLES
 
 DEPTHS, HEADS, DECAYS = (1, 2, 3), (2, 4), (0, 0.001, 0.01)
 LSTM_DEPTHS, HIDDEN = (2, 3), (128, 256)

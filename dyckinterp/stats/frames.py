@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from dyckinterp import checks
-from dyckinterp.population import Population
-from dyckinterp.rules import CONVERGED_ACCURACY, LABELS, UNCONVERGED
+from dyckinterp.language.rules import CONVERGED_ACCURACY, LABELS, UNCONVERGED
+from dyckinterp.population.population import Population
 
 Twins: TypeAlias = Population | pd.DataFrame
 Columns = str | Iterable[str] | None

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from dyckinterp import checks
-from dyckinterp.localization import TYPE_SCORE
-from dyckinterp.population import Population
+from dyckinterp.circuits.localization.result import TYPE_SCORE
+from dyckinterp.population.population import Population
 from dyckinterp.stats import crossed
 from dyckinterp.stats.frames import Twins, converged, notes, table_of
 

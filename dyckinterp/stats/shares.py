@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from dyckinterp.rules import LABELS
+from dyckinterp.language.rules import LABELS
 from dyckinterp.stats import crossed
 from dyckinterp.stats.frames import (
     Columns,

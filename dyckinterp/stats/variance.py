@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from dyckinterp.config import spell
 from dyckinterp.stats.crossed import TINY
 from dyckinterp.stats.frames import (
     FAMILY,
@@ -23,6 +22,7 @@ from dyckinterp.stats.frames import (
     table_of,
     varying,
 )
+from dyckinterp.twins.config import spell
 
 COMPONENTS = ("init", "order", "interaction")
 DRAWS = 20_000

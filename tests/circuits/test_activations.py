@@ -10,8 +10,8 @@ from hypothesis import given, strategies
 from transformer_lens import ActivationCache
 
 import dyckinterp as di
-from dyckinterp.circuits.heads import attention_tests
-from dyckinterp.tokens import encode
+from dyckinterp.circuits.head_scores import attention_tests
+from dyckinterp.language.tokens import encode
 
 MODEL = random_model(n_layers=2, n_heads=2, d_model=16)
 CALLS = {

@@ -9,8 +9,8 @@ from hypothesis import given, strategies
 from scipy import stats
 
 import dyckinterp as di
-from dyckinterp.circuits.bootstrap import mean_with_interval
-from dyckinterp.circuits.search import smallest
+from dyckinterp.circuits.localization.bootstrap import mean_with_interval
+from dyckinterp.circuits.localization.search import smallest
 
 DATA = di.make_data(train_size=2, test_size=120)
 SIGN, SPECIAL, AT_ONE, ELSEWHERE, COUNT, FIRST, VERDICT = range(7)

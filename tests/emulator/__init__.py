@@ -11,7 +11,7 @@ from unittest import mock
 
 import pytest
 
-from train.engines.kernel.gpu import build
+from dyckinterp.kernel.gpu import build
 
 FOLDER = Path(__file__).parent
 H100, A10, T4 = build.Target(90, 227 * 1024), build.Target(86, 99 * 1024), build.Target(75, 64 * 1024)

@@ -8,8 +8,8 @@ import pytest
 from cases import FIRST_SYMBOL_TWIN
 
 import dyckinterp as di
-from dyckinterp import analysis
 from dyckinterp.__main__ import main
+from dyckinterp.population import analysis
 from train.sweep import main as sweep
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)

@@ -10,13 +10,16 @@ from cases import EDGES, FIRST_SYMBOL_TWIN, ON_GPU, SMALL, kernel_fault, perturb
 from torch._subclasses import FakeTensorMode
 
 import dyckinterp as di
-from dyckinterp import models, rules, store, zoo
-from dyckinterp.folder import RunFolder
-from train import loop
-from train.engines import Choice
-from train.engines.stacked import StackedEngine
-from train.ledger import Ledger
-from train.schedule import Schedule
+from dyckinterp.language import rules
+from dyckinterp.models import any_model
+from dyckinterp.population import shipped
+from dyckinterp.training import loop
+from dyckinterp.training.engines import Choice
+from dyckinterp.training.engines.stacked import StackedEngine
+from dyckinterp.training.ledger import Ledger
+from dyckinterp.training.schedule import Schedule
+from dyckinterp.twins import twin_file
+from dyckinterp.twins.run_folder import RunFolder
 
 TRAIN = di.Dataset(EDGES) + SMALL.train
 NATIVE = [] if kernel_fault() else [Choice("native")]
@@ -48,7 +51,7 @@ def case_name(case):
 
 
 def oracle(record):
-    model = models.build(record.config, record.weights).double()
+    model = any_model.build(record.config, record.weights).double()
     if record.config.n_heads:
         model.cfg.dtype = torch.float64
     return model
@@ -107,14 +110,14 @@ def test_an_lstm_that_decay_has_shrunk_keeps_its_relative_accuracy(choice, scale
 @pytest.mark.parametrize("choice", ENGINES, ids=str)
 def test_gradients_match_at_trained_weights(choice):
     record = perturbed(n_heads=2)
-    record.weights = store.read(zoo.weights_file(FIRST_SYMBOL_TWIN)).weights
+    record.weights = twin_file.read(shipped.weights_file(FIRST_SYMBOL_TWIN)).weights
     assert_one_step_matches(choice, record, SMALL.train[:8].strings)
 
 
 @pytest.mark.parametrize("choice", NATIVE, ids=str)
 def test_an_lstms_gradients_match_at_trained_weights(choice):
     record = perturbed(**LSTMS[0])
-    record.weights = store.read(zoo.weights_file(record.config.name)).weights
+    record.weights = twin_file.read(shipped.weights_file(record.config.name)).weights
     assert_one_step_matches(choice, record, SMALL.train[:8].strings)
 
 
@@ -134,7 +137,7 @@ def test_engines_predict_alike_after_100_adam_steps(case):
 
 def test_the_hooked_engine_is_stock_adam():
     record, rows = perturbed(n_heads=2, weight_decay=0.01), np.arange(40).reshape(5, 8)
-    model, engine = models.build(record.config, record.weights), Choice("hooked").start([record], TRAIN)
+    model, engine = any_model.build(record.config, record.weights), Choice("hooked").start([record], TRAIN)
     adam = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], lr=1e-4, weight_decay=0.01)
     for batch in rows:
         adam.zero_grad()
@@ -148,11 +151,11 @@ def test_the_hooked_engine_is_stock_adam():
 def train_to(examples, choice, configs, out):
     events = []
     ledger = Ledger(
-        RunFolder(out), store.Recipe("own", ""), SMALL, Schedule(examples, 80), lambda *event: events.append(event)
+        RunFolder(out), twin_file.Recipe("own", ""), SMALL, Schedule(examples, 80), lambda *event: events.append(event)
     )
     loop.train(ledger, configs, choice)
     assert {name for name, event, _ in events if event == "done"} == {config.name for config in configs}
-    return [store.read(RunFolder(out).twin_file(config.name)) for config in configs]
+    return [twin_file.read(RunFolder(out).twin_file(config.name)) for config in configs]
 
 
 @pytest.mark.parametrize(("first", "second"), list(itertools.product(CPU_ENGINES, repeat=2)), ids=str)
@@ -209,7 +212,7 @@ def test_a_stacked_step_stays_on_its_device_and_never_reads_from_it():
 
 @pytest.mark.parametrize("case", [{"n_heads": 2}, {"arch": "lstm", "hidden": 8}], ids=case_name)
 def test_a_hooked_step_stays_on_its_device(case, monkeypatch):
-    monkeypatch.setattr("dyckinterp.devices.available", str)
+    monkeypatch.setattr("dyckinterp.models.devices.available", str)
     engine = Choice("hooked", "meta").start([perturbed(**case)], TRAIN)
     assert engine.take_step(torch.zeros(8, dtype=torch.long, device="meta")).device.type == "meta"
     assert {state["exp_avg"].device.type for state in engine.adam.state.values()} == {"meta"}
@@ -219,8 +222,8 @@ def test_the_stacked_engine_runs_without_transformerlens():
     program = """
 import sys; sys.modules["transformer_lens"] = None
 import numpy as np, dyckinterp as di
-from train.engines import Choice
-from train.ledger import new_record
+from dyckinterp.training.engines import Choice
+from dyckinterp.training.ledger import new_record
 engine = Choice("stacked").start([new_record(di.TwinConfig(n_heads=2), None)], di.Dataset(["()", "(("]))
 print(engine.advance(np.array([[[0, 1]]])).item())
 """

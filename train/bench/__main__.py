@@ -4,7 +4,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from dyckinterp import checks, cli
+from dyckinterp import checks
+from dyckinterp.commands import shell
 
 PARTS = {
     "engines": "a training step on every engine, beside the baselines (the default; 1 minute)",
@@ -14,7 +15,7 @@ PARTS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = cli.Parser(prog="python -m train.bench", description=__doc__)
+    parser = shell.Parser(prog="python -m train.bench", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help="; ".join(f"{k}: {v}" for k, v in PARTS.items()))
     parser.add_argument(
         "--device", default="cpu", help="also time the engines on this device and, on cuda, the paper's sweep"
@@ -26,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             module = import_module(f"train.bench.{part}")
             module.run(options.device) if part == "engines" else module.run()
 
-    return cli.run(run)
+    return shell.run(run)
 
 
 if __name__ == "__main__":

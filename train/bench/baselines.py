@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformer_lens import HookedTransformer
 
-from dyckinterp.config import TwinConfig
-from dyckinterp.data import Dataset
-from dyckinterp.models import at_end
-from dyckinterp.tokens import CONTEXT, SYMBOLS
-from dyckinterp.transformer import lens_config
+from dyckinterp.language.datasets import Dataset
+from dyckinterp.language.tokens import CONTEXT, SYMBOLS
+from dyckinterp.models.any_model import at_end
+from dyckinterp.models.transformer import lens_config
+from dyckinterp.twins.config import TwinConfig
 
 Step = Callable[[Int[Tensor, " batch"]], None]
 

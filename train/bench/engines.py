@@ -11,15 +11,16 @@ import numpy as np
 import pandas as pd
 import torch
 
-from dyckinterp.config import BATCH_SIZE, D_MODEL, TwinConfig
-from dyckinterp.data import Dataset, make_data
-from dyckinterp.devices import available
-from dyckinterp.store import Recipe
+from dyckinterp.kernel import cpu
+from dyckinterp.kernel.gpu import GpuUnusable
+from dyckinterp.language.datasets import Dataset, make_data
+from dyckinterp.models.devices import available
+from dyckinterp.sweeps.plan import CPU_STACK
+from dyckinterp.training.engines import Choice, is_cuda
+from dyckinterp.training.ledger import new_record
+from dyckinterp.twins.config import BATCH_SIZE, D_MODEL, TwinConfig
+from dyckinterp.twins.twin_file import Recipe
 from train.bench import baselines, gpu
-from train.engines import Choice, is_cuda, kernel
-from train.engines.kernel.gpu import GpuUnusable
-from train.ledger import new_record
-from train.plan import CPU_STACK
 
 DEPTHS, HEADS = (1, 2, 3), (2, 4)
 ROUNDS, ROUND_SECONDS = 5, 0.15
@@ -94,7 +95,7 @@ def _product_flops(train: Dataset, batches: np.ndarray) -> float:
 def _peak_flops(isa: str) -> float:
     def rate() -> float:
         began = time.perf_counter()
-        return kernel.spin(isa, 10_000_000) / (time.perf_counter() - began)
+        return cpu.spin(isa, 10_000_000) / (time.perf_counter() - began)
 
     return max(rate() for _ in range(5))
 
@@ -111,8 +112,8 @@ def run(device: str) -> None:
     device, threads = available(device), torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        isas = kernel.supported_isas()
-    except kernel.KernelMissing as error:
+        isas = cpu.supported_isas()
+    except cpu.KernelMissing as error:
         print(f"The native engine is left out: {error}.")
         isas = []
     train = make_data().train

@@ -8,11 +8,11 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 
 from dyckinterp import load_population
-from dyckinterp.config import TwinConfig
-from train import child
-from train.engines import gpu_check
-from train.engines.kernel.gpu.driver import Gpu
-from train.engines.kernel.gpu.launcher import TIMERS
+from dyckinterp.kernel.gpu.driver import Gpu
+from dyckinterp.kernel.gpu.launcher import TIMERS
+from dyckinterp.sweeps import child
+from dyckinterp.training import gpu_check
+from dyckinterp.twins.config import TwinConfig
 
 TIMING_SECONDS = 0.5
 

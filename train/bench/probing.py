@@ -6,8 +6,9 @@ from tempfile import TemporaryDirectory
 
 import joblib
 
-from dyckinterp import load_population, store
-from dyckinterp.folder import RunFolder
+from dyckinterp import load_population
+from dyckinterp.twins import twin_file
+from dyckinterp.twins.run_folder import RunFolder
 from train import run_sweep
 from train.bench.isolated import measure
 
@@ -17,10 +18,10 @@ _POPULATION = "pop = di.load_population(sys.argv[2])[: int(sys.argv[3])]"
 
 def _copies(folder: RunFolder, seeds: int) -> None:
     """Fill a folder with renamed copies of its twins. Their content does not matter for timing."""
-    for record in [store.read(file) for file in folder.twin_files() if file.stem.endswith("-i0-s0")]:
+    for record in [twin_file.read(file) for file in folder.twin_files() if file.stem.endswith("-i0-s0")]:
         for seed in range(seeds):
             config = replace(record.config, init_seed=seed // 3, shuffle_seed=seed % 3)
-            store.save(replace(record, config=config, adam_first={}, adam_second={}), folder.twin_file(config.name))
+            twin_file.save(replace(record, config=config, adam_first={}, adam_second={}), folder.twin_file(config.name))
 
 
 def run() -> None:

@@ -5,24 +5,24 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from dyckinterp.config import STUDY_EXAMPLES, TwinConfig
-from dyckinterp.data import make_data
-from dyckinterp.folder import RunFolder
-from dyckinterp.store import Recipe
-from train import loop
+from dyckinterp.language.datasets import make_data
+from dyckinterp.training import loop
+from dyckinterp.training.engines import Choice
+from dyckinterp.training.ledger import Ledger, new_record
+from dyckinterp.training.order import Order
+from dyckinterp.training.schedule import Schedule
+from dyckinterp.twins.config import STUDY_EXAMPLES, TwinConfig
+from dyckinterp.twins.run_folder import RunFolder
+from dyckinterp.twins.twin_file import Recipe
 from train.bench.isolated import measure
-from train.engines import Choice
-from train.ledger import Ledger, new_record
-from train.order import Order
-from train.schedule import Schedule
 
 _ONE_TWIN = """
 from pathlib import Path
-from dyckinterp.folder import RunFolder, recipe_of
-from train.engines import Choice
-from train import loop
-from train.ledger import Ledger
-from train.schedule import Schedule
+from dyckinterp.twins.run_folder import RunFolder, recipe_of
+from dyckinterp.training.engines import Choice
+from dyckinterp.training import loop
+from dyckinterp.training.ledger import Ledger
+from dyckinterp.training.schedule import Schedule
 data = di.make_data()
 schedule = Schedule(int(sys.argv[3]), 5000)
 ledger = Ledger(RunFolder(Path(sys.argv[2])), recipe_of(data), data, schedule, lambda *_: None)

@@ -1,0 +1,1 @@
+"""Finds the heads, or an LSTM's units, behind each rule. `localize` is in `heads`."""

@@ -1,0 +1,157 @@
+"""Loads the C++ kernel with ctypes, and is the only door to it."""
+
+import ctypes
+from functools import cache
+from importlib.machinery import EXTENSION_SUFFIXES
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from dyckinterp import checks
+from dyckinterp.kernel.cpu import source
+from dyckinterp.language.tokens import CONTEXT
+from dyckinterp.twins.config import TwinConfig
+
+# Raise this with any change that alters the bits of a trained twin.
+NUMERICS = 1
+ISAS = ("avx512", "avx2", "neon", "portable")  # fastest first
+_REBUILD = "Install a C++ compiler if there is none, and run `pip install -e .` in the checkout"
+
+
+class KernelMissing(OSError):
+    """The kernel was not built, or was built from other source."""
+
+
+class Shape(NamedTuple):
+    """Mirrors `Shape` in job.h. A transformer has `heads`, and an LSTM the last two fields."""
+
+    layers: int
+    heads: int
+    width: int
+    hidden: int = 0
+    reads_padding: int = 0
+
+    @classmethod
+    def of(cls, config: TwinConfig) -> "Shape":
+        padded = int(config.readout == "last")
+        return cls(config.n_layers, config.n_heads or 0, config.d_model, config.hidden or 0, padded)
+
+
+class Job(ctypes.Structure):
+    """Mirrors `Job` in job.h."""
+
+    _fields_ = (
+        ("shape", ctypes.c_int32 * len(Shape._fields)),
+        ("task", ctypes.c_int32),
+        ("parameters", ctypes.c_int64),
+        ("weights", ctypes.c_void_p),
+        ("first", ctypes.c_void_p),
+        ("second", ctypes.c_void_p),
+        ("strings", ctypes.c_int64),
+        ("tokens", ctypes.c_void_p),
+        ("labels", ctypes.c_void_p),
+        ("out", ctypes.c_void_p),
+        ("batch", ctypes.c_int64),
+        ("step", ctypes.c_int64),
+        ("rate", ctypes.c_double),
+        ("decay", ctypes.c_double),
+    )
+
+
+@cache
+def library() -> ctypes.CDLL:
+    built = [path for suffix in EXTENSION_SUFFIXES if (path := source.FOLDER / f"_library{suffix}").exists()]
+    if not built:
+        raise KernelMissing(f"the C++ kernel is not built. {_REBUILD}")
+    try:
+        loaded = ctypes.CDLL(str(built[0]))
+        loaded.dyck_source_hash.restype = ctypes.c_char_p
+    except (OSError, AttributeError) as error:
+        raise KernelMissing(f"the C++ kernel does not load ({error}). {_REBUILD}") from error
+    if loaded.dyck_source_hash().decode() != source.source_hash():
+        raise KernelMissing(f"the C++ kernel was built from older source. {_REBUILD}")
+    loaded.dyck_run.restype = ctypes.c_char_p
+    loaded.dyck_spin.restype = ctypes.c_double
+    return loaded
+
+
+def supported_isas() -> list[str]:
+    return [isa for isa in ISAS if library().dyck_supports(isa.encode())]
+
+
+def pick_isa(isa: str | None) -> str:
+    supported = supported_isas()
+    if isa is not None and checks.one_of("isa", isa, ISAS) not in supported:
+        raise ValueError(f"this processor has no {isa}. Valid here: {checks.listing(supported)}.")
+    return isa or supported[0]
+
+
+def spin(isa: str, rounds: int) -> float:
+    """Runs bare multiply-adds, and returns how many floating-point operations that was."""
+    return library().dyck_spin(pick_isa(isa).encode(), ctypes.c_int64(checks.whole("rounds", rounds, 1, 10**10)))
+
+
+def _address(array: Any, dtype: type, shape: tuple[int, ...], written: bool = False) -> int:
+    """The kernel sees only addresses, so what it cannot check about an array is checked here."""
+    fits = isinstance(array, np.ndarray) and array.dtype == dtype and array.shape == shape
+    if not (fits and array.flags.c_contiguous and array.flags.aligned and (array.flags.writeable or not written)):
+        raise ValueError(
+            f"the kernel needs a contiguous {'writable ' * written}{dtype.__name__} array of shape {shape}."
+        )
+    return int(array.ctypes.data)
+
+
+def _run(isa: str, shape: Shape, weights: np.ndarray, tokens: np.ndarray, out: np.ndarray, **fields: Any) -> None:
+    job = Job(
+        shape=tuple(checks.whole("a dimension", size, 0, 2**20) for size in shape),
+        parameters=np.size(weights),
+        weights=_address(weights, np.float32, (np.size(weights),)),
+        strings=len(tokens),
+        tokens=_address(tokens, np.uint8, (len(tokens), CONTEXT)),
+        out=out.ctypes.data,
+        **fields,
+    )
+    if fault := library().dyck_run(pick_isa(isa).encode(), ctypes.byref(job)):
+        raise ValueError(f"the kernel refused the job: {fault.decode()}.")
+
+
+def score(isa: str, shape: Shape, weights: np.ndarray, tokens: np.ndarray) -> Float[np.ndarray, "string 2"]:
+    logits = np.empty((len(tokens), 2), np.float32)
+    _run(isa, shape, weights, tokens, logits, task=0)
+    return logits
+
+
+def train(
+    isa: str,
+    shape: Shape,
+    state: Float[np.ndarray, "3 parameter"],
+    tokens: np.ndarray,
+    labels: np.ndarray,
+    *,
+    batch: int,
+    step: int,
+    lr: float,
+    weight_decay: float,
+) -> Float[np.ndarray, " step"]:
+    """Takes an Adam step on each batch, updating `state` (weights and both moments). Returns the losses."""
+    _address(state, np.float32, (3, np.size(state) // 3), written=True)
+    if np.may_share_memory(state, tokens) or np.may_share_memory(state, labels):
+        raise ValueError("the kernel's state may not overlap its tokens or labels.")
+    losses = np.empty(len(tokens) // checks.whole("the batch size", batch, 1, 2**31), np.float32)
+    _run(
+        isa,
+        shape,
+        state[0],
+        tokens,
+        losses,
+        task=1,
+        first=state[1].ctypes.data,
+        second=state[2].ctypes.data,
+        labels=_address(labels, np.bool_, (len(tokens),)),
+        batch=int(batch),
+        step=checks.whole("the step", step, 0, 2**62),
+        rate=checks.real("the learning rate", lr, 0),
+        decay=checks.real("weight decay", weight_decay, 0),
+    )
+    return losses

@@ -1,0 +1,62 @@
+// What a caller asks of the kernel, shared by the entry points and every back end.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <new>
+#include <type_traits>
+#include <vector>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
+#define INLINE inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+
+namespace dyck {
+
+constexpr int LANES = 16;
+constexpr int CONTEXT = 42;
+constexpr int VOCABULARY = 5;
+enum Token : uint8_t { START, PAD, END, OPEN, CLOSE };
+
+struct Shape {
+    int32_t layers, heads, width;
+    int32_t hidden = 0;         // an LSTM has this, and no heads
+    int32_t reads_padding = 0;  // whether an LSTM answers at the last padded position, or at END
+
+    int head_size() const { return width / heads; }
+    // Heads are padded to whole vectors with zeros, which have no gradient and so stay zero.
+    int padded_head() const { return (head_size() + LANES - 1) / LANES * LANES; }
+    int inner() const { return heads * padded_head(); }
+};
+
+enum Task : int32_t { SCORE, TRAIN };
+
+// Mirrored field for field by `Job` in __init__.py.
+struct Job {
+    Shape shape;
+    Task task;
+    int64_t parameters;     // floats in each of the next three arrays
+    float* weights;
+    float* first;           // Adam's moments; unused by SCORE
+    float* second;
+    int64_t strings;
+    const uint8_t* tokens;  // [strings, CONTEXT]
+    const uint8_t* labels;  // [strings]; unused by SCORE
+    float* out;             // SCORE: logits [strings, 2]. TRAIN: loss [strings / batch]
+    int64_t batch;
+    int64_t step;           // Adam steps already taken
+    double rate, decay;
+};
+
+namespace avx512 { void run(const Job& job); double spin(int64_t rounds); }
+namespace avx2 { void run(const Job& job); double spin(int64_t rounds); }
+namespace neon { void run(const Job& job); double spin(int64_t rounds); }
+namespace portable { void run(const Job& job); double spin(int64_t rounds); }
+
+}  // namespace dyck

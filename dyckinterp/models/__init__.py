@@ -1,0 +1,1 @@
+"""Twins as hooked torch models, and running them. No other package imports TransformerLens."""

@@ -1,0 +1,105 @@
+"""A model's activations on strings."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+from transformer_lens import ActivationCache
+
+from dyckinterp import checks
+from dyckinterp.circuits.sites import Names, has_two_position_axes, hook_names
+from dyckinterp.language.datasets import Data, Dataset, as_dataset
+from dyckinterp.language.tokens import CONTEXT, END, PAD, Tokens, depths, end_positions, token_labels
+from dyckinterp.models import any_model
+from dyckinterp.models.any_model import Model
+from dyckinterp.models.devices import full_float32
+from dyckinterp.models.inference import BATCH_SIZE, batches
+
+
+class StringCache(ActivationCache):
+    """An ActivationCache that knows its strings. Positions run to the longest string's END."""
+
+    def __init__(self, activations: dict[str, Tensor], model: Model, strings: list[str], tokens: Tensor) -> None:
+        super().__init__(activations, model)
+        self.strings = strings
+        self.tokens: Int[Tensor, "batch pos"] = tokens
+        self.end: Int[Tensor, " batch"] = (tokens == END).int().argmax(1)
+        self.mask: Bool[Tensor, "batch pos"] = tokens != PAD  # START, the brackets and END
+
+    def at_end(self, name: Any) -> Float[Tensor, "batch ..."]:
+        """An activation at each string's END; of an attention pattern, END's row [batch, head, key]."""
+        values = self[name]
+        full_name = next(key for key, tensor in self.cache_dict.items() if tensor is values)
+        return any_model.at_end(by_position(full_name, values), self.tokens.to(values.device))
+
+
+def by_position(name: str, values: Tensor) -> Float[Tensor, "batch pos ..."]:
+    return values.transpose(1, 2) if has_two_position_axes(name) else values
+
+
+@torch.no_grad()
+@full_float32()
+def run_with_cache(
+    model: Model, tokens: Int[Tensor, "batch pos"], names: list[str]
+) -> tuple[Tensor, dict[str, Tensor]]:
+    return model.run_with_cache(tokens, names_filter=names, return_cache_object=False)  # type: ignore[return-value]
+
+
+def activations(
+    model: Model, tokens: Tokens, names: list[str]
+) -> Iterator[tuple[Int[np.ndarray, " batch"], Int[Tensor, "batch pos"], dict[str, Tensor]]]:
+    """Yields each batch's rows, tokens and activations, for work that need not hold them all."""
+    for rows, batch in batches(model, tokens):
+        yield rows, batch, run_with_cache(model, batch, names)[1]
+
+
+def cache(
+    model: Model, strings: Data = None, names: Names = None, *, batch_size: int = BATCH_SIZE, max_gb: float = 4
+) -> StringCache:
+    """The activations on `strings` (by default the ID test set), in their order.
+
+    `names` is a hook name, an ending such as `"pattern"`, a list of those, or a predicate. Beside all
+    of ActivationCache, the result has `.end`, `.mask` and `.at_end(name)`. Take means under `.mask`:
+    one that includes PAD is shifted. A cache above `max_gb` is refused before it is built.
+    """
+    data, chosen = as_dataset(strings), hook_names(any_model.checked(model), names)
+    size = checks.whole("batch_size", batch_size, 1, 10**9)
+    # One width for all batches, so that the values at PAD are the model's own too.
+    width = CONTEXT if any_model.reads_padding(model) else end_positions(data.tokens).max() + 1
+    tokens = torch.tensor(data.tokens[:, :width], device=any_model.device_of(model)).long()
+    result: dict[str, Tensor] = {}
+    for first in range(0, len(data), size):
+        part = run_with_cache(model, tokens[first : first + size], chosen)[1]
+        if not result:
+            gigabytes = len(data) * sum(values[0].nbytes for values in part.values()) / 1e9
+            if gigabytes > max_gb:
+                raise ValueError(
+                    f"this cache would take {gigabytes:.1f} GB. Pass fewer names or strings, or raise max_gb."
+                )
+            result = {name: values.new_empty(len(data), *values.shape[1:]) for name, values in part.items()}
+        for name, values in part.items():
+            result[name][first : first + size] = values
+    return StringCache(result, model, list(data.strings), tokens)
+
+
+def attention(model: Model, strings: Dataset | str | list[str]) -> pd.DataFrame:
+    """Attention patterns, labelled: a row for each string, head, query and key that the query can see.
+
+    `depth` is the key's. END's attention is `table[table.query_token == "END"]`.
+    """
+    data = as_dataset(strings)
+    found = cache(any_model.transformer_only(model, "attention"), data, "pattern")
+    patterns = torch.stack(list(found.cache_dict.values()), dim=1).cpu().numpy()  # string layer head query key
+    tables = []
+    for string, pattern, depth in zip(data.strings, patterns, depths(data.tokens), strict=True):
+        labels = np.array(token_labels(string))
+        visible = np.broadcast_to(np.tri(len(labels), dtype=bool), (*pattern.shape[:2], len(labels), len(labels)))
+        layer, head, query, key = np.nonzero(visible)
+        columns = {"string": string, "layer": layer, "head": head, "query": query, "query_token": labels[query]}
+        columns |= {"key": key, "key_token": labels[key], "depth": depth[key].astype(int)}
+        tables.append(pd.DataFrame(columns | {"attention": pattern[layer, head, query, key]}))
+    return pd.concat(tables, ignore_index=True)

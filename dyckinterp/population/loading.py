@@ -1,0 +1,82 @@
+"""Opens twins and populations."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from dyckinterp import checks
+from dyckinterp.files import PathLike, as_path
+from dyckinterp.population.twin import FolderSource, Twin, describe
+from dyckinterp.twins import twin_file
+from dyckinterp.twins.config import TwinConfig
+from dyckinterp.twins.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from dyckinterp.models.any_model import Model
+    from dyckinterp.population.population import Population
+
+
+def load(twin: PathLike, *, at: int | None = None, device: str = "cpu", fold_ln: bool = False) -> Model:
+    """The model in a twin's file, or a twin of the shipped study by name.
+
+    `at` picks the snapshot after that many examples. `fold_ln=True` folds LayerNorm into the weights
+    and centres those that write to the stream. Predictions stay the same, and TransformerLens's
+    `logit_attrs` and `apply_ln_to_stack`, which are silently wrong on an unfolded model, become right.
+    """
+    path = as_path(twin)
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Use load_population for a run folder.")
+    if not path.exists():
+        if str(twin) == path.name and not path.name.endswith(twin_file.SUFFIX):
+            return _by_name(path.name, at, device, fold_ln)
+        near = checks.suggest(path.name, (file.name for file in path.parent.glob(f"*{twin_file.SUFFIX}")))
+        raise FileNotFoundError(f"there is no file {path}.{near}")
+    record = twin_file.read(path)
+    if at is not None:
+        record = RunFolder(path.absolute().parent.parent).read_snapshot(record, at)
+    from dyckinterp.models import any_model
+
+    return any_model.build(record.config, record.weights, device, fold_ln)
+
+
+def _by_name(name: str, at: int | None, device: str, fold_ln: bool) -> Model:
+    from dyckinterp.population import shipped
+
+    config, study = TwinConfig.from_name(name), shipped.study()
+    weights = shipped.source_of(config.name, study[name].sha256 if name in study else None).weights(at)
+    from dyckinterp.models import any_model
+
+    return any_model.build(config, weights, device, fold_ln)
+
+
+def load_population(path: PathLike | None = None, *, skip_damaged: bool = False) -> Population:
+    """The twins in a run folder or, with no argument, the shipped study.
+
+    Every file is checked. One that is damaged, too new or trained on other data is an error;
+    with `skip_damaged=True` it is listed in `left_out` instead.
+    """
+    from dyckinterp.population.population import Population
+
+    if path is None:
+        from dyckinterp.population import shipped
+
+        return shipped.study()
+    folder = RunFolder(as_path(path).absolute())
+    recipe = folder.existing_recipe()
+    data = folder.data(recipe)
+    twins, left_out = [], []
+    for file in folder.twin_files():
+        try:
+            record = folder.read_twin(file.stem, recipe)
+        except (twin_file.TwinFileError, OSError) as error:
+            left_out.append(str(error))
+            continue
+        row = describe(record, data)
+        source = FolderSource(folder, recipe, file.stem, record.examples, row["sha256"])
+        twins.append(Twin(record.config, row, record.history, record.predictions, source))
+    if left_out and not skip_damaged:
+        raise twin_file.TwinFileError(
+            "\n".join([*left_out[:10], "load_population(..., skip_damaged=True) opens the other twins."])
+        )
+    twins.sort(key=lambda twin: twin.config.order)
+    return Population(twins, data, title=folder.path.name, folder=folder.path, left_out=left_out)

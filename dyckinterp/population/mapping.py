@@ -1,0 +1,157 @@
+"""Runs one function over many twins, and stacks what comes back."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import joblib
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from dyckinterp import checks
+from dyckinterp.population.twin import Twin
+
+if TYPE_CHECKING:
+    from dyckinterp.population.population import Population
+
+Job = tuple[Twin, int | None]  # a twin, and the snapshot to take
+
+
+class MapFailed(ValueError):
+    """A function failed on some twins. `failures` gives the reasons, and `partial` the other twins' rows."""
+
+    failures: dict[str, str]
+    partial: pd.DataFrame
+
+    @classmethod
+    def naming(cls, failures: dict[str, str], total: int, partial: pd.DataFrame) -> MapFailed:
+        reasons = "".join(f"\n  {label}: {failure}" for label, failure in list(failures.items())[:3])
+        error = cls(f"{len(failures)} of {total} failed: {checks.listing(failures, 20)}.{reasons}")
+        error.failures, error.partial = failures, partial
+        return error
+
+
+def run_all(
+    function: Callable[[Any], Any], jobs: Sequence[Job], workers: int | None, device: str, progress: bool
+) -> Iterator[tuple[str, Any, str | None]]:
+    """Yields, in order, each job's label, and its result or else why there is none."""
+    default = joblib.cpu_count() if device == "cpu" else 1
+    processes = min(len(jobs), default if workers is None else checks.whole("workers", workers, 1, 4096))
+    calls = (joblib.delayed(_call)(function, twin, at, device) for twin, at in jobs)
+    outcomes = joblib.Parallel(max(1, processes), return_as="generator", batch_size=1)(calls)
+    shown = tqdm(
+        outcomes,
+        total=len(jobs),
+        unit="twin",
+        disable=not progress,
+        leave=False,
+        delay=3,
+        mininterval=1 if sys.stderr.isatty() else 10,
+    )
+    for (twin, at), (result, failure, warned) in zip(jobs, shown, strict=True):
+        label = twin.name if at is None else f"{twin.name} at {at}"
+        for category, message in warned:
+            warnings.warn(f"{label}: {message}", category, stacklevel=4)
+        yield label, result, failure
+
+
+def _call(function: Callable[[Any], Any], twin: Twin, at: int | None, device: str) -> tuple[Any, str | None, list[Any]]:
+    with warnings.catch_warnings(record=True) as caught:
+        try:
+            result, failure = function(twin.load(at, device=device)), None
+        except Exception as error:
+            result, failure = None, f"{type(error).__name__}: {error}"
+    return (
+        result,
+        failure,
+        [(w.category if w.category.__module__ == "builtins" else UserWarning, str(w.message)) for w in caught],
+    )
+
+
+def _plain(value: Any) -> Any:
+    """Tensors as NumPy, so that no result keeps a model's graph alive."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu().numpy()
+    return value.item() if isinstance(value, np.ndarray) and value.ndim == 0 else value
+
+
+def as_frame(result: Any) -> pd.DataFrame:
+    result = _plain(result)
+    if isinstance(result, pd.Series) and not result.index.is_unique:  # as columns, its values would collide
+        return result.reset_index(name="value")
+    if isinstance(result, pd.Series | Mapping):
+        return pd.DataFrame([{key: _plain(value) for key, value in result.items()}])
+    if hasattr(result, "to_frame") and not isinstance(result, pd.DataFrame):
+        result = result.to_frame()
+    if isinstance(result, pd.DataFrame):
+        informative = any(result.index.names) or not pd.api.types.is_integer_dtype(result.index)
+        return result.reset_index(drop=not informative or result.empty)
+    if isinstance(result, np.ndarray):
+        axes = ["row"] if result.ndim == 1 else [f"axis_{axis}" for axis in range(result.ndim)]
+        return pd.DataFrame(
+            dict(zip(axes, np.indices(result.shape).reshape(result.ndim, -1), strict=True)) | {"value": result.ravel()}
+        )
+    if isinstance(result, list | tuple):
+        if result and all(isinstance(item, Mapping) for item in result):
+            return pd.concat(map(as_frame, result), ignore_index=True)
+        return pd.DataFrame({"row": range(len(result)), "value": pd.Series([_plain(item) for item in result])})
+    return pd.DataFrame({"value": [result]})
+
+
+def _wants_data(function: Callable[..., Any]) -> bool:
+    if isinstance(function, functools.partial) and "data" in function.keywords:
+        return False
+    try:
+        return "data" in list(inspect.signature(function).parameters)[1:]
+    except (TypeError, ValueError):  # a builtin without a signature
+        return False
+
+
+def map_twins(
+    population: Population,
+    function: Callable[..., Any],
+    arguments: dict[str, Any],
+    at: int | Iterable[int] | str | None,
+    workers: int | None,
+    device: str,
+    errors: str,
+    progress: bool,
+) -> pd.DataFrame:
+    checks.one_of("errors", errors, ("raise", "warn"))
+    if not callable(function):
+        raise ValueError(f"map needs a function of a model, not {type(function).__name__}.")
+    if not len(population):
+        raise ValueError("this population is empty, so there is nothing to map over. Check the `where` that made it.")
+    if _wants_data(function):
+        arguments = {"data": population.data} | arguments
+    jobs: list[Job]
+    if isinstance(at, str):
+        checks.one_of("at", at, ["all"])
+        jobs = [(twin, examples) for twin in population for examples in twin.snapshots]
+    else:
+        points = list(at) if isinstance(at, Iterable) else [at]
+        jobs = [(twin, examples) for twin in population for examples in points]
+
+    outcomes = run_all(lambda model: as_frame(function(model, **arguments)), jobs, workers, device, progress)
+    frames, failures = [], {}
+    for (twin, examples), (label, frame, failure) in zip(jobs, outcomes, strict=True):
+        keys = {"name": twin.name} | ({} if at is None else {"examples": examples})
+        if failure is None and (clash := keys.keys() & set(frame.columns)):
+            failure = f"its result has a column {clash.pop()!r}, which map needs for itself"
+        if failure is None:
+            frames.append(pd.concat([pd.DataFrame(keys, index=frame.index), frame], axis=1))
+        else:
+            failures[label] = failure
+    table = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame({"name": []})
+    if failures:
+        error = MapFailed.naming(failures, len(jobs), table)
+        if errors == "raise":
+            raise error
+        warnings.warn(str(error), stacklevel=3)
+    return table

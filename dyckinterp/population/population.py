@@ -1,0 +1,179 @@
+"""Many twins, as tidy tables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+import pandas as pd
+
+from dyckinterp import checks
+from dyckinterp.language import rules
+from dyckinterp.language.datasets import Splits
+from dyckinterp.population.twin import Twin
+from dyckinterp.twins.config import ARCHS, canonical
+from dyckinterp.twins.twin_file import HISTORY
+
+_KNOWN_VALUES = {"rule": rules.LABELS, "arch": ARCHS}
+
+
+class Population:
+    """Twins that share one data set. Iterating gives Twins; so does indexing by name or position.
+
+    `folder` is the run folder, if there is one, and `left_out` says why any file in it was skipped.
+    `total` is the size of the population that these twins were selected from.
+    """
+
+    def __init__(
+        self,
+        twins: Iterable[Twin],
+        data: Splits,
+        *,
+        title: str = "",
+        folder: Path | None = None,
+        left_out: Sequence[str] = (),
+    ) -> None:
+        self._twins = {twin.name: twin for twin in twins}
+        self.data, self.title, self.folder, self.left_out = data, title, folder, list(left_out)
+        self.total = len(self._twins)
+        self._no_rows = pd.DataFrame({"name": []})  # an empty selection keeps its columns
+
+    @cached_property
+    def _table(self) -> pd.DataFrame:
+        if not self._twins:
+            return self._no_rows
+        table = pd.DataFrame([twin.row for twin in self._twins.values()])
+        gappy = [column for column in ("n_heads", "hidden", "numerics") if table[column].isna().any()]
+        return table.astype(dict.fromkeys(gappy, "Int64"))
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row a twin. It is a copy, so change it as you like."""
+        return self._table.copy()
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """A row a twin and evaluation. `loss` is the mean training loss since the row before."""
+        curves = [twin.curves for twin in self._twins.values()]
+        columns = {key: np.concatenate([curve[key] for curve in curves] or [np.empty(0)]) for key in HISTORY}
+        return pd.DataFrame({"name": np.repeat(self.names, [len(curve["examples"]) for curve in curves]), **columns})
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._twins)
+
+    def predictions(self, split: str = "ood_test") -> pd.DataFrame:
+        """Each twin's P(True) on `id_test` or `ood_test`: a row a twin, a column a string."""
+        strings = self.data.tests[checks.one_of("the split", split, self.data.tests)].strings
+        values = [twin.predictions[split] for twin in self._twins.values()]
+        return pd.DataFrame(np.reshape(values, (len(self), len(strings))), pd.Index(self.names, name="name"), strings)
+
+    def where(self, mask: Any = None, /, **columns: Any) -> Population:
+        """The twins whose columns have the given values; a list allows any of its values.
+
+        `mask` is a boolean Series over `table`, or a function that makes one from it.
+        """
+        table = self.table
+        keep = np.ones(len(table), bool)
+        if mask is not None:
+            given = mask(table) if callable(mask) else mask
+            if isinstance(given, pd.Series) and given.index.sort_values().equals(table.index):
+                given = given.sort_index().fillna(False).infer_objects()
+            if np.shape(given) != keep.shape or not pd.api.types.is_bool_dtype(pd.Series(given)):
+                raise ValueError(f"the mask must hold True or False for each of the {len(self)} twins.")
+            keep &= np.asarray(given, bool)
+        for column, wanted in columns.items():
+            checks.one_of("the column", column, table.columns)
+            values = list(wanted) if pd.api.types.is_list_like(wanted) else [wanted]
+            for value in values:
+                if column in _KNOWN_VALUES:
+                    checks.one_of(f"the {column}", value, _KNOWN_VALUES[column])
+                elif isinstance(value, str) and pd.api.types.is_numeric_dtype(table[column]):
+                    raise ValueError(f"the column {column} holds numbers, not text such as {value!r}.")
+            if column == "name":
+                values = [canonical(str(value)) for value in values]
+            keep &= table[column].isin(values).to_numpy(bool)
+        return self._subset(table["name"][keep])
+
+    def with_twins(self, twins: Iterable[Twin]) -> Population:
+        """Other twins, on this population's data and folder."""
+        result = Population(twins, self.data, title=self.title, folder=self.folder, left_out=self.left_out)
+        result.total, result._no_rows = max(self.total, len(result)), self._table.iloc[:0]
+        return result
+
+    def _subset(self, names: Iterable[str]) -> Population:
+        return self.with_twins(self._twins[name] for name in names)
+
+    def analysis(self, table: str = "localization", *, missing: str = "raise") -> pd.DataFrame:
+        """What `analyze` stored: `"localization"`, `"head_scores"` or `"head_effects"`, for all twins.
+
+        A twin that has not been analysed is an error, unless `missing="skip"`.
+        """
+        from dyckinterp.population import analysis
+
+        return analysis.table(self, table, missing)
+
+    def map(
+        self,
+        function: Callable[..., Any],
+        /,
+        *,
+        at: int | Iterable[int] | str | None = None,
+        workers: int | None = None,
+        device: str = "cpu",
+        errors: str = "raise",
+        progress: bool = True,
+        **arguments: Any,
+    ) -> pd.DataFrame:
+        """Call `function(model, **arguments)` on every twin, in parallel, and stack the results.
+
+        The result has a `name` column that joins to `table`. A function may return a DataFrame, a
+        Localization, a dict or Series (one row), a list of dicts, a list or array, or one value. One
+        with a `data` parameter is given `self.data`.
+
+        `at` maps over snapshots instead (numbers of examples, or "all") and adds `examples`.
+        Twins that fail are named in an error whose `partial` holds the other twins' rows; with
+        `errors="warn"` they are named in a warning and those rows are returned.
+        """
+        from dyckinterp.population.mapping import map_twins
+
+        return map_twins(self, function, arguments, at, workers, device, errors, progress)
+
+    @overload
+    def __getitem__(self, key: str | int) -> Twin: ...
+    @overload
+    def __getitem__(self, key: slice | list[str]) -> Population: ...
+    def __getitem__(self, key: Any) -> Twin | Population:
+        if isinstance(key, slice):
+            return self._subset(self.names[key])
+        if isinstance(key, list):
+            return self._subset(self._name(item) for item in key)
+        return replace(self._twins[self._name(key)])  # a copy, so the model it loads is not kept here
+
+    def _name(self, key: Any) -> str:
+        if isinstance(key, int | np.integer):
+            if not -len(self) <= key < len(self):
+                raise IndexError(f"there is no twin {key}: this population has {len(self)}.")
+            return self.names[key]
+        if key not in self:
+            valid = checks.listing(self.names)
+            raise checks.NotFound(f"there is no twin {key!r} here.{checks.suggest(key, self.names)} Valid: {valid}.")
+        return canonical(key)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and canonical(name) in self._twins
+
+    def __iter__(self) -> Iterator[Twin]:
+        return (replace(twin) for twin in self._twins.values())
+
+    def __len__(self) -> int:
+        return len(self._twins)
+
+    def __repr__(self) -> str:
+        found = [twin.row["rule"] for twin in self._twins.values()]
+        tally = ", ".join(f"{found.count(rule)} {rule}" for rule in rules.LABELS if rule in found)
+        return f"Population({checks.count(len(self), 'twin')}{': ' * bool(tally)}{tally})"

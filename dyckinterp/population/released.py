@@ -1,0 +1,194 @@
+"""Opens the minGPT checkpoints that the paper's authors released."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm import tqdm
+from transformer_lens import HookedTransformer
+
+from dyckinterp import checks
+from dyckinterp.files import PathLike, as_path
+from dyckinterp.language.datasets import Dataset, Splits, make_data
+from dyckinterp.language.tokens import CONTEXT, SYMBOLS
+from dyckinterp.language.user_data import read_strings, read_table
+from dyckinterp.models import devices, transformer
+from dyckinterp.models.inference import predict
+from dyckinterp.population.population import Population
+from dyckinterp.population.twin import Twin, describe
+from dyckinterp.twins.config import TwinConfig
+from dyckinterp.twins.twin_file import HISTORY, Recipe, Record
+from dyckinterp.twins.weights import Weights
+
+PASS = 200_000  # examples between checkpoints
+PROPERTIES = "transformer_head_properties.csv"
+_FIELDS = {
+    "n_layer": "n_layers",
+    "n_head": "n_heads",
+    "n_embd": "d_model",
+    "wd": "weight_decay",
+    "lr": "lr",
+    "batch_size": "batch_size",
+    "rdm_seed": "init_seed",
+    "shuffle_seed": "shuffle_seed",
+}
+
+
+def load_mingpt(
+    path: PathLike, n_heads: int | None = None, *, device: str = "cpu", fold_ln: bool = False
+) -> HookedTransformer | Population:
+    """One checkpoint as a HookedTransformer, or the authors' whole `data` folder as a Population.
+
+    The weights do not say how many heads there are, and a wrong count gives wrong answers with no
+    error. So it is taken from the authors' table where the file lies in their folder, and must be
+    given otherwise. A population is scored on their test strings, and its snapshots are their passes.
+    """
+    path = as_path(path)
+    if path.is_dir():
+        if n_heads is not None or fold_ln:
+            raise ValueError("n_heads and fold_ln are for one checkpoint; a folder's table has the head counts.")
+        return _population(path if (path / PROPERTIES).exists() else path / "data", device)
+    state = _read(path)
+    table = path.absolute().parent.parent.parent / PROPERTIES
+    listed = _runs(table).get(path.absolute().parent.name.removeprefix("run_")) if table.exists() else None
+    if listed and n_heads not in (None, listed.n_heads):
+        raise ValueError(f"{table} says that this run has {listed.n_heads} heads, not {n_heads}.")
+    if not listed and n_heads is None:
+        raise ValueError(f"the head count is not in the weights: pass n_heads, from the authors' {PROPERTIES}.")
+    layers = [int(match[1]) for key in state if (match := re.match(r"transformer\.h\.(\d+)\.", key))]
+    width = state.get("transformer.wte.weight", torch.empty(64)).shape[-1]
+    config = listed or TwinConfig(n_layers=max(layers, default=0) + 1, n_heads=n_heads, d_model=width)
+    model = transformer.build(config, convert(state, config, path), devices.available(device), fold_ln)
+    model.cfg.model_name = path.stem
+    return model
+
+
+def _read(path: Path) -> dict[str, torch.Tensor]:
+    with path.open("rb") as file:
+        try:
+            state = torch.load(file, map_location="cpu", weights_only=True)
+        except Exception as error:  # a damaged pickle fails in many ways
+            raise ValueError(f"{path} is damaged, or holds more than tensors ({type(error).__name__}).") from error
+    if not (
+        isinstance(state, dict) and all(isinstance(k, str) and torch.is_tensor(v) and v.ndim for k, v in state.items())
+    ):
+        raise ValueError(f"{path} is not a bare minGPT state_dict.")
+    return state
+
+
+def convert(state: dict[str, torch.Tensor], config: TwinConfig, path: PathLike) -> Weights:
+    """A minGPT state_dict under our names. `path` is what an error calls it."""
+    left, width, heads = dict(state), config.d_model, config.n_heads
+    assert heads
+
+    def take(key: str, *shape: int) -> np.ndarray:
+        if key not in left:
+            raise ValueError(f"{path} has no tensor {key}.")
+        tensor = left.pop(key).detach().float().numpy()
+        if tensor.shape != shape:
+            raise ValueError(f"{path}: {key} has shape {list(tensor.shape)}, not {list(shape)}.")
+        if not np.isfinite(tensor).all():
+            raise ValueError(f"{path}: {key} holds NaN or infinity.")
+        return tensor
+
+    def linear(key: str, inputs: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
+        return take(f"{key}.weight", outputs, inputs).T, take(f"{key}.bias", outputs)
+
+    def norm(ours: str, theirs: str) -> Weights:
+        return {f"{ours}.w": take(f"{theirs}.weight", width), f"{ours}.b": take(f"{theirs}.bias", width)}
+
+    w = {
+        "embed.W_E": take("transformer.wte.weight", len(SYMBOLS), width),
+        "pos_embed.W_pos": take("transformer.wpe.weight", CONTEXT, width),
+        "unembed.W_U": take("lm_head.weight", len(SYMBOLS), width).T,
+    } | norm("ln_final", "transformer.ln_f")
+    for layer in range(config.n_layers):
+        ours, theirs = f"blocks.{layer}", f"transformer.h.{layer}"
+        left.pop(f"{theirs}.attn.bias", None)  # the causal mask
+        w |= norm(f"{ours}.ln1", f"{theirs}.ln_1") | norm(f"{ours}.ln2", f"{theirs}.ln_2")
+        matrix, bias = linear(f"{theirs}.attn.c_attn", width, 3 * width)
+        for index, part in enumerate("QKV"):
+            w[f"{ours}.attn.W_{part}"] = matrix.reshape(width, 3, heads, -1)[:, index].transpose(1, 0, 2)
+            w[f"{ours}.attn.b_{part}"] = bias.reshape(3, heads, -1)[index]
+        matrix, w[f"{ours}.attn.b_O"] = linear(f"{theirs}.attn.c_proj", width, width)
+        w[f"{ours}.attn.W_O"] = matrix.reshape(heads, -1, width)
+        w[f"{ours}.mlp.W_in"], w[f"{ours}.mlp.b_in"] = linear(f"{theirs}.mlp.c_fc", width, 4 * width)
+        w[f"{ours}.mlp.W_out"], w[f"{ours}.mlp.b_out"] = linear(f"{theirs}.mlp.c_proj", 4 * width, width)
+    if left:
+        raise ValueError(f"{path} has tensors that this model has no place for: {checks.listing(left)}.")
+    return {name: np.ascontiguousarray(tensor) for name, tensor in w.items()}
+
+
+def _runs(table: Path) -> dict[str, TwinConfig]:
+    runs = {}
+    for line, cells in read_table(table, ("id", *_FIELDS)):
+        try:
+            fields: dict[str, Any] = {ours: float(cells[theirs].replace(",", ".")) for theirs, ours in _FIELDS.items()}
+            runs[cells["id"].strip()] = TwinConfig(**fields)
+        except ValueError as error:
+            raise ValueError(f"{table}, line {line}: {error}") from error
+    return runs
+
+
+@dataclass(frozen=True)
+class CheckpointSource:
+    config: TwinConfig
+    files: dict[int, Path]  # by examples seen
+
+    def weights(self, at: int | None) -> Weights:
+        if at is not None and at not in self.files:
+            raise checks.NotFound(
+                f"{self.config.name} has no checkpoint at {at!r}. Valid: {checks.listing(self.snapshots())}."
+            )
+        file = self.files[max(self.files) if at is None else at]
+        return convert(_read(file), self.config, file)
+
+    def snapshots(self) -> list[int]:
+        return sorted(self.files)
+
+
+def _population(folder: Path, device: str) -> Population:
+    if not (folder / PROPERTIES).exists():
+        raise FileNotFoundError(f"there is no {folder / PROPERTIES}. Pass the authors' repository, or its data folder.")
+    tests = [folder / "model_preds" / f"{kind}_data_preds.csv" for kind in ("indist", "ood")]
+    if any(file.exists() for file in tests):
+        data = Splits(Dataset([]), *map(read_strings, tests))
+    else:
+        warnings.warn(f"there is no {tests[0].parent}, so the twins are scored on our test sets.", stacklevel=3)
+        data = replace(make_data(), train=Dataset([]))
+
+    runs, left_out = _runs(folder / PROPERTIES), []
+    twins: dict[str, Twin] = {}
+    for run, config in tqdm(runs.items(), unit="twin", leave=False, delay=1):
+        found = {
+            n * PASS: folder / "model_weights" / f"run_{run}" / f"run_{run}_checkpoint_{n}.pt" for n in range(1, 6)
+        }
+        source = CheckpointSource(config, {examples: file for examples, file in found.items() if file.exists()})
+        if not source.files:
+            left_out.append(f"run {run} has no checkpoint.")
+            continue
+        if config.name in twins:
+            other = twins[config.name].row["run_id"]
+            raise ValueError(f"the runs {other} and {run} are both {config.name}. Remove one from {PROPERTIES}.")
+        weights = source.weights(None)
+        model = transformer.build(config, weights, devices.available(device))
+        predictions = {split: predict(model, test).astype(np.float32) for split, test in data.tests.items()}
+        record = Record(config, Recipe("own", ""), weights, predictions=predictions, planned=5 * PASS)
+        record.step = max(source.files) // config.batch_size
+        record.engines = [{"engine": "mingpt", "numerics": None}]
+        history = {key: np.empty(0) for key in HISTORY}
+        twins[config.name] = Twin(config, describe(record, data) | {"run_id": run}, history, predictions, source)
+    if not twins:
+        raise FileNotFoundError(f"there is no checkpoint of any listed run in {folder / 'model_weights'}.")
+    if left_out:
+        warnings.warn(
+            f"{len(left_out)} of the {len(runs)} listed runs have no checkpoint; see `left_out`.", stacklevel=3
+        )
+    ordered = sorted(twins.values(), key=lambda twin: twin.config.order)
+    return Population(ordered, data, title="the released twins", left_out=left_out)

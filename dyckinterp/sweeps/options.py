@@ -1,0 +1,201 @@
+"""A sweep's options: a preset, overridden by a TOML file, overridden by flags or arguments."""
+
+import itertools
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from dyckinterp import checks
+from dyckinterp.files import as_path
+from dyckinterp.kernel.cpu import ISAS
+from dyckinterp.language.sampling import LENGTH_OPTIONS
+from dyckinterp.language.text import read_text
+from dyckinterp.training.engines import ENGINES, is_cuda
+from dyckinterp.training.schedule import Schedule
+from dyckinterp.twins.config import ARCHS, BATCH_SIZE, D_MODEL, LR, READOUTS, STUDY_EXAMPLES
+from dyckinterp.twins.run_folder import regrown_folder
+
+MAX_TWINS = 100_000
+MAX_EVENTS = 100_000  # evaluations, or snapshots, of one twin
+AXES = ("arch", "layers", "heads", "hidden", "weight_decay", "init_seeds", "shuffle_seeds")
+
+_PAPER = {"weight_decay": (0, 0.001, 0.01), "init_seeds": range(5), "shuffle_seeds": range(3)}
+PRESETS: dict[str, dict[str, Any]] = {
+    "quick": {},
+    "paper": {"layers": (1, 2, 3), "heads": (2, 4), **_PAPER},
+    "paper-lstm": {"arch": "lstm", "layers": (2, 3), "hidden": (128, 256), **_PAPER},
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    """One field a flag. The defaults are the `quick` preset."""
+
+    preset: str = "quick"
+    out: Any = None
+    arch: tuple[str, ...] = ("transformer",)
+    layers: tuple[int, ...] = (1, 2)
+    heads: tuple[int, ...] = (2,)
+    hidden: tuple[int, ...] = (128,)
+    weight_decay: tuple[float, ...] = (0, 0.001)
+    init_seeds: tuple[int, ...] = (0, 1)
+    shuffle_seeds: tuple[int, ...] = (0,)
+    twins: tuple[str, ...] | None = None
+    lr: float = LR
+    batch_size: int = BATCH_SIZE
+    d_model: int = D_MODEL
+    readout: str = "last"
+    examples: int = STUDY_EXAMPLES
+    eval_every: int = 5_000
+    snapshot_every: int | None = None
+    lengths: str = "released"
+    data: Any = None
+    engine: str = "auto"
+    isa: str | None = None
+    device: tuple[str, ...] = ("auto",)
+    workers: int | None = None
+    stack_size: int | None = None
+    shard: Any = (0, 1)
+    slurm: Any = None
+    dry_run: bool = False
+    report: bool = True
+    quiet: bool = False
+
+    @property
+    def names_gpus(self) -> bool:
+        return self.device not in (("auto",), ("cpu",))
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(self.examples, self.eval_every, self.snapshot_every)
+
+
+def resolve(arguments: Mapping[str, Any]) -> Options:
+    given = _known({key: value for key, value in arguments.items() if value is not None}, "the option", "config")
+    saved = _read_config(as_path(given.pop("config"))) if "config" in given else {}
+    # Each pair says one thing in two ways, so a flag for one overrides the file's value for the other.
+    for one, other in (({"twins"}, {*AXES, "lr", "batch_size", "d_model", "readout"}), ({"data"}, {"lengths"})):
+        for source in (given, saved):
+            if one & source.keys() and (clash := sorted(other & source.keys())):
+                raise ValueError(f"{_flag(*one)} already decides {_flag(clash[0])}: give only one of them.")
+        for mine, theirs in ((one, other), (other, one)):
+            if mine & given.keys():
+                saved = {key: value for key, value in saved.items() if key not in theirs}
+    chosen = saved | given
+    if chosen.get("slurm", False) is False:
+        chosen.pop("slurm", None)
+    else:
+        chosen["slurm"] = _slurm_keys(saved.get("slurm", False)) | _slurm_keys(given.get("slurm", False))
+    preset = checks.one_of("the preset", chosen.get("preset", "quick"), PRESETS)
+    options = _checked(Options(**PRESETS[preset] | chosen))
+    for key, arch in (("heads", "transformer"), ("hidden", "lstm"), ("readout", "lstm")):
+        if key in (given if "arch" in given else chosen) and arch not in options.arch:
+            raise ValueError(
+                f"{_flag(key)} is for --arch {arch}, which this sweep does not train. Add that, or drop it."
+            )
+    return options
+
+
+def _slurm_keys(given: Any) -> dict[str, Any]:
+    """From `KEY=VALUE` words, a mapping, or a switch."""
+    if isinstance(given, Mapping):
+        return dict(given)
+    words = [] if isinstance(given, bool) else given.split() if isinstance(given, str) else given
+    if not isinstance(words, list | tuple) or not all(isinstance(word, str) and "=" in word for word in words):
+        raise ValueError(f"--slurm takes KEY=VALUE words, such as shards=8 partition=cpu, not {given!r}.")
+    return dict(word.split("=", 1) for word in words)
+
+
+def _flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+def _known(values: Mapping[str, Any], what: str, *extra: str) -> dict[str, Any]:
+    valid = [*(field.name for field in fields(Options)), "no_report", *extra]
+    known = {checks.one_of(what, key.lower().replace("-", "_"), valid): value for key, value in values.items()}
+    if len(known) < len(values):
+        raise ValueError(f"{what} {next(key for key in values if key not in known)!r} is given twice.")
+    if "no_report" in known:
+        known["report"] = not _switch("no_report", known.pop("no_report"))
+    return known
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        return _known(tomllib.loads(read_text(path, 10**6)), f"in {path}, the key")
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"{path} is not valid TOML: {error}.") from error
+
+
+def _switch(key: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"{key} must be true or false, not {value!r}.")
+    return value
+
+
+def _several(key: str, value: Any) -> tuple[Any, ...]:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+    values = tuple(itertools.islice(value, MAX_TWINS + 1)) if several else (value,)
+    if len(values) > MAX_TWINS:
+        raise ValueError(f"{_flag(key)} has too many values; the limit is {MAX_TWINS:,} twins a sweep.")
+    if not values:
+        raise ValueError(f"{_flag(key)} is empty: give it at least one value.")
+    return values
+
+
+def _shard(value: Any) -> tuple[int, int]:
+    if isinstance(value, str) and (match := re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", value)):
+        value = (int(match[1]), int(match[2]))
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise ValueError(f"--shard must be I/N, such as 0/3, not {value!r}.")
+    shards = checks.whole("the number of shards", value[1], 1, MAX_TWINS)
+    return checks.whole("the shard (shards count from 0)", value[0], 0, shards - 1), shards
+
+
+def _devices(given: Any) -> tuple[str, ...]:
+    names = [name.strip() for each in _several("device", given) for name in str(each).split(",")]
+    names = ["cpu" if name.startswith("cpu:") else name for name in names]
+    if len(names) == 1:
+        return (names[0],)
+    if not all(map(is_cuda, names)):
+        raise ValueError(f"--device takes one device, or several GPUs such as cuda:0 cuda:1, not {' '.join(names)}.")
+    return tuple(dict.fromkeys(f"cuda:{int(name[5:] or 0)}" for name in names))
+
+
+def _checked(options: Options) -> Options:
+    clean: dict[str, Any] = {key: _several(key, getattr(options, key)) for key in AXES}
+    if options.twins is not None:
+        clean["twins"] = _several("twins", options.twins)
+    limits = {"examples": 10**12, "eval_every": 10**12, "snapshot_every": 10**12, "workers": 4096, "stack_size": 4096}
+    for key, most in limits.items():
+        if getattr(options, key) is not None:
+            clean[key] = checks.whole(_flag(key), getattr(options, key), 1, most)
+    for key in ("eval_every", "snapshot_every"):
+        if key in clean and clean["examples"] > MAX_EVENTS * clean[key]:
+            raise ValueError(
+                f"{_flag(key)} {clean[key]} comes more than {MAX_EVENTS:,} times a twin, the limit. Raise it."
+            )
+    for key in ("dry_run", "report", "quiet"):
+        _switch(key, getattr(options, key))
+    for arch in clean["arch"]:
+        checks.one_of("the arch", arch, ARCHS)
+    checks.one_of("the readout", options.readout, READOUTS)
+    checks.one_of("the length option", options.lengths, LENGTH_OPTIONS)
+    checks.one_of("the engine", options.engine, ("auto", *ENGINES))
+    device = _devices(options.device)
+    on_cpu = device in (("auto",), ("cpu",))
+    if options.isa is not None:
+        checks.one_of("the instruction set", options.isa, ISAS)
+        if options.engine not in ("auto", "native") or not on_cpu:
+            raise ValueError("--isa is for the native engine on the CPU: drop it, or drop --engine and --device.")
+    if options.engine == "native" and not (on_cpu or is_cuda(device[0])):
+        raise ValueError(f"the native engine runs on cpu and cuda, not on {device[0]}: use --engine stacked or hooked.")
+    default_out = Path("runs", "twins" if options.twins else options.preset)
+    if options.twins and options.data is None and options.lengths == "released" and clean["examples"] <= STUDY_EXAMPLES:
+        default_out = regrown_folder()
+    out = as_path(default_out if options.out is None else options.out)
+    return replace(options, **clean, device=device, out=out, shard=_shard(options.shard))

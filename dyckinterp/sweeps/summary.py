@@ -1,0 +1,100 @@
+"""How a sweep ends: the table of rules, the derived files, and any checksums to compare."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from dyckinterp.files import write_csv
+from dyckinterp.language.rules import LABELS, UNCONVERGED
+from dyckinterp.sweeps.options import Options
+from dyckinterp.twins.config import TwinConfig, spell
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from dyckinterp.population.population import Population
+
+_RECIPE = ("examples", "lr", "batch_size", "d_model", "readout")
+
+
+def rule_table(table: pd.DataFrame) -> str:
+    """Twins of each rule, by depth, weight decay and any part of the recipe that varies.
+
+    The OOD mean leaves out unconverged twins: one that says False to everything scores 1 there.
+    """
+    import pandas as pd
+
+    recipe = [key for key in _RECIPE if table[key].nunique() > 1]
+    rows = [
+        {"arch": arch, "layers": layers, "weight decay": spell(decay)}
+        | {key: spell(value) if key == "lr" else value for key, value in zip(recipe, rest, strict=True)}
+        | {"twins": len(cell)}
+        | {rule: int((cell["rule"] == rule).sum()) for rule in LABELS}
+        | {"mean ID": cell["id_acc"].mean(), "mean OOD": cell["ood_acc"][cell["rule"] != UNCONVERGED].mean()}
+        for (arch, layers, decay, *rest), cell in table.groupby(
+            ["arch", "n_layers", "weight_decay", *recipe], sort=False
+        )
+    ]
+    shown = pd.DataFrame(rows).sort_values(["arch", "layers"], ascending=[False, True], kind="stable")
+    if set(table["arch"]) == {"transformer"}:
+        shown = shown.drop(columns="arch")
+    text = shown.to_string(index=False, float_format="{:.3f}".format, na_rep="-")
+    return text + "\nMean OOD is over converged twins." * bool(shown[UNCONVERGED].any())
+
+
+def against_study(population: Population, configs: Sequence[TwinConfig]) -> tuple[list[str], dict[str, str]]:
+    """A line on each twin's checksum, and those twins that ought to match the study's and do not."""
+    from dyckinterp.population import shipped
+
+    study, lines, broken = shipped.study(), [], {}
+    study_twins = {twin.name: twin for twin in study}
+    same_data = population.data.sha256 == study.data.sha256
+    for twin in (population[config.name] for config in configs if config.name in population):
+        listed = study_twins.get(twin.name)
+        if listed is None:
+            verdict = "the shipped study does not have this twin"
+        elif not same_data or twin.examples != listed.examples:
+            verdict = "not compared, since the study has other data or another length"
+        elif twin.sha256 == listed.sha256:
+            verdict = "matches the study"
+        elif listed.numerics is None:
+            verdict = "not the study's bits: its twin was trained on a torch engine, which promises none"
+        elif twin.numerics is None or twin.numerics != listed.numerics:
+            verdict = "not the study's bits, which only the native engine promises"
+        else:
+            verdict = broken[twin.name] = f"DIFFERS from the study's {listed.sha256[:12]}. Please report that as a bug."
+        lines.append(f"{twin.name}: checksum {twin.sha256[:12]}: {verdict}")
+    return lines, broken
+
+
+def conclude(population: Population, configs: Sequence[TwinConfig], options: Options) -> dict[str, str]:
+    """Returns any further failures."""
+
+    def say(text: str) -> None:
+        if not options.quiet:
+            with suppress(OSError):  # a closed terminal must not cost the report
+                print(text, flush=True)
+
+    for reason in population.left_out:
+        say(f"Left out: {reason}")
+    if not len(population):
+        return {}
+    table = population.table
+    write_csv(table, options.out / "twins.csv")
+    if table["finished"].any():
+        say(f"\n{rule_table(table[table['finished']])}\n")
+    if unfinished := int((~table["finished"]).sum()):
+        say(
+            f"Not counted, since the sweep that last trained them was stopped short of its --examples: {unfinished} "
+            f"of the folder's {len(table)} twins. That sweep's command finishes them."
+        )
+    lines, broken = against_study(population, configs) if options.twins else ([], {})
+    for line in lines:
+        say(line)
+    if options.report:
+        from dyckinterp.report import write_report
+
+        say(f"Report: {write_report(population)}")
+    return broken

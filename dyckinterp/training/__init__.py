@@ -1,0 +1,1 @@
+"""Training twins in one process: the loops, the data order and the engines."""

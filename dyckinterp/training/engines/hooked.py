@@ -1,0 +1,54 @@
+"""Trains the HookedTransformer or HookedLSTM itself with torch's Adam: the oracle, so kept plain."""
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+
+from dyckinterp.language.datasets import Dataset
+from dyckinterp.language.tokens import Tokens
+from dyckinterp.models import any_model
+from dyckinterp.models.devices import full_float32
+from dyckinterp.models.inference import logits_of
+from dyckinterp.training.engines import State
+from dyckinterp.twins.twin_file import Record
+
+
+class HookedEngine:
+    def __init__(self, record: Record, train: Dataset, device: str = "cpu") -> None:
+        config = record.config
+        self.model = any_model.build(config, record.weights, device)
+        self.tokens = torch.tensor(train.tokens, device=device)
+        self.labels = torch.tensor(train.labels, device=device)
+        self.parameters = {name: self.model.get_parameter(name) for name in record.weights}
+        self.adam = torch.optim.Adam(self.parameters.values(), lr=config.lr, weight_decay=config.weight_decay)
+        for name, parameter in self.parameters.items():
+            self.adam.state[parameter] = {
+                "step": torch.tensor(float(record.step)),
+                "exp_avg": torch.tensor(record.adam_first[name], device=device),
+                "exp_avg_sq": torch.tensor(record.adam_second[name], device=device),
+            }
+
+    @full_float32()
+    def take_step(self, rows: Int[torch.Tensor, " batch"]) -> Float[torch.Tensor, ""]:
+        logits = any_model.answer_logits(self.model, self.tokens[rows].long())
+        loss = torch.nn.functional.cross_entropy(logits, self.labels[rows].long())
+        self.adam.zero_grad()
+        loss.backward()
+        self.adam.step()
+        return loss.detach()
+
+    def advance(self, rows: Int[np.ndarray, "1 step batch"]) -> Float[np.ndarray, "1 step"]:
+        batches = torch.tensor(rows[0], device=self.tokens.device)
+        return torch.stack([self.take_step(batch) for batch in batches]).cpu().numpy()[None]
+
+    def score(self, tokens: Tokens) -> Float[np.ndarray, "1 string 2"]:
+        return logits_of(self.model, tokens)[None]
+
+    def states(self) -> list[State]:
+        def copy(moment: str | None) -> dict[str, np.ndarray]:
+            return {
+                name: (self.adam.state[parameter][moment] if moment else parameter).detach().cpu().numpy().copy()
+                for name, parameter in self.parameters.items()
+            }
+
+        return [(copy(None), copy("exp_avg"), copy("exp_avg_sq"))]

@@ -1,0 +1,77 @@
+"""The training loop of the engines whose twins move in step. The CUDA kernel has its own, in gpu_loop."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+
+import numpy as np
+
+from dyckinterp.training.engines import Choice
+from dyckinterp.training.ledger import SAVE_SECONDS, Dropped, Ledger
+from dyckinterp.training.order import Order
+from dyckinterp.twins.config import TwinConfig
+from dyckinterp.twins.twin_file import Record
+
+CALL_SECONDS = 0.25  # an engine call grows to about this, which bounds the delay of a stop
+CALL_EXAMPLES = 50_000
+
+
+def train(ledger: Ledger, configs: Sequence[TwinConfig], choice: Choice) -> None:
+    """Bring twins of one shape and batch size to the schedule's length."""
+    with ExitStack() as locks:
+        records = [record for config in configs if (record := ledger.claim(config, locks))]
+        last = ledger.schedule.steps(configs[0].batch_size)
+        while records and not ledger.stopping():
+            # An engine's twins move in step, so those that are behind first catch up.
+            behind = min(record.step for record in records)
+            ahead = [record for record in records if record.step > behind]
+            until = min([last, *(record.step for record in ahead)])
+            records = ahead + _run(ledger, [record for record in records if record.step == behind], choice, until)
+            for record in filter(ledger.is_finished, records):
+                ledger.announce(record)
+            records = [record for record in records if not ledger.is_finished(record)]
+
+
+def _run(ledger: Ledger, records: list[Record], choice: Choice, until: int) -> list[Record]:
+    """Train to step `until` or until told to stop. Returns the twins that have not failed."""
+    step, size, schedule = records[0].step, records[0].config.batch_size, ledger.schedule
+    for record in records:
+        ledger.begin(record, choice)
+    engine = choice.start(records, ledger.data.train)
+    orders = {seed: Order(seed, len(ledger.data.train)) for seed in {r.config.shuffle_seed for r in records}}
+    alive = dict(enumerate(records))
+    stride, saved_at = 1, time.monotonic()
+
+    def for_each_twin(enter: Callable[..., None], values: Sequence[object] | np.ndarray) -> None:
+        for index, record in list(alive.items()):
+            try:
+                enter(record, values[index])
+            except Dropped as dropped:
+                del alive[index]
+                ledger.tell(record.config.name, *dropped.args)
+
+    while alive and step < until:
+        evaluation, snapshot = schedule.next_evaluation(step, size), schedule.next_snapshot(step, size)
+        stop = min(step + stride, evaluation, snapshot, until)
+        rows = {seed: order.rows(step * size, stop * size).reshape(-1, size) for seed, order in orders.items()}
+        began = time.monotonic()
+        losses = engine.advance(np.stack([rows[record.config.shuffle_seed] for record in records]))
+        if time.monotonic() - began < CALL_SECONDS and stop - step == stride and stride * size < CALL_EXAMPLES:
+            stride *= 2
+        step = stop
+        for_each_twin(ledger.add_steps, losses)
+
+        stopping = ledger.stopping()
+        # A save needs scores, so it comes early where an evaluation provides them anyway.
+        due = time.monotonic() - saved_at > (SAVE_SECONDS / 2 if step == evaluation else SAVE_SECONDS)
+        saving = stopping or step in (until, snapshot) or due
+        if saving or step == evaluation:
+            for_each_twin(ledger.add_scores, engine.score(ledger.test_tokens))
+        if saving:
+            for_each_twin(ledger.save, engine.states())
+            saved_at = time.monotonic()
+        for record in alive.values():
+            ledger.tell(record.config.name, "at", record.examples)
+        if stopping:
+            break
+    return list(alive.values())

@@ -1,0 +1,183 @@
+"""A run folder: its recipe, its data, and where each twin's files lie."""
+
+from __future__ import annotations
+
+import json
+import os
+import secrets
+import warnings
+from collections import Counter
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from dyckinterp import checks
+from dyckinterp.files import as_path, lock, write_whole
+from dyckinterp.language.datasets import SPLITS, Dataset, Splits, make_data
+from dyckinterp.language.sampling import LENGTH_OPTIONS
+from dyckinterp.twins import twin_file
+from dyckinterp.twins.twin_file import FORMAT, SUFFIX, Recipe, Record, TwinFileError
+
+
+def regrown_folder() -> Path:
+    """Where `--twins` puts twins by default, and where `load(name)` looks for them."""
+    return as_path(os.environ.get("DYCKINTERP_REGROWN") or "runs/regrown")
+
+
+def recipe_of(data: Splits) -> Recipe:
+    """Data equal to a standard set has that set's recipe, however it was given."""
+    sha256 = data.sha256
+    return Recipe(next((option for option in LENGTH_OPTIONS if make_data(option).sha256 == sha256), "own"), sha256)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    def twin_file(self, name: str) -> Path:
+        return self.path / "twins" / f"{name}{SUFFIX}"
+
+    def twin_files(self) -> list[Path]:
+        return sorted((self.path / "twins").glob(f"[!.]*{SUFFIX}"))
+
+    def snapshot_file(self, name: str, examples: int) -> Path:
+        return self.path / "snapshots" / name / f"{examples}{SUFFIX}"
+
+    def snapshots(self, name: str) -> list[int]:
+        files = (self.path / "snapshots" / name).glob(f"*{SUFFIX}")
+        return sorted(int(file.stem) for file in files if file.stem.isdecimal())
+
+    def lock_file(self, name: str) -> Path:
+        return self.path / ".locks" / name
+
+    def remove_leftovers(self, name: str) -> None:
+        """Delete the half-written files of a killed sweep. Call it only with the twin's lock."""
+        twin = self.twin_file(name)
+        for file in (*twin.parent.glob(f".{twin.name}.*.tmp"), *self.snapshot_file(name, 0).parent.glob(".*.tmp")):
+            file.unlink(missing_ok=True)
+
+    def recipe(self) -> Recipe | None:
+        """From recipe.json, or else that of most twins copied in without one. None for a new folder."""
+        file = self.path / "recipe.json"
+        if not file.exists():
+            recipes = Counter[Recipe]()
+            for twin in self.twin_files():
+                with suppress(TwinFileError):  # named when that twin is read
+                    recipes[twin_file.read(twin).recipe] += 1
+            return max(recipes, key=recipes.__getitem__, default=None)
+        try:
+            about = json.loads(file.read_bytes())
+            newer, version = about["format"] > FORMAT, about["format"]
+            if not newer:
+                return Recipe(str(about["lengths"]), str(about["data_sha256"]))
+        except (ValueError, LookupError, TypeError) as error:
+            raise ValueError(f"{file} is damaged. Delete it, and the next sweep writes it again.") from error
+        raise ValueError(f"{file} has format {version}, and this dyckinterp reads up to {FORMAT}. Upgrade dyckinterp.")
+
+    def existing_recipe(self) -> Recipe:
+        recipe = self.recipe()
+        if recipe is None:
+            raise FileNotFoundError(
+                f"{self.path} is not a run folder: it has no recipe.json and no twins. "
+                f"`python -m train.sweep --out {self.path}` makes one."
+            )
+        return recipe
+
+    def check_recipe(self, recipe: Recipe) -> None:
+        found = self.recipe()
+        if found not in (None, recipe):
+            raise ValueError(
+                f"{self.path} is for twins trained on {found}, but this sweep asks for {recipe}. "
+                f"A folder has one recipe: use the folder's, with --data {self.path}, or choose another --out."
+            )
+
+    def prepare(self, recipe: Recipe, data: Splits) -> None:
+        """Create the folder, or check that it has this recipe and restore its data if need be."""
+        try:
+            with lock(self.lock_file("recipe"), wait=True):
+                self.check_recipe(recipe)
+                if self._stored_data(recipe) is None:
+                    self._store_data(data)
+                if not (self.path / "recipe.json").exists():
+                    about = json.dumps({"format": FORMAT, **asdict(recipe)}, indent=2)
+                    write_whole(self.path / "recipe.json", f"{about}\n".encode())
+        except OSError as error:
+            if error.strerror is None:
+                raise
+            raise type(error)(f"cannot write to {self.path}: {error.strerror}. Choose another --out.") from error
+
+    def _store_data(self, data: Splits) -> None:
+        """Never overwrites: a file of the same name may be the user's own."""
+        contents = {}
+        for name in SPLITS:
+            split = getattr(data, name)
+            rows = (f"{s},{label:d}\n" for s, label in zip(split.strings, split.labels.tolist(), strict=True))
+            contents[self.path / "data" / f"{name}.csv"] = ("string,label\n" + "".join(rows)).encode()
+        for file in [file for file, content in contents.items() if file.exists() and file.read_bytes() != content]:
+            if self.recipe() is None:
+                raise ValueError(
+                    f"a sweep keeps its data at {file}, where there is another file. Choose another --out."
+                )
+            aside = file.rename(file.with_stem(f"{file.stem}-changed-{secrets.token_hex(3)}"))
+            warnings.warn(f"{file} had changed, and is restored. The changed file is now {aside}.", stacklevel=2)
+        for file, content in contents.items():
+            write_whole(file, content)
+
+    def data(self, recipe: Recipe) -> Splits:
+        data = self._stored_data(recipe)
+        if data is None and recipe.lengths in LENGTH_OPTIONS:
+            data = make_data(recipe.lengths)
+        if data is None or data.sha256 != recipe.data_sha256:
+            raise ValueError(
+                f"the data in {self.path / 'data'} is missing or is not what these twins were trained on, "
+                f"{recipe}. Run the sweep again with the same --data to restore it."
+            )
+        return data
+
+    def _stored_data(self, recipe: Recipe) -> Splits | None:
+        def split(name: str) -> Dataset:
+            rows = (self.path / "data" / f"{name}.csv").read_text().splitlines()[1:]
+            return Dataset([row[:-2] for row in rows], [row.endswith("1") for row in rows])
+
+        try:
+            data = Splits(*map(split, SPLITS))
+        except (FileNotFoundError, ValueError):
+            return None
+        return data if data.sha256 == recipe.data_sha256 else None
+
+    def read_twin(self, name: str, recipe: Recipe) -> Record:
+        file = self.twin_file(name)
+        record = twin_file.read(file)
+        if record.config.name != name:
+            raise TwinFileError(f"{file} holds the twin {record.config.name}. Give it that name, or move it away.")
+        if record.recipe != recipe:
+            raise TwinFileError(f"{file} was trained on {record.recipe}, not on this folder's {recipe}. Move it away.")
+        return record
+
+    def read_snapshot(self, twin: Record, examples: int) -> Record:
+        """The same twin after `examples` examples."""
+        name = twin.config.name
+        if examples == twin.examples:
+            return twin
+        if examples not in self.snapshots(name):
+            valid = checks.listing(sorted({*self.snapshots(name), twin.examples}), 20)
+            raise checks.NotFound(
+                f"{name} has no snapshot at {examples!r} examples. Valid: {valid}. "
+                f"For others, move {self.twin_file(name)} away and train it again with --snapshot-every."
+            )
+        file = self.snapshot_file(name, int(examples))
+        record = twin_file.read(file)
+        if record.examples != examples or not _leads_to(record, twin):
+            raise TwinFileError(f"{file} is not a snapshot of this {name} at {examples} examples. Move it away.")
+        return record
+
+
+def _leads_to(snapshot: Record, twin: Record) -> bool:
+    """Whether the twin passed through this snapshot, rather than an earlier run of the same name."""
+    engines = [used for used in twin.engines if used["from_step"] < snapshot.step]
+    scores = [
+        dict(zip(record.history["examples"], record.history["ood_acc"], strict=True)) for record in (snapshot, twin)
+    ]
+    return (snapshot.config, snapshot.recipe, snapshot.engines) == (twin.config, twin.recipe, engines) and all(
+        scores[1].get(examples, score) == score for examples, score in scores[0].items()
+    )

@@ -1,0 +1,110 @@
+"""A twin's file: one safetensors file that holds all there is to know. See docs/format.md."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from dyckinterp.files import write_whole
+from dyckinterp.twins.config import TwinConfig
+from dyckinterp.twins.weights import Weights, checksum, shapes
+
+FORMAT = 1
+SUFFIX = ".safetensors"
+HISTORY = ("examples", "loss", "id_acc", "ood_acc")
+_GROUPS = ("weights", "adam_first", "adam_second", "history", "predictions")
+_SCALARS = ("step", "planned", "engines", "loss_sum")
+
+
+class TwinFileError(ValueError):
+    """A twin's file is damaged, too new, or does not belong where it was found."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The data that a twin was trained on. `lengths` is a length option, or "own"."""
+
+    lengths: str
+    data_sha256: str
+
+    def __str__(self) -> str:
+        kind = "own data" if self.lengths == "own" else f"--lengths {self.lengths}"
+        return f"{kind} (hash {self.data_sha256[:12]})"
+
+
+@dataclass
+class Record:
+    """A twin at one step of its training."""
+
+    config: TwinConfig
+    recipe: Recipe
+    weights: Weights
+    adam_first: Weights = field(default_factory=dict)  # snapshots have no Adam state
+    adam_second: Weights = field(default_factory=dict)
+    history: dict[str, np.ndarray] = field(default_factory=dict)  # an array for each of HISTORY
+    predictions: dict[str, np.ndarray] = field(default_factory=dict)  # P(True) on each test set
+    step: int = 0
+    planned: int = 0  # the examples that the sweep which wrote it was aiming for
+    engines: list[dict[str, Any]] = field(default_factory=list)  # engine, numerics, from_step
+    loss_sum: float = 0.0  # over the steps since the last row of history
+
+    @property
+    def examples(self) -> int:
+        return self.step * self.config.batch_size
+
+    @property
+    def sha256(self) -> str:
+        return checksum(self.weights)
+
+
+def _digest(header: str, tensors: Weights) -> str:
+    return hashlib.sha256((header + checksum(tensors)).encode()).hexdigest()
+
+
+def save(record: Record, path: Path) -> None:
+    tensors = {
+        f"{group}/{name}": np.ascontiguousarray(tensor)
+        for group in _GROUPS
+        for name, tensor in getattr(record, group).items()
+    }
+    about = {"format": FORMAT, "name": record.config.name, "sha256": record.sha256}
+    about |= {"config": asdict(record.config), "recipe": asdict(record.recipe)}
+    header = json.dumps(about | {key: getattr(record, key) for key in _SCALARS}, sort_keys=True)
+    write_whole(path, safetensors.numpy.save(tensors, {"dyckinterp": header, "digest": _digest(header, tensors)}))
+
+
+def read(path: Path) -> Record:
+    """The twin in a file, after checking its version and its digest."""
+    content = path.read_bytes()  # in one read, since a sweep may replace the file at any moment
+    try:
+        metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
+        about = json.loads(metadata["dyckinterp"])
+        if about["format"] > FORMAT:
+            raise TwinFileError(
+                f"{path} has format {about['format']}, and this dyckinterp reads up to {FORMAT}. Upgrade dyckinterp."
+            )
+        tensors = safetensors.numpy.load(content)
+        if set(metadata) != {"dyckinterp", "digest"} or metadata["digest"] != _digest(metadata["dyckinterp"], tensors):
+            raise ValueError("its digest does not match its content")
+        groups: dict[str, Any] = {group: {} for group in _GROUPS}
+        for key, tensor in tensors.items():
+            group, name = key.split("/")
+            groups[group][name] = tensor
+        scalars = {key: about[key] for key in _SCALARS}
+        record = Record(TwinConfig(**about["config"]), Recipe(**about["recipe"]), **groups, **scalars)
+        if {name: tensor.shape for name, tensor in record.weights.items()} != shapes(record.config):
+            raise ValueError("its weights do not fit its config")
+    except TwinFileError:
+        raise
+    except (ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:
+        raise TwinFileError(
+            f"{path} is damaged or is not a twin's file ({error!s:.100}). "
+            "Restore it from a copy, or delete it and run the sweep again to regrow the twin."
+        ) from error
+    return record

@@ -1,0 +1,72 @@
+"""The kernel cross-compiled for Arm, and run under qemu."""
+
+import ctypes
+import io
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from cases import PINNED, pinned_checksum, skip_without_kernel
+
+import dyckinterp as di
+from dyckinterp.kernel import cpu
+from dyckinterp.kernel.cpu import source
+from dyckinterp.training import trial
+
+skip_without_kernel()
+COMPILER, QEMU = "aarch64-linux-gnu-g++", "qemu-aarch64"
+pytestmark = pytest.mark.skipif(
+    not (shutil.which(COMPILER) and shutil.which(QEMU)), reason=f"needs {COMPILER} and {QEMU}"
+)
+
+
+class ArmLibrary:
+    """Stands in for `kernel.library()`, and sends each job to the program."""
+
+    def __init__(self, program):
+        self.program = program
+
+    def dyck_supports(self, isa):
+        return isa in (b"neon", b"portable")
+
+    def dyck_run(self, isa, reference):
+        job = reference._obj
+        size = 4 * job.parameters
+        inputs, outputs = [(job.weights, size), (job.tokens, 42 * job.strings)], [(job.out, 8 * job.strings)]
+        if job.task:
+            inputs += [(job.first, size), (job.second, size), (job.labels, job.strings)]
+            outputs = [
+                (job.out, 4 * job.strings // job.batch),
+                *((at, size) for at in (job.weights, job.first, job.second)),
+            ]
+        given = bytes(job) + b"".join(ctypes.string_at(*array) for array in inputs)
+        answer = io.BytesIO(
+            subprocess.run([QEMU, self.program, isa], input=given, capture_output=True, check=True).stdout
+        )
+        for address, length in outputs:
+            ctypes.memmove(address, answer.read(length), length)
+
+
+@pytest.fixture(scope="module")
+def arm(tmp_path_factory):
+    program, driver = tmp_path_factory.mktemp("arm") / "run_job", Path(__file__).with_name("run_job.cpp")
+    subprocess.run(
+        [COMPILER, *source.FLAGS, "-static", f"-I{source.FOLDER}", *source.UNITS, driver, "-o", program], check=True
+    )
+    return ArmLibrary(program)
+
+
+@pytest.mark.parametrize("name", list(PINNED)[::2])  # one of each kind, since qemu is slow
+def test_neon_gives_the_pinned_bits(arm, monkeypatch, name):
+    monkeypatch.setattr(cpu, "library", lambda: arm)
+    assert pinned_checksum(name, "neon") == PINNED[name]
+
+
+@pytest.mark.parametrize("isa", ["neon", "portable"])
+@pytest.mark.parametrize("name", ["L2-H2-wd0-i0-s0", "L2-H4-wd0-i0-s0-d48-b20", "lstm-L2-h32-wd0-i0-s0"])
+def test_arm_flushes_tiny_numbers_as_x86_does(arm, monkeypatch, name, isa):
+    twins = trial.twins(di.TwinConfig.from_name(name))
+    here = [trial.on_cpu(twin) for twin in twins]
+    monkeypatch.setattr(cpu, "library", lambda: arm)
+    assert [trial.on_cpu(twin, isa) for twin in twins] == here

@@ -1,0 +1,119 @@
+import contextlib
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from cases import EDGES, PINNED, SMALL, perturbed, pinned_checksum, skip_without_kernel, strings
+from hypothesis import given, strategies
+
+from dyckinterp.kernel import cpu, packing
+from dyckinterp.kernel.cpu import source
+from dyckinterp.language.tokens import encode
+from dyckinterp.training.engines import Choice, choose
+from dyckinterp.training.order import Order
+
+skip_without_kernel()
+ISAS = cpu.supported_isas()
+SHAPE = cpu.Shape(2, 2, 16)
+RECORD = perturbed(n_layers=2, n_heads=2, d_model=16)
+LSTMS = [perturbed(arch="lstm", n_layers=2, hidden=16, readout=readout) for readout in ("last", "end")]
+
+
+def arguments(**changes):
+    state = packing.pack(SHAPE, RECORD.weights, RECORD.adam_first, RECORD.adam_second)
+    data = {"tokens": encode(EDGES), "labels": np.ones(len(EDGES), bool)}
+    return {
+        "isa": ISAS[0],
+        "shape": SHAPE,
+        "state": state,
+        **data,
+        "batch": 4,
+        "step": 0,
+        "lr": 1e-4,
+        "weight_decay": 0,
+    } | changes
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("name", PINNED)
+def test_every_back_end_gives_the_pinned_bits(name, isa):
+    assert (cpu.NUMERICS, pinned_checksum(name, isa)) == (1, PINNED[name])
+
+
+def test_back_ends_agree_where_weight_decay_breeds_denormals():
+    record = perturbed(1e-19, n_heads=2, d_model=16, weight_decay=1, lr=0.01)
+    engines = [Choice("native", isa=isa).start([record], SMALL.train) for isa in ISAS]
+    for engine in engines:
+        engine.advance(Order(0, 400).rows(0, 16_000).reshape(1, -1, 8))
+    assert len({engine.state.tobytes() for engine in engines}) == 1
+    assert np.float32(1e-38) / np.float32(10) > 0  # the caller's floating-point mode is back
+
+
+@pytest.mark.parametrize("record", [RECORD, *LSTMS], ids=lambda record: record.config.name)
+@given(strategies.lists(strings, min_size=1, max_size=40))
+def test_a_strings_score_does_not_depend_on_the_others(record, texts):
+    shape = cpu.Shape.of(record.config)
+    weights = packing.pack(shape, record.weights)[0]
+    alone = [cpu.score(ISAS[0], shape, weights, encode(text))[0] for text in texts]
+    assert np.array_equal(cpu.score(ISAS[0], shape, weights, encode(texts)), alone)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"shape": (3, 2, 16)},
+        {"shape": (2, 0, 16)},
+        {"shape": (2, 4, 16)},
+        {"shape": (2, 2, 16, 16)},
+        {"shape": (2, 0, 16, 8)},
+        {"shape": (2, 0, 16, 16)},
+        {"shape": (2, 2, 2**32 + 16)},
+        {"state": np.zeros((3, 5), np.float32)},
+        {"state": arguments()["state"].astype(float)},
+        {"state": arguments()["state"][:, ::-1]},
+        {"tokens": np.full((12, 42), 3, np.uint8)},
+        {"tokens": encode(EDGES)[:, :41]},
+        {"labels": np.ones(3, bool)},
+        {"labels": np.full(12, 7, np.uint8).view(bool)},
+        {"batch": 0},
+        {"batch": 5},
+        {"batch": 13},
+        {"step": -1},
+        {"lr": float("nan")},
+        {"isa": "mmx"},
+    ],
+    ids=lambda changes: next(iter(changes)),
+)
+def test_bad_arguments_are_refused(changes):
+    with pytest.raises(ValueError):
+        cpu.train(**arguments(**changes))
+
+
+@given(strategies.integers(0, 41), strategies.integers(0, 255), strategies.sampled_from([0, np.nan, np.inf]))
+def test_arbitrary_tokens_and_weights_give_a_refusal_or_a_result(position, token, poison):
+    given = arguments()
+    given["tokens"][:, position], given["state"][0, ::7] = token, poison
+    with contextlib.suppress(ValueError):
+        assert cpu.train(**given).shape == (3,)
+
+
+def test_a_stale_build_is_refused_and_the_sweep_says_why(monkeypatch):
+    monkeypatch.setattr(source, "source_hash", lambda: "edited")
+    monkeypatch.setattr(cpu, "library", cpu.library.__wrapped__)
+    choice, reason = choose(RECORD.config, "auto", "cpu", None)
+    assert choice.engine == "stacked" and "older source" in reason
+    assert choose(LSTMS[0].config, "auto", "cpu", None) == (Choice("hooked"), reason)
+    with pytest.raises(OSError, match="pip install -e"):
+        choose(RECORD.config, "native", "cpu", None)
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="needs a compiler")
+def test_the_kernel_is_clean_under_address_and_undefined_behaviour_sanitizers():
+    flags = [*source.FLAGS, "-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", f"-I{source.FOLDER}"]
+    subprocess.run(
+        ["c++", *flags, *source.UNITS, Path(__file__).with_name("sanitize.cpp"), "-o", "sanitized"], check=True
+    )
+    result = subprocess.run(["./sanitized"], capture_output=True, text=True)
+    assert (result.returncode, result.stdout, result.stderr) == (0, f"{54 * len(ISAS)} jobs\n", "")

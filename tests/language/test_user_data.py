@@ -1,0 +1,111 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import dyckinterp as di
+from dyckinterp.language import user_data
+
+CLEAN = "string,label,split\n(()),true,train\n((,false,train\n()(),true,id_test\n)(,false,ood_test\n"
+EXPECTED = di.Splits(di.Dataset(["(())", "(("]), di.Dataset("()()"), di.Dataset(")("))
+
+
+def saved(content, name="mine.csv"):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return name
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "utf-32")),
+        *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", "\n,,\n", ",\n", ',"a, b\nc"\n')),
+        *(CLEAN.replace(",", delimiter) for delimiter in (";", "\t", "|", " , ")),
+        *(
+            CLEAN.replace("true", yes).replace("false", no)
+            for yes, no in [("TRUE", "FALSE"), ("1", "0"), ("1.0", "0.0"), ("yes", "No")]
+        ),
+        CLEAN.replace(",", ";").replace("true", "1,0").replace("false", "0,0"),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        "sep=:\n" + CLEAN.replace(",", ":"),
+        ("Données (v2), by string\n\n" + CLEAN).encode("cp1252"),
+        "string\n" + CLEAN,
+        "Columns: id, string, label, split\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace("string,label,split", " String ,BALANCED,Split").replace("id_test", "ID test"),
+        CLEAN.replace("(())", " ( ( ) )\xa0"),
+        "\n".join(",".join(f'"{cell}"' for cell in ["7", *line.split(",")]) for line in CLEAN.splitlines()),
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(content):
+    assert di.read_splits(saved(content, "misnamed.tsv")) == EXPECTED
+    assert di.read_strings("misnamed.tsv") == EXPECTED.train + EXPECTED.id_test + EXPECTED.ood_test
+
+
+@pytest.mark.parametrize(
+    "content", ["(())\n)(\n", '\ufeff"(())"\r\n\r\n ) (', "string\n(())\n)(", "id;string\n1;(())\n2;)("]
+)
+def test_strings_without_labels_are_labelled_by_nested(content):
+    assert di.read_strings(saved(content)) == di.Dataset(["(())", ")("], [True, False])
+
+
+@pytest.mark.parametrize("heading", ["labels", "Balanced?", ""])
+def test_labels_under_another_heading_are_not_passed_over_in_silence(heading):
+    with pytest.warns(UserWarning, match="column 2 looks like labels"):
+        di.read_strings(saved(f"string,{heading}\n)(,1\n(),0\n"))
+
+
+def test_given_labels_win_over_the_rule():
+    assert di.read_strings(saved("string,label\n)(,1\n")).labels.tolist() == [True]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("((,", "([,", r"line 3.*'\['"),
+        ("((,", "(" * 41 + ",", "line 3.*41 brackets"),
+        ("label", "target", "line 1.*no 'label' column"),
+        ("string", "text", "line 1.*no 'string' column"),
+        ("split", "split,label", "line 1.*two 'label' columns"),
+        ("((,false", "((,", "line 3.*blank"),
+        ("((,false", "((,0.5", "line 3.*'0.5'"),
+        ("((,false", "(()),false", "line 3.*labelled False, but True at 2"),
+        ("ood_test", "test", "line 5.*'test'"),
+        ("ood_test", "train", "no rows in the split 'ood_test'"),
+        ("true,train", 'true,train,"oops', "line 2.*quote"),
+        ("ood_test\n", 'ood_test,"oops\n( ) , 1, train\n(, 0, train,"', "line 5.*quote"),
+        ("ood_test", 'ood_test,"oops', "line 5.*quote"),
+        ("split", 'split,"oops', "line 1.*quote"),
+    ],
+)
+def test_a_fault_is_refused_with_the_file_and_line(old, new, message):
+    with pytest.raises(ValueError, match=rf"mine\.csv.*{message}"):
+        di.read_splits(saved(CLEAN.replace(old, new)))
+
+
+@pytest.mark.parametrize(
+    "content", ["(x)\n()\n", "(),1\n)(,0\n", "", "string\n", "id,string\n0,()\n1;)(", b"PK\x03\x04"]
+)
+def test_no_line_of_a_plain_file_is_dropped_silently(content):
+    with pytest.raises(ValueError, match=r"mine\.csv"):
+        di.read_strings(saved(content))
+
+
+def test_test_strings_in_train_are_counted_in_a_warning():
+    with pytest.warns(UserWarning, match="1 of the 2 id_test strings also occur in train"):
+        di.read_splits(saved(CLEAN + "((,false,id_test\n"))
+
+
+def test_a_file_past_the_limits_is_refused():
+    with Path("huge.csv").open("wb") as file:
+        file.truncate(user_data.MAX_BYTES + 1)
+    with pytest.raises(ValueError, match="200 MB"):
+        di.read_strings("huge.csv")
+    with pytest.raises(ValueError, match="limit is 2,000,000"):
+        di.read_strings(saved("(\n" * (user_data.MAX_ROWS + 2)))
+
+
+def test_a_dataframe_reads_like_its_file():
+    frame = pd.read_csv(saved(CLEAN))
+    assert di.read_splits(frame) == EXPECTED
+    with pytest.raises(ValueError, match=r"row 1.*blank"):
+        di.read_splits(frame.assign(label=[1, None, 1, 0]))

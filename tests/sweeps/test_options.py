@@ -1,0 +1,127 @@
+"""Options, grids, shards and data order: all that is decided before training."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, strategies
+
+from dyckinterp.sweeps import grid
+from dyckinterp.sweeps.options import resolve
+from dyckinterp.training.order import Order
+from train.sweep import main, parser
+
+PAPER = grid.twins_of(resolve({"preset": "paper"}))
+
+
+def test_presets_have_the_papers_sizes():
+    assert [len(grid.twins_of(resolve({"preset": name}))) for name in ("quick", "paper", "paper-lstm")] == [8, 270, 180]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_flags_override_the_file_which_overrides_the_preset(encoding):
+    Path("my.toml").write_bytes(
+        'preset = "paper"\r\nlayers = 2\r\nweight-decay = [0, 0.0, 0e0]\r\nexamples = 1e3\r\n'.encode(encoding)
+    )
+    options = resolve({"config": "my.toml", "layers": [3], "init_seeds": 4})
+    assert [config.name for config in grid.twins_of(options)] == [
+        f"L3-H{h}-wd0-i4-s{s}" for h in (2, 4) for s in range(3)
+    ]
+    assert options.examples == 1000
+
+
+@given(strategies.integers(1, 40))
+def test_shards_are_disjoint_complete_and_of_about_equal_cost(shards):
+    parts = [grid.shard(PAPER[::-1], index, shards) for index in range(shards)]
+    assert sorted(config.name for part in parts for config in part) == sorted(config.name for config in PAPER)
+    assert np.ptp([sum(map(grid.cost, part)) for part in parts]) <= max(map(grid.cost, PAPER))
+
+
+@given(strategies.integers(1, 30), strategies.integers(1, 149))
+def test_each_pass_is_a_new_order_however_the_stream_is_cut(seed, cut):
+    whole = Order(seed, 50).rows(0, 150)
+    assert np.array_equal(np.r_[Order(seed, 50).rows(0, cut), Order(seed, 50).rows(cut, 150)], whole)
+    assert np.array_equal(np.sort(whole.reshape(3, 50)), [range(50)] * 3)
+    assert len({tuple(one_pass) for one_pass in [*whole.reshape(3, 50), Order(seed + 1, 50).rows(0, 50)]}) == 4
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--heads 3", "3 heads do not divide the width 64"),
+        ("--lr -1", "learning rate"),
+        ("--weight-decay -1e-3", "weight decay"),
+        ("--hidden 256", "is for --arch lstm"),
+        ("--preset paper-lstm --heads 2", "is for --arch transformer"),
+        ("--data ~nobody-of-that-name/x.csv", "x.csv"),
+        ("--lr nan", "learning rate"),
+        ("--weight-decay inf", "weight decay"),
+        ("--layers 1.5", "whole number"),
+        ("--examples 0", "--examples"),
+        ("--eval-every 1", "limit"),
+        ("--layer 1", "unrecognized arguments: --layer"),
+        ("--preset papr", "Did you mean 'paper'"),
+        ("--config typo.toml", "'layer' does not exist"),
+        ("--config broken.toml", "line 1"),
+        ("--config absent.toml", "absent.toml"),
+        ("--device abacus", "not a device"),
+        ("--device mps --engine native", "runs on cpu and cuda"),
+        ("--device cpu cuda", "several GPUs"),
+        ("--slurm gpus=1 --isa portable", "--isa is for the CPU"),
+        ("--slurm gpus=1 --device cuda:0,cuda:1", "one GPU"),
+        pytest.param(
+            "--device cuda",
+            "cuda is not available",
+            marks=pytest.mark.skipif(torch.cuda.is_available(), reason="has a GPU"),
+        ),
+        ("--shard 3/3", "count from 0"),
+        ("--twins L1", "not a twin's name"),
+        ("--twins L1-H2-wd0-i0-s0 --layers 2", "only one of them"),
+        ("--d-model 4096", "parameters; the limit"),
+        ("--data absent.csv", "absent.csv"),
+        ("--out typo.toml/run", "typo.toml"),
+        ("--slurm nodes=2", "'nodes' does not exist"),
+        ("--slurm time=1:00:00", "minutes"),
+        ("--slurm time=1", "from 2 to"),
+        ("--out=", "path is empty"),
+        ("--slurm --device cuda", "gpus=1"),
+        (
+            f"--init-seeds {' '.join(map(str, range(200)))} --shuffle-seeds {' '.join(map(str, range(200)))}",
+            "limit is 100,000",
+        ),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_bad_input_gets_one_line_and_writes_nothing(flags, message, capsys):
+    Path("typo.toml").write_text("layer = 1")
+    Path("broken.toml").write_text("layers = = 1")
+    with pytest.raises(SystemExit) as caught:
+        raise SystemExit(main(flags.split()))
+    error = capsys.readouterr().err
+    assert caught.value.code and message in error and error.count("\n") == 1
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("options", [{"init_seeds": range(10**20)}, {"lr": 10**400}, {"layers": np.array(0)}])
+def test_outlandish_arguments_are_value_errors(options):
+    with pytest.raises(ValueError, match=r"limit|must be"):
+        grid.twins_of(resolve(options))
+
+
+def test_slurm_flags_override_the_files_table_key_by_key():
+    Path("my.toml").write_text('[slurm]\npartition = "cpu"\nshards = 9')
+    assert resolve({"config": "my.toml", "slurm": ["shards=2"]}).slurm == {"partition": "cpu", "shards": "2"}
+    assert resolve({"config": "my.toml"} | vars(parser().parse_args(["--no-slurm"]))).slurm is None
+
+
+def test_only_the_studys_recipe_goes_to_the_regrown_folder():
+    twins = {"twins": "L1-H2-wd0-i0-s0"}
+    assert [resolve(twins | more).out.name for more in ({}, {"lengths": "paper"})] == ["regrown", "twins"]
+
+
+def test_a_dry_run_lists_twins_time_and_disk_and_writes_nothing(capsys):
+    assert main(["--dry-run", "--layers", "1"]) == 0
+    shown = capsys.readouterr().out
+    assert shown.count("L1-H2-") == 4 and "Expect about" in shown and "MB of disk" in shown
+    assert not Path("runs").exists()

@@ -1,0 +1,75 @@
+"""Folders that hold more than one sweep's work, or the user's own files."""
+
+from pathlib import Path
+
+import pytest
+from cases import SMALL, checksums
+
+import dyckinterp as di
+import train
+from dyckinterp.sweeps import summary
+from dyckinterp.training import ledger, loop
+from dyckinterp.training.engines import Choice
+from dyckinterp.training.schedule import Schedule
+from dyckinterp.twins import twin_file
+from dyckinterp.twins.run_folder import RunFolder, recipe_of
+
+NAME = "L1-H2-wd0-i0-s0-d16"
+AGAIN = {"twins": NAME, "examples": 800, "report": False, "quiet": True}
+
+
+def test_a_users_own_data_file_is_never_overwritten():
+    mine = Path("data/train.csv")
+    mine.parent.mkdir()
+    mine.write_text(content := "string,label,split\n(),1,train\n((,0,id_test\n)(,0,ood_test\n")
+    with pytest.raises(ValueError, match=r"train\.csv.*another --out"):
+        train.run_sweep(**AGAIN, data=mine, out=".")
+    assert mine.read_text() == content
+
+
+def test_changed_data_is_restored_and_the_change_is_kept(folder):
+    (folder / "data/train.csv").write_text("mine")
+    with pytest.warns(UserWarning, match="restored"):
+        assert train.run_sweep(**AGAIN, data=SMALL, out=folder).data == SMALL
+    assert [file.read_text() for file in folder.glob("data/train-changed-*")] == ["mine"]
+
+
+def test_a_folder_can_give_a_sweep_its_data(folder):
+    assert train.run_sweep(**AGAIN, data=folder, out=folder).data == SMALL
+
+
+def test_without_locks_a_sweep_does_not_save_over_a_later_step(folder, monkeypatch):
+    before, events = checksums(folder), []
+    monkeypatch.setattr(ledger, "resume", lambda folder, config, recipe: ledger.new_record(config, recipe))
+    schedule = Schedule(80, 80)
+    books = ledger.Ledger(RunFolder(folder), recipe_of(SMALL), SMALL, schedule, lambda *told: events.append(told[1]))
+    loop.train(books, [di.TwinConfig.from_name(NAME)], Choice("stacked"))
+    assert events[-1] == "busy" and checksums(folder) == before
+
+
+def test_the_snapshots_of_an_earlier_run_are_refused(folder):
+    RunFolder(folder).twin_file(NAME).unlink()
+    again = train.run_sweep(**AGAIN, data=SMALL, out=folder, engine="hooked")
+    with pytest.raises(twin_file.TwinFileError, match="not a snapshot of this"):
+        again[NAME].load(at=400)
+
+
+def test_a_damaged_twin_does_not_decide_a_folder_without_a_recipe(folder):
+    (folder / "recipe.json").unlink()
+    RunFolder(folder).twin_files()[0].write_bytes(b"cut short")
+    assert len(di.load_population(folder, skip_damaged=True)) == 3
+
+
+def test_the_closing_table_keeps_recipes_apart(trained_folder):
+    table = di.load_population(trained_folder).table.assign(rule="MIXED")
+    assert len(summary.rule_table(table).splitlines()) == 3
+    assert len(summary.rule_table(table.assign(lr=[0.1, 0.2] * 2)).splitlines()) == 5
+
+
+def test_the_closing_table_leaves_unconverged_twins_out_of_the_ood_mean(trained_folder):
+    table = di.load_population(trained_folder).table.assign(
+        rule=["MIXED", *["UNCONVERGED"] * 3], id_acc=[1, 0.5, 0.5, 0.5], ood_acc=[0.25, 1, 1, 1]
+    )
+    _, half, none, note = summary.rule_table(table).splitlines()
+    assert (half.split()[-2:], none.split()[-2:]) == (["0.750", "0.250"], ["0.500", "-"])
+    assert "converged" in note

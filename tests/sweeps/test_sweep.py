@@ -1,0 +1,264 @@
+"""Whole sweeps, with real worker processes."""
+
+import os
+import resource
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from cases import SMALL, checksums, environment, python, skip_without_kernel, wait_for
+
+import dyckinterp as di
+import train
+from dyckinterp.files import lock
+from dyckinterp.sweeps import cluster, grid
+from dyckinterp.sweeps.options import resolve
+from dyckinterp.training import loop
+from dyckinterp.training.engines import Choice, choose
+from dyckinterp.training.ledger import Ledger
+from dyckinterp.training.schedule import Schedule
+from dyckinterp.twins import twin_file
+from dyckinterp.twins.run_folder import RunFolder
+from train.sweep import main
+
+skip_without_kernel()
+
+QUIET = {"report": False, "quiet": True}
+LONG = {"layers": 1, "weight_decay": 0, "init_seeds": range(3), "examples": 120_000, "snapshot_every": 10_000}
+LONG_FLAGS = shlex.split("--layers 1 --weight-decay 0 --init-seeds 0 1 2 --examples 120000 --snapshot-every 10000")
+TINY = {"layers": 1, "weight_decay": 0, "d_model": 16, "data": SMALL} | QUIET
+NAME = "L1-H2-wd0-i0-s0-d16"
+
+
+@pytest.fixture(scope="module")
+def uninterrupted(tmp_path_factory):
+    return train.run_sweep(**LONG, **QUIET, workers=1, out=tmp_path_factory.mktemp("straight"))
+
+
+def start(*flags):
+    command = [sys.executable, "-m", "train.sweep", *LONG_FLAGS, "--no-report", "--out", "run", *flags]
+    return subprocess.Popen(
+        command, env=environment(), text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True
+    )
+
+
+def has_saved():
+    return bool(RunFolder(Path("run")).twin_files())
+
+
+def test_the_bits_ignore_workers_neighbours_and_the_evaluation_schedule(uninterrupted):
+    other = train.run_sweep(
+        **LONG | {"init_seeds": (1, 9), "snapshot_every": None}, eval_every=7_777, workers=2, **QUIET
+    )
+    assert other[0].sha256 == uninterrupted[1].sha256
+    assert other[0].history["examples"].tolist()[:2] == [7_784, 15_560]
+
+
+@pytest.mark.parametrize(
+    ("number", "whole_group", "status"),
+    [
+        (signal.SIGINT, True, 130),
+        (signal.SIGTERM, False, 143),
+        (signal.SIGTERM, True, 143),
+        (signal.SIGKILL, False, -9),
+        (signal.SIGKILL, True, -9),
+    ],
+)
+def test_a_stopped_sweep_resumes_to_the_same_twins(uninterrupted, number, whole_group, status):
+    sweep = start("--workers", "2")
+    wait_for(has_saved)
+    (os.killpg if whole_group else os.kill)(sweep.pid, number)
+    error = sweep.communicate(timeout=60)[1]  # returns only when the workers, who share the pipe, are gone
+    assert sweep.returncode == status and "Traceback" not in error
+    assert not di.load_population("run").table["finished"].all()
+    resumed = train.run_sweep(**LONG, **QUIET, out="run")
+    pd.testing.assert_frame_equal(resumed.table, uninterrupted.table)
+    pd.testing.assert_frame_equal(resumed.history, uninterrupted.history, check_exact=True)
+    assert resumed[0].snapshots == uninterrupted[0].snapshots
+    assert not list(Path("run").rglob("*.tmp"))
+
+
+def test_two_sweeps_on_one_folder_do_no_harm(uninterrupted):
+    sweeps = [start("--workers", "1"), start("--workers", "1")]
+    assert [(sweep.communicate(timeout=120)[1], sweep.returncode) for sweep in sweeps] == [("", 0)] * 2
+    assert checksums("run") == checksums(uninterrupted.folder)
+
+
+def test_a_twin_is_saved_on_a_timer_and_when_told_to_stop(monkeypatch):
+    folder, config, seen = RunFolder(Path("run")), di.TwinConfig(n_heads=2), []
+
+    def tell(name, event, examples):
+        seen.append((examples, twin_file.read(folder.twin_file(name)).examples if folder.twin_files() else 0))
+
+    ledger = Ledger(
+        folder, twin_file.Recipe("own", ""), SMALL, Schedule(10**6, 5000), tell, lambda: len(seen) in (2, 3)
+    )
+    loop.train(ledger, [config], Choice("native"))
+    assert [saved for _, saved in seen] == [0, 0, seen[-1][0]]
+    monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
+    seen.clear()
+    loop.train(ledger, [config], Choice("native"))
+    assert len(seen) == 3 and all(reached == saved for reached, saved in seen)
+
+
+def test_more_seeds_and_examples_extend_a_folder(folder):
+    before = checksums(folder)
+    extended = train.run_sweep(**TINY, init_seeds=(0, 5), examples=1600, out=folder)
+    fresh = train.run_sweep(**TINY, init_seeds=(0, 5), examples=1600, out="fresh")
+    assert [extended[name].sha256 for name in fresh.names] == fresh.table["sha256"].tolist()
+    assert len(extended) == 5 and extended["L1-H2-wd0-i1-s0-d16"].sha256 == before["L1-H2-wd0-i1-s0-d16"]
+    short = train.run_sweep(**TINY, init_seeds=0, examples=400, out="short")
+    assert di.load(folder / "twins" / f"{NAME}.safetensors", at=400).W_Q.equal(short[NAME].model.W_Q)
+    with pytest.warns(UserWarning, match="Already past 8 examples"):
+        assert train.run_sweep(**TINY, init_seeds=0, examples=8, out=folder)[NAME].examples == 1600
+
+
+def test_another_recipe_is_refused_by_its_difference(folder):
+    with pytest.raises(ValueError, match=r"own data.*asks for --lengths paper"):
+        train.run_sweep(lengths="paper", out=folder)
+
+
+def test_a_damaged_or_diverging_twin_fails_alone(folder):
+    (folder / "twins" / f"{NAME}.safetensors").write_bytes(b"cut")
+    wild, healthy = f"{NAME}-lr1{'0' * 30}", "L1-H2-wd0-i7-s0-d16"
+    with pytest.raises(train.SweepFailed) as caught:
+        train.run_sweep(twins=[NAME, wild, healthy], examples=80, data=SMALL, out=folder, **QUIET)
+    assert set(caught.value.failures) == {NAME, wild}
+    assert "damaged" in caught.value.failures[NAME] and "NaN" in caught.value.failures[wild]
+    assert (folder / "twins" / f"{NAME}.safetensors").read_bytes() == b"cut"
+    assert di.load_population(folder, skip_damaged=True)[healthy].finished
+
+
+def test_a_disk_that_fills_fails_the_twin_and_loses_nothing(uninterrupted):
+    before = checksums(shutil.copytree(uninterrupted.folder, "run"))
+    flags = [*LONG_FLAGS, "--no-report", "--examples", "120008", "--out", "run"]
+    result = python(
+        "-m", "train.sweep", *flags, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))
+    )
+    assert result.returncode == 1 and "3 twins failed" in result.stderr and "Traceback" not in result.stderr
+    assert checksums("run") == before
+
+
+@pytest.mark.parametrize("slurm", [False, {"cluster": "local", "shards": 2}], ids=["here", "on Slurm"])
+def test_a_sweep_too_large_for_the_disk_is_refused(monkeypatch, slurm):
+    if slurm:
+        pytest.importorskip("submitit")
+    monkeypatch.setattr("dyckinterp.sweeps.run.disk_free", lambda path: 1000)
+    with pytest.raises(OSError, match="too full"):
+        train.run_sweep(out="run", slurm=slurm)
+    assert not Path("run").exists()
+
+
+def test_other_shapes_go_to_torch_engines_with_a_line_saying_so(capsys):
+    options = {
+        "arch": ("transformer", "lstm"),
+        "hidden": 8,
+        "d_model": 24,
+        "init_seeds": 0,
+        "examples": 40,
+        "quiet": False,
+    }
+    table = train.run_sweep(**TINY | options).table
+    assert table["engine"].tolist() == ["stacked", "hooked"]
+    assert (
+        "slower stacked engine for 1 twin: the kernel needs a width that is a multiple of 16" in capsys.readouterr().out
+    )
+
+
+@pytest.mark.parametrize(
+    ("hidden", "engine", "device", "taken", "reason"),
+    [
+        (16, "native", "cpu", "native", None),
+        (8, "native", "cpu", "hooked", "the kernel needs a hidden size that is a multiple of 16"),
+        (16, "stacked", "cpu", "hooked", "the stacked engine trains only transformers"),
+        (16, "auto", "cuda", "hooked", "the CUDA kernel trains only transformers"),
+    ],
+)
+def test_an_lstms_engine(hidden, engine, device, taken, reason):
+    choice, why = choose(di.TwinConfig("lstm", hidden=hidden), engine, device, None)
+    assert (choice.engine, choice.device, why) == (taken, device, reason)
+
+
+@pytest.mark.parametrize(
+    ("flags", "warning"),
+    [("--d-model 24", "Using the slower stacked engine"), ("--stack-size 4", "--stack-size has no")],
+)
+def test_a_quiet_sweep_still_warns(flags, warning, capsys):
+    assert (
+        main(shlex.split(f"--layers 1 --weight-decay 0 --init-seeds 0 --examples 8 --no-report --quiet {flags}")) == 0
+    )
+    shown = capsys.readouterr()
+    assert shown.out == "" and shown.err.startswith(f"warning: {warning}")
+
+
+def test_own_data_from_a_file_or_from_python_gives_the_same_twin():
+    data = replace(SMALL, ood_test=di.Dataset(["(" * 39, "()" * 20]))
+    rows = [
+        (s, label, split)
+        for split in ("train", "id_test", "ood_test")
+        for s, label in zip(getattr(data, split).strings, getattr(data, split).labels, strict=True)
+    ]
+    pd.DataFrame(rows, columns=["string", "label", "split"]).to_csv("mine.csv", sep=";")
+    twins = [
+        train.run_sweep(**TINY | {"data": given}, examples=80, out=out)[0]
+        for given, out in (("mine.csv", "a"), (data, "b"))
+    ]
+    assert twins[0].row == twins[1].row and di.load_population("a").data == data
+    assert len(twins[0].predictions["rule_test"]) == 1000
+
+
+def test_a_script_needs_no_main_guard_and_a_later_train_py_does_no_harm():
+    Path("script.py").write_text(
+        "import train\nopen('train.py', 'w').write('raise SystemExit(9)')\n"
+        "print(len(train.run_sweep(examples=8, quiet=True, report=False)))"
+    )
+    assert python("script.py").stdout == "8\n"
+
+
+def test_shards_copied_into_one_folder_form_one_population(trained_folder):
+    for index in range(3):
+        train.run_sweep(**TINY | {"layers": (1, 2)}, examples=800, shard=f"{index}/3", out=f"part{index}")
+        assert 0 < len(checksums(f"part{index}")) < 4
+        shutil.copytree(f"part{index}", "all", dirs_exist_ok=True)
+    assert checksums("all") == checksums(trained_folder)
+
+
+def test_three_submitted_shards_survive_a_kill_and_a_preemption(uninterrupted):
+    pytest.importorskip("submitit")
+    options, folder = resolve({**LONG, "out": "run"}), RunFolder(Path("run"))
+    configs, recipe = grid.twins_of(options), uninterrupted[0].source.recipe
+    folder.prepare(recipe, uninterrupted.data)
+    slurm = cluster.Slurm(shards=3, cpus=1, cluster="local")
+    # A lock of ours keeps each job waiting, half trained, until its signal has come.
+    train.run_sweep(**LONG | {"examples": 30_000}, **QUIET, out="run")
+    with lock(folder.lock_file(configs[0].name), wait=True), lock(folder.lock_file(configs[1].name), wait=True):
+        jobs = cluster.start(options, slurm, configs, recipe)
+        for job, number in zip(jobs, (signal.SIGKILL, signal.SIGUSR2), strict=False):
+            wait_for(lambda job=job: "another sweep" in (job.stdout() or ""))
+            os.kill(int(job.stdout().split("process ")[1].split()[0]), number)
+        wait_for(lambda: "Requeued" in jobs[1].stdout())
+    assert [job.result() for job in jobs[1:]] == [{}, {}]
+    assert di.load_population("run").table["examples"].tolist() == [30_000, 120_000, 120_000]
+    train.run_sweep(**LONG, **QUIET, out="run", slurm={"shards": 3, "cpus": 1, "cluster": "local", "wait": True})
+    assert checksums("run") == checksums(uninterrupted.folder)
+
+
+def test_an_unshipped_twin_regrows_to_its_checksum_and_then_loads(study, capsys):
+    name = study.where(n_layers=1, shipped=False).names[0]
+    with pytest.raises(FileNotFoundError, match=f"python -m train.sweep --twins {name}"):
+        di.load(name)
+    assert train.regrow(name)[name].sha256 == study[name].sha256
+    assert "matches the study" in capsys.readouterr().out
+    assert di.accuracy(di.load(name), study.data.ood_test) == study[name].ood_acc
+
+    file = RunFolder(Path("runs/regrown")).twin_file(name)
+    record = twin_file.read(file)
+    record.weights["ln_final.b"] += 1
+    twin_file.save(record, file)
+    assert main(["--twins", name, "--no-report"]) == 1 and "DIFFERS" in capsys.readouterr().err
