@@ -1,4 +1,4 @@
-"""Writing files so that a crash loses nothing, and taking turns with other processes."""
+"""Reading users' text files, writing files so that a crash loses nothing, and taking turns with other processes."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 PathLike = str | os.PathLike[str]
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]  # the last reads any bytes
 _MOST_DESCRIPTORS = 10_240  # macOS grants no more
 _OTHER_DESCRIPTORS = 100  # for pipes, saves and a GPU's driver
 
@@ -25,6 +26,25 @@ def as_path(path: Any) -> Path:
     if path == "":  # as from a shell variable that is not set; it would mean this directory
         raise ValueError("the path is empty. For the current directory, write a dot.")
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises RuntimeError on an unknown ~name)
+
+
+def read_text(path: Path, most_bytes: int) -> str:
+    """The file's text, with `\\n` line ends, however it was saved."""
+    import charset_normalizer
+
+    try:
+        with path.open("rb") as file:
+            too_large = path.stat().st_size > most_bytes
+            content = b"" if too_large else file.read(most_bytes + 1)  # a pipe has no size to ask for
+    except OSError as error:
+        raise type(error)(f"cannot read {path}: {error.strerror}.") from error
+    if too_large or len(content) > most_bytes:
+        raise ValueError(f"{path} is larger than the limit of {most_bytes // 10**6} MB.")
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1")):
+        raise ValueError(f"{path} is a workbook, an archive or a Parquet file, not text. Save it as CSV.")
+    # The threshold is lifted, since the library takes a page of brackets for noise.
+    text = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=100).best()
+    return str(text).replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -53,7 +73,15 @@ def as_csv(table: pd.DataFrame) -> bytes:
 
 
 def write_csv(table: pd.DataFrame, path: PathLike) -> None:
-    """Write a table as CSV. Text that a spreadsheet would run as a formula gets a leading `'`."""
+    """Write a table as CSV. Text that a spreadsheet would run as a formula gets a leading `'`.
+
+    Args:
+        table: Any DataFrame. Its index is written too, unless it only numbers the rows.
+        path: Where to write it.
+
+    Returns:
+        Nothing.
+    """
     write_whole(as_path(path), as_csv(table))
 
 

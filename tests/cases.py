@@ -15,7 +15,7 @@ from hypothesis import strategies
 import dyckinterp as di
 from dyckinterp.kernel import cpu
 from dyckinterp.models import any_model
-from dyckinterp.training.engines import Choice
+from dyckinterp.training.choice import Choice
 from dyckinterp.training.ledger import new_record
 from dyckinterp.training.order import Order
 from dyckinterp.twins.twin_file import Recipe

@@ -18,8 +18,8 @@ from dyckinterp.commands import shell
 from dyckinterp.language import rules
 from dyckinterp.language.datasets import Splits, make_data
 from dyckinterp.language.tokens import CONTEXT, SYMBOLS
-from dyckinterp.population import released
-from dyckinterp.training.engines import choose
+from dyckinterp.models import mingpt
+from dyckinterp.training.choice import choose
 from dyckinterp.training.ledger import new_record
 from dyckinterp.training.order import Order
 from dyckinterp.twins.config import STUDY_EXAMPLES, TwinConfig
@@ -59,7 +59,7 @@ def drawn_by_torch(config: TwinConfig) -> Weights:
         for name, tensor in state.items():
             if name.endswith("c_proj.weight"):
                 tensor.normal_(std=0.02 / math.sqrt(2 * config.n_layers))
-    return released.convert(state, config, "the drawn weights")
+    return mingpt.convert(state, config, "the drawn weights")
 
 
 def accuracies(config: TwinConfig, data: Splits, examples: int = STUDY_EXAMPLES) -> dict[str, float]:

@@ -5,16 +5,17 @@ from typing import Literal, TypeVar, cast
 
 import torch
 from torch import Tensor
-from transformer_lens import HookedTransformer
 
 from dyckinterp import checks
-from dyckinterp.circuits.sites import Head, Heads, heads_in, mlps_in, units_in
+from dyckinterp.circuits.sites import Heads, heads_in, mlps_in, units_in
 from dyckinterp.language.datasets import Data, Dataset, as_dataset
 from dyckinterp.language.tokens import END, PAD
 from dyckinterp.models import any_model
 from dyckinterp.models.any_model import Model
 from dyckinterp.models.caching import activations
 from dyckinterp.models.lstm import HookedLSTM
+from dyckinterp.models.transformer import HookedTransformer
+from dyckinterp.twins.config import Head
 
 METHODS = ("mean", "zero", "uniform")
 Method = Literal["mean", "zero", "uniform"]

@@ -6,24 +6,31 @@ import pandas as pd
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
-from transformer_lens import HookedTransformer
 
-from dyckinterp.circuits.sites import hook_names
 from dyckinterp.language.datasets import Data, named_tests
 from dyckinterp.models import any_model
 from dyckinterp.models.caching import run_with_cache
 from dyckinterp.models.devices import full_float32
+from dyckinterp.models.hook_names import hook_names
 from dyckinterp.models.inference import batches, finite
+from dyckinterp.models.transformer import HookedTransformer
 
 Part = tuple[str, str, int | None, int | None]  # component, kind, layer, head
 
 
 def attribute(model: HookedTransformer, data: Data = None) -> pd.DataFrame:
-    """A row a string and component: its part of the logit of True less that of False.
+    """Split the logit of True less that of False among the components that write it at END.
 
-    One string's parts sum to its logit difference. The final LayerNorm's scale is held at its actual
-    value, and its gain and bias are applied, so folded and unfolded models both work. This is the
-    *direct* path only: a head that works through an MLP shows up as that MLP.
+    One string's parts sum to its logit difference. The final LayerNorm's scale is held at its actual value, and its
+    gain and bias are applied, so folded and unfolded models both work. This is the *direct* path only: a head that
+    works through an MLP shows up as that MLP.
+
+    Args:
+        model: A transformer.
+        data: Splits, whose two test sets are used, or else strings or a Dataset. The default is the twin's own data.
+
+    Returns:
+        A row a string and component, with its part in `logit_diff`.
     """
     any_model.transformer_only(model, "attribute")
     tables = []

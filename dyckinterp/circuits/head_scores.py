@@ -5,13 +5,14 @@ import warnings
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
-from transformer_lens import HookedTransformer
 
-from dyckinterp.circuits.sites import all_heads, hook_names
+from dyckinterp.circuits.sites import all_heads
 from dyckinterp.language.datasets import Data, named_tests
 from dyckinterp.language.tokens import CLOSE, CONTEXT, OPEN, PAD, Tokens, depths
 from dyckinterp.models import any_model
 from dyckinterp.models.caching import activations, by_position
+from dyckinterp.models.hook_names import hook_names
+from dyckinterp.models.transformer import HookedTransformer
 
 
 def head_scores(model: HookedTransformer, data: Data = None) -> pd.DataFrame:
@@ -24,6 +25,13 @@ def head_scores(model: HookedTransformer, data: Data = None) -> pd.DataFrame:
     - `from_uniform`: total variation distance from uniform attention, 0 to 1.
 
     These describe attention. Whether a head *matters* is for `localize` and `head_effects`.
+
+    Args:
+        model: A transformer.
+        data: Splits, whose two test sets are used, or else strings or a Dataset. The default is the twin's own data.
+
+    Returns:
+        A row a head and split, with those columns.
     """
     any_model.transformer_only(model, "head_scores")
     heads = pd.DataFrame(all_heads(model), columns=["layer", "head"])

@@ -7,16 +7,17 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from transformer_lens import HookedTransformer
 
 from dyckinterp import checks
 from dyckinterp.circuits.ablation import METHODS, Means, edit_heads, mean_outputs
-from dyckinterp.circuits.sites import Head, all_heads
+from dyckinterp.circuits.sites import all_heads
 from dyckinterp.language import rules
 from dyckinterp.language.datasets import Data, Dataset, as_dataset, named_tests
 from dyckinterp.models import any_model
 from dyckinterp.models.devices import full_float32
 from dyckinterp.models.inference import batches, finite
+from dyckinterp.models.transformer import HookedTransformer
+from dyckinterp.twins.config import Head
 
 KEPT_BYTES = 150 * 10**6
 

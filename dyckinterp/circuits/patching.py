@@ -10,7 +10,6 @@ import pandas as pd
 import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
-from transformer_lens import HookedTransformer
 
 from dyckinterp import checks
 from dyckinterp.language.datasets import Data
@@ -19,9 +18,10 @@ from dyckinterp.language.tokens import END, PAD
 from dyckinterp.models import any_model
 from dyckinterp.models.caching import run_with_cache
 from dyckinterp.models.inference import batches, finite
+from dyckinterp.models.transformer import HookedTransformer
 
 HOOKS = {"heads": "attn.hook_z", "mlps": "hook_mlp_out", "residual": "hook_resid_pre"}
-SMALLEST_GAP = 0.01  # in logits; a share of less than this is noise
+SMALLEST_DIFFERENCE = 0.01  # in logits; a share of less than this is noise
 
 
 def patch(
@@ -62,14 +62,18 @@ def patch(
     table = pd.DataFrame(sorted(effects), columns=["layer", column]).drop(columns="mlp", errors="ignore")
     effect = np.array([effects[key] for key in sorted(effects)]) / len(pairs)
     clean_mean, corrupt_mean = clean_total / len(pairs), corrupt_total / len(pairs)
-    gap = clean_mean - corrupt_mean
-    if abs(gap) < SMALLEST_GAP:
+    difference = clean_mean - corrupt_mean
+    if abs(difference) < SMALLEST_DIFFERENCE:
         warnings.warn(
-            f"the model hardly tells these pairs apart ({gap:.2g} logits), so `restored` is NaN.", stacklevel=2
+            f"the model hardly tells these pairs apart ({difference:.2g} logits), so `restored` is NaN.", stacklevel=2
         )
-        gap = np.nan
+        difference = np.nan
     return table.assign(
-        clean=clean_mean, corrupt=corrupt_mean, patched=corrupt_mean + effect, effect=effect, restored=effect / gap
+        clean=clean_mean,
+        corrupt=corrupt_mean,
+        patched=corrupt_mean + effect,
+        effect=effect,
+        restored=effect / difference,
     )
 
 

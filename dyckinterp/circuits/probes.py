@@ -12,12 +12,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from dyckinterp import checks
-from dyckinterp.circuits.sites import Names, has_two_position_axes, hook_names
 from dyckinterp.language.datasets import Data, named_tests
 from dyckinterp.language.tokens import CLOSE, CONTEXT, END, OPEN, Tokens, depths
 from dyckinterp.models import any_model
 from dyckinterp.models.any_model import Model
 from dyckinterp.models.caching import activations, by_position
+from dyckinterp.models.hook_names import Names, has_two_position_axes, hook_names
 from dyckinterp.models.lstm import HookedLSTM
 
 TARGETS = ("count", "depth", "ever_negative", "first_symbol")
@@ -32,13 +32,22 @@ def probe(
     folds: int = 5,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """A row a hook point and target: a linear probe's cross-validated `score`, beside its `control`.
+    """Fit linear probes, to see what can be read from an activation.
 
-    `names` is as for `cache`, and defaults to each layer's output (an LSTM's cell state). `data`
-    defaults to both test sets together. `depth` is read at every bracket. `count` (the final depth),
-    `ever_negative` and `first_symbol` are read at END. The first two are scored by R², where chance is
-    0, and the others by balanced accuracy, where it is 0.5. No string is in two folds, and the control
-    is the same probe on shuffled labels.
+    `depth` is read at every bracket. `count` (the final depth), `ever_negative` and `first_symbol` are read at END.
+    The first two are scored by R², where chance is 0, and the others by balanced accuracy, where it is 0.5.
+
+    Args:
+        model: A twin's model, as `load` returns it.
+        names: Hook points, as for `cache`. The default is each layer's output, or an LSTM's cell state.
+        targets: Any of those four.
+        data: Splits, whose two test sets are used, or else strings or a Dataset. The default is the twin's own data.
+        folds: The number of folds. No string is in two of them.
+        seed: The seed of the folds, and of the control's shuffle.
+
+    Returns:
+        A row a hook point and target: the probe's cross-validated `score`, beside its `control`, which is the same
+        probe on shuffled labels.
     """
     default = "cell" if isinstance(any_model.checked(model), HookedLSTM) else "resid_post"
     hooks = hook_names(model, default if names is None else names)

@@ -1,20 +1,17 @@
-"""The ways to name heads, MLPs, LSTM units and hook points, checked against a model."""
+"""The ways to name heads, MLPs and LSTM units, checked against a model."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from transformer_lens import HookedTransformer
-from transformer_lens.utilities import get_act_name
 
 from dyckinterp import checks
-from dyckinterp.models.any_model import Model
 from dyckinterp.models.lstm import HookedLSTM
+from dyckinterp.models.transformer import HookedTransformer
+from dyckinterp.twins.config import Head
 
-Head = tuple[int, int]
 Heads = Head | str | int | Iterable[Head | str | int]
-Names = str | Iterable[str] | Callable[[str], bool] | None
 
 
 def all_heads(model: HookedTransformer) -> list[Head]:
@@ -70,38 +67,3 @@ def _pairs(given: Any, noun: str, layers: int, each: int) -> list[Head]:
     # A tuple of two ints is one (layer, head). A list of ints is that many heads of the only layer.
     single = isinstance(given, str) or is_pair(given, tuple) or not isinstance(given, Iterable)
     return sorted({parse(item) for item in ([given] if single else given)})
-
-
-def _fires(model: Model, name: str) -> bool:
-    """TransformerLens lists hook points that run only when a flag in the config asks for them."""
-    flags = {
-        "hook_result": "use_attn_result",
-        "hook_attn_in": "use_attn_in",
-        "hook_mlp_in": "use_hook_mlp_in",
-        **dict.fromkeys(("hook_q_input", "hook_k_input", "hook_v_input"), "use_split_qkv_input"),
-    }
-    flag = flags.get(name.rpartition(".")[2])
-    return flag is None or getattr(model.cfg, flag)
-
-
-def hook_names(model: Model, names: Names) -> list[str]:
-    """Full names, from full names, endings that pick every layer's (`"pattern"`), or a predicate."""
-    valid = [name for name in model.hook_dict if _fires(model, name)]
-    if names is None or callable(names):
-        chosen = list(filter(names, valid))
-    else:
-        chosen = []
-        for name in names if isinstance(names, Iterable) and not isinstance(names, str) else [names]:
-            endings = (f".{name}", f".hook_{name}")
-            matches = [full for full in valid if f".{full}".endswith(endings)]
-            if not matches and isinstance(name, str) and get_act_name(name) in valid:
-                matches = [get_act_name(name)]
-            chosen += matches or [checks.one_of("the hook point", name, valid)]
-    if not chosen:
-        raise ValueError(f"the names match no hook point. Valid: {checks.listing(valid, 80)}.")
-    return list(dict.fromkeys(chosen))
-
-
-def has_two_position_axes(name: str) -> bool:
-    """Attention scores and patterns are [batch, head, query, key]; the rest are [batch, pos, ...]."""
-    return name.endswith(("hook_pattern", "hook_attn_scores"))

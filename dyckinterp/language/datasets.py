@@ -18,7 +18,11 @@ SPLITS = ("train", "id_test", "ood_test")
 
 
 class Dataset:
-    """Bracket strings with labels, which default to the NESTED rule's answers.
+    """Bracket strings with labels. It has `.strings`, `.labels` and `.tokens`, and can be indexed and added to.
+
+    Args:
+        strings: A bracket string, or a list of them.
+        labels: True or False for each. The default is the NESTED rule's answers.
 
     >>> Dataset(["()", ")("]).labels.tolist()
     [True, False]
@@ -30,6 +34,15 @@ class Dataset:
 
     @classmethod
     def from_tokens(cls, tokens: Tokens, labels: rules.Answers | None = None) -> Dataset:
+        """Make a Dataset from token rows.
+
+        Args:
+            tokens: Token rows, such as `Dataset.tokens`.
+            labels: True or False for each row. The default is the NESTED rule's answers.
+
+        Returns:
+            A Dataset with copies of both.
+        """
         dataset = cls([])
         dataset.tokens = tokens.copy()
         dataset.labels = rules.nested(tokens) if labels is None else labels.copy()
@@ -66,7 +79,14 @@ class Dataset:
         return f"Dataset({checks.count(len(self), 'string')}, {int(self.labels.sum()):,} labelled True)"
 
     def isin(self, other: Dataset) -> rules.Answers:
-        """Which of these strings also occur in `other`."""
+        """Which of these strings also occur in `other`.
+
+        Args:
+            other: Another Dataset.
+
+        Returns:
+            True or False for each string here.
+        """
         known = set(map(bytes, other.tokens))
         return np.array([bytes(row) in known for row in self.tokens], bool)
 
@@ -83,7 +103,13 @@ def _as_labels(labels: Any, size: int) -> rules.Answers:
 
 @dataclass(frozen=True)
 class Splits:
-    """The training set and the two test sets. `dataclasses.replace` makes a variant."""
+    """The training set and the two test sets. `dataclasses.replace` makes a variant.
+
+    Args:
+        train: The strings that twins learn from.
+        id_test: Test strings like those.
+        ood_test: Test strings on which the rules disagree.
+    """
 
     train: Dataset
     id_test: Dataset
@@ -123,18 +149,39 @@ class Splits:
         return {"id_test": self.id_test, "ood_test": self.ood_test, **extra}
 
     def accuracies(self, p_true: Mapping[str, np.ndarray]) -> dict[str, float]:
-        """`id_acc` and `ood_acc` of a twin with these predictions on `tests`."""
+        """Score a twin's predictions on `tests`.
+
+        Args:
+            p_true: A twin's P(True) for each string, by the name of the test set.
+
+        Returns:
+            `id_acc` and `ood_acc`.
+        """
         return {
             f"{kind}_acc": float(np.mean(rules.answers(p_true[f"{kind}_test"]) == self.tests[f"{kind}_test"].labels))
             for kind in ("id", "ood")
         }
 
     def rule_answers(self, p_true: Mapping[str, np.ndarray]) -> rules.Answers:
-        """What a twin with these predictions on `tests` says of `rule_test`."""
+        """What a twin with these predictions on `tests` says of `rule_test`.
+
+        Args:
+            p_true: A twin's P(True) for each string, by the name of the test set.
+
+        Returns:
+            True or False for each of its strings.
+        """
         return rules.answers(p_true.get("rule_test", p_true["ood_test"]))
 
     def rule(self, p_true: Mapping[str, np.ndarray]) -> str:
-        """The rule label of a twin with these predictions on `tests`."""
+        """The rule label of a twin with these predictions on `tests`.
+
+        Args:
+            p_true: A twin's P(True) for each string, by the name of the test set.
+
+        Returns:
+            One of `rules.LABELS`.
+        """
         return rules.label(self.accuracies(p_true)["id_acc"], self.rule_test.tokens, self.rule_answers(p_true))
 
 
@@ -144,10 +191,17 @@ def _tells_rules_apart(data: Dataset) -> bool:
 
 
 def make_data(lengths: str = "released", *, train_size: int = 200_000, test_size: int = 1_000, seed: int = 0) -> Splits:
-    """The study's splits, the same on every machine. No string occurs twice.
+    """The study's data, which is the same on every machine. No string occurs twice.
 
-    `lengths="released"` draws 2 + 2·Binomial(19, ½), as the authors' code does. `"paper"` draws
-    Binomial(40, ½), as their text says; half the negatives are then odd, which gives them away.
+    Args:
+        lengths: `"released"` draws 2 + 2·Binomial(19, ½), as the authors' code does. `"paper"` draws Binomial(40, ½),
+            as their text says; half the negatives are then odd, which gives them away.
+        train_size: The number of training strings.
+        test_size: The number of strings in each test set.
+        seed: The seed of the draw. The study's is 0.
+
+    Returns:
+        Splits, with `.train`, `.id_test` and `.ood_test`.
 
     >>> make_data().ood_test
     Dataset(1,000 strings, 0 labelled True)

@@ -13,7 +13,12 @@ from dyckinterp.language.tokens import CLOSE, OPEN, Tokens, end_positions
 
 @dataclass(frozen=True)
 class Pairs:
-    """Strings that `patch` compares, pair by pair. Lists of strings will do for both."""
+    """Strings that `patch` compares, pair by pair. Iterating gives each pair.
+
+    Args:
+        clean: A Dataset or a list of strings.
+        corrupt: As many others, each as long as its clean partner.
+    """
 
     clean: Dataset
     corrupt: Dataset
@@ -37,6 +42,13 @@ def first_symbol_pairs(data: Data = None, *, seed: int = 0) -> Pairs:
     """Swap position 1 with a later opposite bracket, leaving both strings equal-count and not nested.
 
     Clean strings begin with `(` and corrupt ones with `)`. Strings with no such swap are passed over.
+
+    Args:
+        data: Splits, or strings to make the pairs from. The default is the standard OOD test set.
+        seed: The seed that picks each string's partner.
+
+    Returns:
+        Pairs.
     """
 
     def swaps(row: np.ndarray) -> Tokens:
@@ -52,7 +64,15 @@ def first_symbol_pairs(data: Data = None, *, seed: int = 0) -> Pairs:
 
 
 def count_pairs(data: Data = None, *, seed: int = 0) -> Pairs:
-    """Flip one bracket after the first in an equal-count string that is not nested, the clean one."""
+    """Flip one bracket after the first in an equal-count string that is not nested, the clean one.
+
+    Args:
+        data: Splits, or strings to make the pairs from. The default is the standard OOD test set.
+        seed: The seed that picks each string's partner.
+
+    Returns:
+        Pairs.
+    """
 
     def flips(row: np.ndarray) -> Tokens:
         return _flipped(row, np.flatnonzero(row >= OPEN)[1:])
@@ -63,7 +83,15 @@ def count_pairs(data: Data = None, *, seed: int = 0) -> Pairs:
 
 
 def nesting_pairs(data: Data = None, *, seed: int = 0) -> Pairs:
-    """Swap two brackets after the first in a nested string, the clean one, so that its depth goes negative."""
+    """Swap two brackets after the first in a nested string, the clean one, so that its depth goes negative.
+
+    Args:
+        data: Splits, or strings to make the pairs from. The default is the standard ID test set.
+        seed: The seed that picks each string's partner.
+
+    Returns:
+        Pairs.
+    """
 
     def swaps(row: np.ndarray) -> Tokens:
         opening, closing = np.meshgrid(np.flatnonzero(row == OPEN)[1:], np.flatnonzero(row == CLOSE))

@@ -37,21 +37,53 @@ RULES: dict[str, Callable[[Tokens], Answers]] = {NESTED: nested, EQUAL_COUNT: eq
 
 
 def probability(logits: Float[np.ndarray, "... 2"]) -> Float[np.ndarray, "..."]:
-    """P(True): the softmax over the logits of False and True."""
+    """The softmax over the logits of False and True.
+
+    Args:
+        logits: Those two logits along the last axis.
+
+    Returns:
+        P(True) for each, in float64.
+    """
     return np.exp(-np.logaddexp(0, logits[..., 0].astype(np.float64) - logits[..., 1]))
 
 
 def answers(p_true: Float[np.ndarray, "..."]) -> Bool[np.ndarray, "..."]:
+    """A model's answers.
+
+    Args:
+        p_true: P(True) for each string.
+
+    Returns:
+        True where it is above 0.5.
+    """
     return p_true > 0.5
 
 
 def false_rates(tokens: Tokens, said: Answers) -> tuple[float, float]:
-    """The share answered False among the strings that begin with `(`, and with `)`."""
+    """How often a twin says False, by the first bracket.
+
+    Args:
+        tokens: The strings, in any form that `nested` takes.
+        said: The twin's answer on each.
+
+    Returns:
+        The share among the strings that begin with `(`, and that among those that begin with `)`.
+    """
     return float(np.mean(~said[tokens[:, 1] == OPEN])), float(np.mean(~said[tokens[:, 1] == CLOSE]))
 
 
 def label(id_acc: float, ood_tokens: Tokens, said: Answers) -> str:
-    """The rule of a twin that answers `said` on equal-count strings that are not nested."""
+    """Name the rule that a twin follows.
+
+    Args:
+        id_acc: Its accuracy in distribution.
+        ood_tokens: Strings that have equal counts and are not nested.
+        said: Its answer on each of those.
+
+    Returns:
+        One of `LABELS`.
+    """
     if id_acc < CONVERGED_ACCURACY:
         return UNCONVERGED
     after_open, after_close = false_rates(ood_tokens, said)

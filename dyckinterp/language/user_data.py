@@ -1,8 +1,5 @@
 """Users' own strings, from files as people really save them, or from a DataFrame."""
 
-import csv
-import io
-import re
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,27 +8,21 @@ from typing import Any
 from dyckinterp import checks
 from dyckinterp.files import PathLike, as_path
 from dyckinterp.language.datasets import SPLITS, Dataset, Splits
-from dyckinterp.language.text import read_text
+from dyckinterp.language.tables import Row, as_label, as_word, columns_in, file_rows, limit_rows
 from dyckinterp.language.tokens import fault_in
-
-MAX_BYTES = 200 * 10**6
-MAX_ROWS = 2_000_000
-_HEADER_WITHIN = 100  # lines
-_DELIMITERS = ",;\t|"
-_OPEN_QUOTE = "a quote is not closed, and swallows the rows below"
-_LAST_LINE = "\ufeff"  # read_text removes it from the file; it ends up in a cell if a quote is still open
-_TRUTHS = {"true": True, "yes": True, "t": True, "y": True, "false": False, "no": False, "f": False, "n": False}
-
-Row = tuple[int, dict[str, str]]  # a line number, and the cells of the columns that we read
 
 
 def read_strings(path: PathLike) -> Dataset:
-    """Read a text file of one string a line, or a table with a `string` column.
+    """Read your own strings from a file.
 
-    Labels come from a `label` or `balanced` column, and without one from the NESTED rule.
+    Args:
+        path: A text file of one string a line, or a table with a `string` column.
+
+    Returns:
+        A Dataset. Labels come from a `label` or `balanced` column, and without one from the NESTED rule.
     """
     path = as_path(path)
-    columns, rows = _file_rows(path, required=("string",))
+    columns, rows = file_rows(path, required=("string",))
     strings, labels, _ = _checked(f"{path}, line", rows)
     if not strings:
         raise ValueError(f"{path} holds no strings.")
@@ -39,7 +30,14 @@ def read_strings(path: PathLike) -> Dataset:
 
 
 def read_splits(source: Any) -> Splits:
-    """Splits from a file or DataFrame with `string`, `label` and `split` columns. Splits pass, checked."""
+    """Read and check your own training and test sets.
+
+    Args:
+        source: A file or DataFrame with `string`, `label` and `split` columns, or Splits.
+
+    Returns:
+        Splits, for `run_sweep(data=...)`.
+    """
     required = ("string", "label", "split")
     if isinstance(source, Splits):
         name, where = "the data", "the data, string"
@@ -49,7 +47,7 @@ def read_splits(source: Any) -> Splits:
         rows = _frame_rows(source, required)
     else:
         name = str(as_path(source))
-        where, rows = f"{name}, line", _file_rows(Path(name), required)[1]
+        where, rows = f"{name}, line", file_rows(Path(name), required)[1]
     strings, labels, splits = _checked(where, rows)
 
     everything, parts = Dataset(strings, labels), {}
@@ -66,37 +64,8 @@ def read_splits(source: Any) -> Splits:
     return Splits(**parts)
 
 
-def read_table(path: Path, columns: tuple[str, ...]) -> Iterator[Row]:
-    """The rows of any table that are not blank, as text."""
-    return (row for row in _file_rows(path, columns)[1] if any(cell.strip() for cell in row[1].values()))
-
-
-def _word(text: Any) -> str:
-    return re.sub(r"[\s-]+", "_", str(text).strip().strip("\"'").strip().lower())
-
-
-def _columns(header: Iterable[Any], required: Iterable[str], where: str) -> dict[str, int]:
-    names = [_word(cell) for cell in header]
-    if "label" not in names:
-        names = ["label" if name == "balanced" else name for name in names]
-    for name in required:
-        if name not in names:
-            found = checks.listing(repr(name) for name in names if name)
-            raise ValueError(f"{where}: there is no {name!r} column. Found: {found}.")
-    wanted = [name for name in dict.fromkeys([*required, "label"]) if name in names]
-    for name in wanted:
-        if names.count(name) > 1:
-            raise ValueError(f"{where}: there are two {name!r} columns. Remove one.")
-    return {name: names.index(name) for name in wanted}
-
-
-def _limited(rows: int, name: object) -> None:
-    if rows > MAX_ROWS:
-        raise ValueError(f"{name} has {rows:,} rows; the limit is {MAX_ROWS:,}.")
-
-
 def _splits_rows(data: Splits) -> Iterator[Row]:
-    _limited(sum(len(getattr(data, split)) for split in SPLITS), "the data")
+    limit_rows(sum(len(getattr(data, split)) for split in SPLITS), "the data")
     number = 0
     for split in SPLITS:
         part = getattr(data, split)
@@ -106,100 +75,11 @@ def _splits_rows(data: Splits) -> Iterator[Row]:
 
 
 def _frame_rows(frame: Any, required: Iterable[str]) -> Iterator[Row]:
-    _limited(len(frame), "the table")
-    columns = _columns(frame.columns, required, "the table")
+    limit_rows(len(frame), "the table")
+    columns = columns_in(frame.columns, required, "the table")
     cells = frame.iloc[:, list(columns.values())]
     for number, row in enumerate(cells.astype(object).where(cells.notna(), "").itertuples(index=False)):
         yield number, dict(zip(columns, map(str, row), strict=True))
-
-
-def _file_rows(path: Path, required: tuple[str, ...]) -> tuple[list[str], Iterator[Row]]:
-    text = read_text(path, MAX_BYTES)
-    _limited(text.count("\n") - 1, path)
-    lines = text.split("\n")
-    stated = re.fullmatch(r'"?sep=(.)"?\W*', lines[0], re.IGNORECASE)
-    found = _find_header(lines, stated[1] if stated else _DELIMITERS, required)
-    if found is None:
-        first = next(((n, line) for n, line in enumerate(lines, 1) if line.strip() and not (stated and n == 1)), None)
-        if first and (len(required) > 1 or re.search(r"[^\W\d]", first[1])):
-            plain = "" if len(required) > 1 else ", and it is not a bracket string"
-            raise ValueError(
-                f"{path}, line {first[0]} ({first[1]!r:.60}): there is no {required[0]!r} column{plain}. "
-                f"A table needs a header with {checks.listing(required)}."
-            )
-        cells = (line.strip().strip(_DELIMITERS) for line in lines)
-        return ["string"], ((n, {"string": cell}) for n, cell in enumerate(cells, 1) if not (stated and n == 1))
-    first_line, start, delimiter, header = found
-    columns = _columns(header, required, f"{path}, line {first_line + 1}")
-
-    cut = re.escape(delimiter)
-    swallowed_row = re.compile(rf"(\n|\n.*{cut}) *[()][() ]*({cut}|$)|{_LAST_LINE}", re.MULTILINE)
-    if any(map(swallowed_row.search, header)):
-        raise ValueError(f"{path}, line {first_line + 1}: {_OPEN_QUOTE}.")
-
-    def rows() -> Iterator[Row]:
-        body = io.StringIO("\n".join([*lines[start + 1 :], _LAST_LINE]))
-        reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
-        number, like_labels = start + 2, None
-        try:
-            for cells in reader:
-                if cells == [_LAST_LINE]:
-                    break
-                if start + 1 + reader.line_num > number and any(map(swallowed_row.search, cells)):
-                    raise csv.Error(_OPEN_QUOTE)
-                if any(cell.strip() for cell in cells[len(header) :]) and len(header) == 1:
-                    raise csv.Error("it has more cells than the header has names")
-                if cells != header and any(map(str.strip, cells)):  # files joined end to end repeat the header
-                    if len(cells) <= columns[required[0]]:
-                        raise csv.Error(
-                            f"it has no cell under {required[0]!r}; the header's delimiter is {delimiter!r}"
-                        )
-                    if "label" not in columns and required == ("string",):
-                        here = {at for at, cell in enumerate(cells) if _label(cell) is not None}
-                        like_labels = here if like_labels is None else like_labels & here
-                    yield number, {name: cells[at] if at < len(cells) else "" for name, at in columns.items()}
-                number = start + 2 + reader.line_num
-        except csv.Error as error:
-            raise ValueError(f"{path}, line {number}: {error}.") from error
-        if like_labels:
-            warnings.warn(
-                f"{path}: column {min(like_labels) + 1} looks like labels, but only one named 'label' is read. "
-                "These strings are labelled by NESTED.",
-                stacklevel=4,
-            )
-
-    return list(columns), rows()
-
-
-def _find_header(
-    lines: list[str], delimiters: str, required: tuple[str, ...]
-) -> tuple[int, int, str, list[str]] | None:
-    """The first and last line, delimiter and cells of the row above the data that names most of our columns."""
-    best, most = None, (0, 0)  # among equals the last, since a title may list the columns too
-    for index, line in enumerate(lines[:_HEADER_WITHIN]):
-        for delimiter in delimiters:
-            # A heading that is wrapped in a spreadsheet spans lines.
-            reader = csv.reader(
-                (f"{part}\n" for part in lines[index:_HEADER_WITHIN]), delimiter=delimiter, skipinitialspace=True
-            )
-            try:
-                cells = next(reader, [])
-            except csv.Error:
-                continue
-            words = set(map(_word, cells))
-            known = len(words & {*required, "label", "balanced"}), index
-            if required[0] in words and known > most:
-                best, most = (index, index + reader.line_num - 1, delimiter, cells), known
-        if re.search(rf"(^|[{_DELIMITERS}])[\s\"']*[()][()\s]*[\"']?([{_DELIMITERS}]|$)", line):
-            break  # the data has begun
-    return best
-
-
-def _label(text: str) -> bool | None:
-    word = text.strip().strip("\"'").lower()
-    if number := re.fullmatch(r"([01])([.,]0*)?", word):
-        return number[1] == "1"
-    return _TRUTHS.get(word)
 
 
 def _checked(where: str, rows: Iterable[Row]) -> tuple[list[str], list[bool], list[str]]:
@@ -215,7 +95,7 @@ def _checked(where: str, rows: Iterable[Row]) -> tuple[list[str], list[bool], li
             warnings.warn(f"{where} {number}: the string is blank, and is read as the empty string.", stacklevel=3)
         strings.append(string)
         if "label" in cells:
-            label = _label(cells["label"])
+            label = as_label(cells["label"])
             if label is None:
                 found = repr(cells["label"])[:60] if cells["label"].strip() else "blank"
                 raise ValueError(f"{where} {number}: the label is {found}. Valid: true or false, yes or no, 1 or 0.")
@@ -224,7 +104,7 @@ def _checked(where: str, rows: Iterable[Row]) -> tuple[list[str], list[bool], li
                 raise ValueError(f"{where} {number}: {string!r} is labelled {label}, but {earlier_label} at {earlier}.")
             labels.append(label)
         if "split" in cells:
-            split = cells["split"] if cells["split"] in SPLITS else _word(cells["split"])
+            split = cells["split"] if cells["split"] in SPLITS else as_word(cells["split"])
             if split not in SPLITS:
                 raise ValueError(
                     f"{where} {number}: the split is {cells['split']!r:.60}. Valid: {checks.listing(SPLITS)}."

@@ -11,12 +11,12 @@ from torch import Tensor
 from transformer_lens import ActivationCache
 
 from dyckinterp import checks
-from dyckinterp.circuits.sites import Names, has_two_position_axes, hook_names
 from dyckinterp.language.datasets import Data, Dataset, as_dataset
 from dyckinterp.language.tokens import CONTEXT, END, PAD, Tokens, depths, end_positions, token_labels
 from dyckinterp.models import any_model
 from dyckinterp.models.any_model import Model
 from dyckinterp.models.devices import full_float32
+from dyckinterp.models.hook_names import Names, has_two_position_axes, hook_names
 from dyckinterp.models.inference import BATCH_SIZE, batches
 
 
@@ -60,11 +60,18 @@ def activations(
 def cache(
     model: Model, strings: Data = None, names: Names = None, *, batch_size: int = BATCH_SIZE, max_gb: float = 4
 ) -> StringCache:
-    """The activations on `strings` (by default the ID test set), in their order.
+    """Keep a model's activations on strings, in their order.
 
-    `names` is a hook name, an ending such as `"pattern"`, a list of those, or a predicate. Beside all
-    of ActivationCache, the result has `.end`, `.mask` and `.at_end(name)`. Take means under `.mask`:
-    one that includes PAD is shifted. A cache above `max_gb` is refused before it is built.
+    Args:
+        model: A twin's model, as `load` returns it.
+        strings: A bracket string, a list of them, or a Dataset. The default is the twin's ID test set.
+        names: A hook name, an ending such as `"pattern"`, a list of those, or a predicate. The default is all.
+        batch_size: How many strings torch runs at once.
+        max_gb: A cache larger than this is refused before it is built.
+
+    Returns:
+        An ActivationCache that also has `.end`, `.mask` and `.at_end(name)`. Take means under `.mask`, since one that
+        includes PAD is shifted.
     """
     data, chosen = as_dataset(strings), hook_names(any_model.checked(model), names)
     size = checks.whole("batch_size", batch_size, 1, 10**9)
@@ -87,9 +94,15 @@ def cache(
 
 
 def attention(model: Model, strings: Dataset | str | list[str]) -> pd.DataFrame:
-    """Attention patterns, labelled: a row for each string, head, query and key that the query can see.
+    """Attention patterns, labelled with their tokens.
 
-    `depth` is the key's. END's attention is `table[table.query_token == "END"]`.
+    Args:
+        model: A transformer.
+        strings: A bracket string, a list of them, or a Dataset.
+
+    Returns:
+        A row for each string, head, query and key that the query can see. `depth` is the key's. END's attention is
+        `table[table.query_token == "END"]`.
     """
     data = as_dataset(strings)
     found = cache(any_model.transformer_only(model, "attention"), data, "pattern")

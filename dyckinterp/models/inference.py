@@ -20,6 +20,12 @@ BATCH_SIZE = 128
 def to_tokens(strings: Strings) -> Int[Tensor, "batch 42"]:
     """Token rows for a model: START 0, PAD 1, END 2, `(` 3, `)` 4.
 
+    Args:
+        strings: A bracket string, a list of them, or a Dataset.
+
+    Returns:
+        A tensor of [string, 42], padded to the full width.
+
     >>> to_tokens(["()"])[0, :6].tolist()
     [0, 3, 4, 2, 1, 1]
     """
@@ -54,14 +60,28 @@ def finite(logits: Float[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
 
 
 def predict(model: Model, strings: Strings, *, batch_size: int = BATCH_SIZE) -> Float[np.ndarray, " string"]:
-    """P(True) for each string, in the order given. Hooks that you attached to the model take effect."""
+    """Run a model on strings. Hooks that you attached to it take effect.
+
+    Args:
+        model: A twin's model, as `load` returns it.
+        strings: A bracket string, a list of them, or a Dataset.
+        batch_size: How many strings torch runs at once.
+
+    Returns:
+        P(True) for each string, in the order given.
+    """
     return rules.probability(finite(logits_of(any_model.checked(model), as_dataset(strings).tokens, batch_size)))
 
 
 def accuracy(model: Model, dataset: Strings | Splits) -> float:
-    """The share of strings answered as labelled. Plain strings are labelled by NESTED.
+    """The share of strings that a model answers as labelled. Hooks that you attached to it take effect.
 
-    Of a whole set of Splits, it takes the ID test set.
+    Args:
+        model: A twin's model, as `load` returns it.
+        dataset: A Dataset, or plain strings, which are labelled by NESTED. Of Splits, it takes the ID test set.
+
+    Returns:
+        That share, from 0 to 1.
     """
     data = as_dataset(dataset)
     return float(np.mean(rules.answers(predict(model, data)) == data.labels))

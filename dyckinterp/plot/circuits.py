@@ -63,7 +63,16 @@ def _over_depth(string: str, height: float) -> go.Figure:
 
 
 def attention(model: Model, string: str, head: Heads = "all") -> go.Figure:
-    """Where each head looks from END, above the string's depth profile."""
+    """Where each head looks from END, above the string's depth profile.
+
+    Args:
+        model: A twin's model, as `load` returns it.
+        string: One bracket string.
+        head: The heads to show, written as for `ablate`.
+
+    Returns:
+        A plotly Figure.
+    """
     from dyckinterp.circuits.sites import heads_in
 
     table = di.attention(model, [string])
@@ -90,7 +99,16 @@ def attention(model: Model, string: str, head: Heads = "all") -> go.Figure:
 
 
 def cell_traces(model: Model, string: str, unit: Heads | None = None) -> go.Figure:
-    """An LSTM's cell states along a string, above its depth. By default, the cells that track depth best."""
+    """An LSTM's cell states along a string, above the string's depth.
+
+    Args:
+        model: An LSTM.
+        string: One bracket string.
+        unit: The cells to show, written as for `ablate`. The default is those that track the depth best.
+
+    Returns:
+        A plotly Figure.
+    """
     from dyckinterp.circuits.localization.units import depth_correlations
     from dyckinterp.circuits.sites import units_in
 
@@ -113,7 +131,14 @@ def cell_traces(model: Model, string: str, unit: Heads | None = None) -> go.Figu
 
 
 def head_effects(effects: pd.DataFrame | Model) -> go.Figure:
-    """The change in ID and OOD accuracy when each head is ablated, by method."""
+    """The change in ID and OOD accuracy when each head is ablated, by method.
+
+    Args:
+        effects: The table that `head_effects` returns for one twin, or a model.
+
+    Returns:
+        A plotly Figure.
+    """
     table = _one_twin(effects, "head_effects", "layer", "head")
     columns = [column.split("_change_") for column in table.columns if "_change_" in column]
     splits, methods = (list(dict.fromkeys(parts[i] for parts in columns)) for i in (0, 1))
@@ -142,7 +167,14 @@ def head_effects(effects: pd.DataFrame | Model) -> go.Figure:
 
 
 def patching(patched: pd.DataFrame | Model) -> go.Figure:
-    """A map of how much of the logit difference each patch restores."""
+    """A map of how much of the logit difference each patch restores.
+
+    Args:
+        patched: The table that `patch` returns for one twin, or a model.
+
+    Returns:
+        A plotly Figure.
+    """
     table = _one_twin(patched, "patch", "layer", "restored", "effect")
     across = next((column for column in ("head", "position") if column in table), "MLP")
     value = "restored" if table["restored"].notna().all() else "effect"
@@ -168,7 +200,14 @@ def patching(patched: pd.DataFrame | Model) -> go.Figure:
 
 
 def localization(found: Localization | Model) -> go.Figure:
-    """The evidence on each head or unit, with intervals. Those that `localize` named are in colour."""
+    """The evidence on each head or unit, with intervals. Those that `localize` named are in colour.
+
+    Args:
+        found: What `localize` returns, or a model.
+
+    Returns:
+        A plotly Figure.
+    """
     if not isinstance(found, Localization):
         found = di.localize(found)
     table, counting = found.table, RULE_COLOURS[EQUAL_COUNT]

@@ -33,7 +33,14 @@ def _converged(twins: Twins, *needed: str) -> tuple[pd.DataFrame, int]:
 
 
 def ood_histogram(twins: Twins) -> go.Figure:
-    """Figure 1: OOD accuracy of converged twins, LSTMs beside transformers."""
+    """Figure 1: OOD accuracy of converged twins, LSTMs beside transformers.
+
+    Args:
+        twins: A Population, or a DataFrame shaped like its `table`.
+
+    Returns:
+        A plotly Figure.
+    """
     title = "Where twins end up"
     table, left_out = _converged(twins)
     if table.empty:
@@ -74,7 +81,12 @@ def _legend_once(figure: go.Figure, name: str) -> dict[str, object]:
 def embedding(twins: Population, embedded: pd.DataFrame | None = None) -> go.Figure:
     """Figure 2: t-SNE of converged twins' OOD answers, by depth and by OOD accuracy.
 
-    `embedded` is a result of `stats.embed`, if you have one already.
+    Args:
+        twins: A Population.
+        embedded: A result of `stats.embed`, if you have one already.
+
+    Returns:
+        A plotly Figure.
     """
     title = "Twins that answer alike lie together"
     table, left_out = _converged(twins, "name", "n_layers")
@@ -142,7 +154,14 @@ def _strips(
 
 
 def ood_by_depth(twins: Twins) -> go.Figure:
-    """Figure 3: OOD accuracy by depth and weight decay."""
+    """Figure 3: OOD accuracy by depth and weight decay.
+
+    Args:
+        twins: A Population, or a DataFrame shaped like its `table`.
+
+    Returns:
+        A plotly Figure.
+    """
     title = "OOD accuracy by depth and weight decay"
     table, left_out = _converged(twins, "n_layers", "weight_decay")
     if table.empty:
@@ -157,7 +176,14 @@ def ood_by_depth(twins: Twins) -> go.Figure:
 
 
 def ood_by_factor(twins: Twins) -> go.Figure:
-    """Figure 4: transformers' OOD accuracy by head count and by weight decay, with Mann-Whitney tests."""
+    """Figure 4: transformers' OOD accuracy by head count and by weight decay, with Mann-Whitney tests.
+
+    Args:
+        twins: A Population, or a DataFrame shaped like its `table`.
+
+    Returns:
+        A plotly Figure.
+    """
     title = "Does head count matter? Does weight decay?"
     everyone = table_of(twins, "n_heads")
     everyone = everyone[everyone["n_heads"].notna()]
@@ -172,7 +198,9 @@ def ood_by_factor(twins: Twins) -> go.Figure:
 
     def heading(depth: str, factor: str) -> str:
         p = stats.compare(panels[depth], factor)["p_value"].dropna()
-        return f"{depth}: " + ("one level, no test" if p.empty else f"{'smallest ' * (len(p) > 1)}p = {p.min():.2g}")
+        if p.empty:
+            return f"{depth}: one level, no test"
+        return f"{depth}: {'smallest p' if len(p) > 1 else 'p'} = {p.min():.2g}"
 
     headings = [heading(depth, factor) for factor in factors for depth in panels]
     figure = make_subplots(
@@ -191,7 +219,14 @@ def ood_by_factor(twins: Twins) -> go.Figure:
 
 
 def variance_components(components: Twins) -> go.Figure:
-    """Each family's shares of variance, with intervals. Takes `stats.variance_components`' result, or its input."""
+    """Each family's shares of variance, with intervals.
+
+    Args:
+        components: The result of `stats.variance_components`, or the twins to give it.
+
+    Returns:
+        A plotly Figure.
+    """
     title = "Initial weights or data order?"
     if not (isinstance(components, pd.DataFrame) and "component" in components):
         components = stats.variance_components(components)

@@ -43,7 +43,10 @@ def depth_labels(table: pd.DataFrame) -> pd.Series:
     """An ordered category for each depth of each architecture."""
     lstm = table.get("arch", pd.Series("", table.index)) == "lstm"
     keys = list(zip(lstm, table["n_layers"], strict=True))
-    labels = {key: "LSTM, " * key[0] + f"{text(key[1])} layer{'s' * (key[1] != 1)}" for key in sorted(set(keys))}
+    labels = {}
+    for is_lstm, layers in sorted(set(keys)):
+        depth = f"{text(layers)} layer" if layers == 1 else f"{text(layers)} layers"
+        labels[is_lstm, layers] = f"LSTM, {depth}" if is_lstm else depth
     return pd.Series(pd.Categorical([labels[key] for key in keys], list(dict.fromkeys(labels.values()))), table.index)
 
 
@@ -75,7 +78,16 @@ def nothing(title: str, why: str) -> go.Figure:
 
 
 def save(figure: go.Figure, path: PathLike, width: int = 1000) -> Path:
-    """Write a figure as .svg, .png or .pdf. This needs the `images` extra, and Chrome or Chromium."""
+    """Write a figure as .svg, .png or .pdf. This needs the `images` extra, and Chrome or Chromium.
+
+    Args:
+        figure: Any plotly Figure.
+        path: Where to write it. The ending picks the format.
+        width: The width in pixels.
+
+    Returns:
+        The path.
+    """
     path = as_path(path)
     kind = checks.one_of("the image format", path.suffix.lower().lstrip("."), ("svg", "png", "pdf"))
     if importlib.util.find_spec("kaleido") is None:

@@ -29,7 +29,14 @@ def _curves(twins: Twins) -> tuple[dict[str, pd.DataFrame], pd.DataFrame]:
 
 
 def training_curves(twins: Twins) -> go.Figure:
-    """Figure 5: OOD accuracy over training, with each twin's points of ID and OOD convergence."""
+    """Figure 5: OOD accuracy over training, with each twin's points of ID and OOD convergence.
+
+    Args:
+        twins: A Population, or a DataFrame shaped like its `history`.
+
+    Returns:
+        A plotly Figure.
+    """
     title = "OOD accuracy over training"
     curves, table = _curves(twins)
     if not curves:
@@ -79,12 +86,26 @@ def training_curves(twins: Twins) -> go.Figure:
 
 
 def heatmap_by_depth(twins: Twins) -> go.Figure:
-    """Figure 6: OOD accuracy by twin and examples seen, blank where ID accuracy is below 0.99."""
+    """Figure 6: OOD accuracy by twin and examples seen, blank where ID accuracy is below 0.99.
+
+    Args:
+        twins: A Population, or a DataFrame shaped like its `history`.
+
+    Returns:
+        A plotly Figure.
+    """
     return _heatmap(twins, "n_layers", "Every twin over training, by depth")
 
 
 def heatmap_by_weight_decay(twins: Twins) -> go.Figure:
-    """Figure 7: as `heatmap_by_depth`, with a panel for each weight decay, and LSTMs apart."""
+    """Figure 7: as `heatmap_by_depth`, with a panel for each weight decay, and LSTMs apart.
+
+    Args:
+        twins: A Population, or a DataFrame shaped like its `history`.
+
+    Returns:
+        A plotly Figure.
+    """
     return _heatmap(twins, "weight_decay", "Every twin over training, by weight decay")
 
 

@@ -17,11 +17,17 @@ if TYPE_CHECKING:
 
 
 def load(twin: PathLike, *, at: int | None = None, device: str = "cpu", fold_ln: bool = False) -> Model:
-    """The model in a twin's file, or a twin of the shipped study by name.
+    """Open one twin's model.
 
-    `at` picks the snapshot after that many examples. `fold_ln=True` folds LayerNorm into the weights
-    and centres those that write to the stream. Predictions stay the same, and TransformerLens's
-    `logit_attrs` and `apply_ln_to_stack`, which are silently wrong on an unfolded model, become right.
+    Args:
+        twin: The path of a twin's file, or the name of a twin of the shipped study.
+        at: The number of examples after which to take the weights, from a snapshot. The default is the end of training.
+        device: A torch device, such as `"cpu"` or `"cuda"`.
+        fold_ln: Whether to fold LayerNorm into the weights, and centre those that write to the stream. Predictions stay
+            the same. TransformerLens's `logit_attrs` and `apply_ln_to_stack` are silently wrong without it.
+
+    Returns:
+        A HookedTransformer, or a HookedLSTM.
     """
     path = as_path(twin)
     if path.is_dir():
@@ -50,10 +56,15 @@ def _by_name(name: str, at: int | None, device: str, fold_ln: bool) -> Model:
 
 
 def load_population(path: PathLike | None = None, *, skip_damaged: bool = False) -> Population:
-    """The twins in a run folder or, with no argument, the shipped study.
+    """Open the twins in a run folder, checking every file.
 
-    Every file is checked. One that is damaged, too new or trained on other data is an error;
-    with `skip_damaged=True` it is listed in `left_out` instead.
+    Args:
+        path: The folder. The default is the study that ships with the package.
+        skip_damaged: Whether to list a file that is damaged, too new or trained on other data in `left_out`. Otherwise
+            such a file is an error.
+
+    Returns:
+        A Population.
     """
     from dyckinterp.population.population import Population
 

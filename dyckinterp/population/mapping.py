@@ -7,7 +7,7 @@ import inspect
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import joblib
 import numpy as np
@@ -15,10 +15,8 @@ import pandas as pd
 from tqdm import tqdm
 
 from dyckinterp import checks
+from dyckinterp.language.datasets import Splits
 from dyckinterp.population.twin import Twin
-
-if TYPE_CHECKING:
-    from dyckinterp.population.population import Population
 
 Job = tuple[Twin, int | None]  # a twin, and the snapshot to take
 
@@ -31,6 +29,16 @@ class MapFailed(ValueError):
 
     @classmethod
     def naming(cls, failures: dict[str, str], total: int, partial: pd.DataFrame) -> MapFailed:
+        """Make the error, with a message that names the twins.
+
+        Args:
+            failures: The reason, by twin.
+            total: How many twins were tried.
+            partial: The other twins' rows.
+
+        Returns:
+            The error.
+        """
         reasons = "".join(f"\n  {label}: {failure}" for label, failure in list(failures.items())[:3])
         error = cls(f"{len(failures)} of {total} failed: {checks.listing(failures, 20)}.{reasons}")
         error.failures, error.partial = failures, partial
@@ -114,7 +122,8 @@ def _wants_data(function: Callable[..., Any]) -> bool:
 
 
 def map_twins(
-    population: Population,
+    twins: Sequence[Twin],
+    data: Splits,
     function: Callable[..., Any],
     arguments: dict[str, Any],
     at: int | Iterable[int] | str | None,
@@ -126,17 +135,17 @@ def map_twins(
     checks.one_of("errors", errors, ("raise", "warn"))
     if not callable(function):
         raise ValueError(f"map needs a function of a model, not {type(function).__name__}.")
-    if not len(population):
+    if not twins:
         raise ValueError("this population is empty, so there is nothing to map over. Check the `where` that made it.")
     if _wants_data(function):
-        arguments = {"data": population.data} | arguments
+        arguments = {"data": data} | arguments
     jobs: list[Job]
     if isinstance(at, str):
         checks.one_of("at", at, ["all"])
-        jobs = [(twin, examples) for twin in population for examples in twin.snapshots]
+        jobs = [(twin, examples) for twin in twins for examples in twin.snapshots]
     else:
         points = list(at) if isinstance(at, Iterable) else [at]
-        jobs = [(twin, examples) for twin in population for examples in points]
+        jobs = [(twin, examples) for twin in twins for examples in points]
 
     outcomes = run_all(lambda model: as_frame(function(model, **arguments)), jobs, workers, device, progress)
     frames, failures = [], {}

@@ -14,6 +14,7 @@ import pandas as pd
 from dyckinterp import checks
 from dyckinterp.language import rules
 from dyckinterp.language.datasets import Splits
+from dyckinterp.population import stored
 from dyckinterp.population.twin import Twin
 from dyckinterp.twins.config import ARCHS, canonical
 from dyckinterp.twins.twin_file import HISTORY
@@ -47,8 +48,8 @@ class Population:
         if not self._twins:
             return self._no_rows
         table = pd.DataFrame([twin.row for twin in self._twins.values()])
-        gappy = [column for column in ("n_heads", "hidden", "numerics") if table[column].isna().any()]
-        return table.astype(dict.fromkeys(gappy, "Int64"))
+        incomplete = [column for column in ("n_heads", "hidden", "numerics") if table[column].isna().any()]
+        return table.astype(dict.fromkeys(incomplete, "Int64"))
 
     @property
     def table(self) -> pd.DataFrame:
@@ -67,15 +68,27 @@ class Population:
         return list(self._twins)
 
     def predictions(self, split: str = "ood_test") -> pd.DataFrame:
-        """Each twin's P(True) on `id_test` or `ood_test`: a row a twin, a column a string."""
+        """Each twin's P(True) on a test set.
+
+        Args:
+            split: `"ood_test"` or `"id_test"`.
+
+        Returns:
+            A row a twin, and a column a string.
+        """
         strings = self.data.tests[checks.one_of("the split", split, self.data.tests)].strings
         values = [twin.predictions[split] for twin in self._twins.values()]
         return pd.DataFrame(np.reshape(values, (len(self), len(strings))), pd.Index(self.names, name="name"), strings)
 
     def where(self, mask: Any = None, /, **columns: Any) -> Population:
-        """The twins whose columns have the given values; a list allows any of its values.
+        """Select twins, as in `pop.where(n_layers=1, weight_decay=[0, 0.01])`.
 
-        `mask` is a boolean Series over `table`, or a function that makes one from it.
+        Args:
+            mask: A boolean Series over `table`, or a function that makes one from it.
+            columns: The value that a column must have, or a list of the values that it may have.
+
+        Returns:
+            A Population of those twins.
         """
         table = self.table
         keep = np.ones(len(table), bool)
@@ -100,7 +113,14 @@ class Population:
         return self._subset(table["name"][keep])
 
     def with_twins(self, twins: Iterable[Twin]) -> Population:
-        """Other twins, on this population's data and folder."""
+        """Other twins, on this population's data and folder.
+
+        Args:
+            twins: Any Twins that were trained on this data.
+
+        Returns:
+            A Population.
+        """
         result = Population(twins, self.data, title=self.title, folder=self.folder, left_out=self.left_out)
         result.total, result._no_rows = max(self.total, len(result)), self._table.iloc[:0]
         return result
@@ -109,13 +129,16 @@ class Population:
         return self.with_twins(self._twins[name] for name in names)
 
     def analysis(self, table: str = "localization", *, missing: str = "raise") -> pd.DataFrame:
-        """What `analyze` stored: `"localization"`, `"head_scores"` or `"head_effects"`, for all twins.
+        """Read back what `analyze` stored.
 
-        A twin that has not been analysed is an error, unless `missing="skip"`.
+        Args:
+            table: `"localization"`, `"head_scores"` or `"head_effects"`.
+            missing: `"raise"` makes a twin that has not been analysed an error, and `"skip"` leaves it out.
+
+        Returns:
+            The rows of all twins, with `name`.
         """
-        from dyckinterp.population import analysis
-
-        return analysis.table(self, table, missing)
+        return stored.table(self.folder, self, table, missing)
 
     def map(
         self,
@@ -129,19 +152,25 @@ class Population:
         progress: bool = True,
         **arguments: Any,
     ) -> pd.DataFrame:
-        """Call `function(model, **arguments)` on every twin, in parallel, and stack the results.
+        """Call `function(model, **arguments)` on every twin, in parallel.
 
-        The result has a `name` column that joins to `table`. A function may return a DataFrame, a
-        Localization, a dict or Series (one row), a list of dicts, a list or array, or one value. One
-        with a `data` parameter is given `self.data`.
+        Args:
+            function: It may return a DataFrame, anything with `to_frame()`, a dict or Series (one row), a list of
+                dicts, a list or array, or one value. If it has a `data` parameter, it is given `self.data`.
+            at: Numbers of examples, or `"all"`, to map over snapshots instead. The result then has `examples` too.
+            workers: The number of processes. The default is one a core, or one on a GPU.
+            device: A torch device, such as `"cpu"` or `"cuda"`.
+            errors: With `"raise"`, twins that fail are named in a MapFailed, whose `partial` holds the other twins'
+                rows. With `"warn"` they are named in a warning, and those rows are returned.
+            progress: Whether to show a progress bar for long work.
+            arguments: Passed on to the function.
 
-        `at` maps over snapshots instead (numbers of examples, or "all") and adds `examples`.
-        Twins that fail are named in an error whose `partial` holds the other twins' rows; with
-        `errors="warn"` they are named in a warning and those rows are returned.
+        Returns:
+            The results as one table, whose `name` column joins to `table`.
         """
         from dyckinterp.population.mapping import map_twins
 
-        return map_twins(self, function, arguments, at, workers, device, errors, progress)
+        return map_twins(list(self), self.data, function, arguments, at, workers, device, errors, progress)
 
     @overload
     def __getitem__(self, key: str | int) -> Twin: ...
@@ -176,4 +205,5 @@ class Population:
     def __repr__(self) -> str:
         found = [twin.row["rule"] for twin in self._twins.values()]
         tally = ", ".join(f"{found.count(rule)} {rule}" for rule in rules.LABELS if rule in found)
-        return f"Population({checks.count(len(self), 'twin')}{': ' * bool(tally)}{tally})"
+        twins = checks.count(len(self), "twin")
+        return f"Population({twins}: {tally})" if tally else f"Population({twins})"

@@ -11,15 +11,17 @@ from typing import Any
 import numpy as np
 import torch
 from tqdm import tqdm
-from transformer_lens import HookedTransformer
 
 from dyckinterp import checks
 from dyckinterp.files import PathLike, as_path
 from dyckinterp.language.datasets import Dataset, Splits, make_data
-from dyckinterp.language.tokens import CONTEXT, SYMBOLS
-from dyckinterp.language.user_data import read_strings, read_table
+from dyckinterp.language.tables import read_table
+from dyckinterp.language.user_data import read_strings
 from dyckinterp.models import devices, transformer
+from dyckinterp.models.checkpoint import read_state_dict
 from dyckinterp.models.inference import predict
+from dyckinterp.models.mingpt import convert
+from dyckinterp.models.transformer import HookedTransformer
 from dyckinterp.population.population import Population
 from dyckinterp.population.twin import Twin, describe
 from dyckinterp.twins.config import TwinConfig
@@ -43,18 +45,25 @@ _FIELDS = {
 def load_mingpt(
     path: PathLike, n_heads: int | None = None, *, device: str = "cpu", fold_ln: bool = False
 ) -> HookedTransformer | Population:
-    """One checkpoint as a HookedTransformer, or the authors' whole `data` folder as a Population.
+    """Open what the paper's authors released.
 
-    The weights do not say how many heads there are, and a wrong count gives wrong answers with no
-    error. So it is taken from the authors' table where the file lies in their folder, and must be
-    given otherwise. A population is scored on their test strings, and its snapshots are their passes.
+    Args:
+        path: One minGPT checkpoint, or their whole `data` folder.
+        n_heads: The checkpoint's head count. The weights do not say it, and a wrong count gives wrong answers with no
+            error. It must be given unless the file lies in the authors' folder, whose table has it.
+        device: A torch device, such as `"cpu"` or `"cuda"`.
+        fold_ln: Whether to fold LayerNorm into the weights, as for `load`.
+
+    Returns:
+        A HookedTransformer for a checkpoint. For a folder, a Population that is scored on the authors' test strings,
+        with their passes as its snapshots.
     """
     path = as_path(path)
     if path.is_dir():
         if n_heads is not None or fold_ln:
             raise ValueError("n_heads and fold_ln are for one checkpoint; a folder's table has the head counts.")
         return _population(path if (path / PROPERTIES).exists() else path / "data", device)
-    state = _read(path)
+    state = read_state_dict(path)
     table = path.absolute().parent.parent.parent / PROPERTIES
     listed = _runs(table).get(path.absolute().parent.name.removeprefix("run_")) if table.exists() else None
     if listed and n_heads not in (None, listed.n_heads):
@@ -67,62 +76,6 @@ def load_mingpt(
     model = transformer.build(config, convert(state, config, path), devices.available(device), fold_ln)
     model.cfg.model_name = path.stem
     return model
-
-
-def _read(path: Path) -> dict[str, torch.Tensor]:
-    with path.open("rb") as file:
-        try:
-            state = torch.load(file, map_location="cpu", weights_only=True)
-        except Exception as error:  # a damaged pickle fails in many ways
-            raise ValueError(f"{path} is damaged, or holds more than tensors ({type(error).__name__}).") from error
-    if not (
-        isinstance(state, dict) and all(isinstance(k, str) and torch.is_tensor(v) and v.ndim for k, v in state.items())
-    ):
-        raise ValueError(f"{path} is not a bare minGPT state_dict.")
-    return state
-
-
-def convert(state: dict[str, torch.Tensor], config: TwinConfig, path: PathLike) -> Weights:
-    """A minGPT state_dict under our names. `path` is what an error calls it."""
-    left, width, heads = dict(state), config.d_model, config.n_heads
-    assert heads
-
-    def take(key: str, *shape: int) -> np.ndarray:
-        if key not in left:
-            raise ValueError(f"{path} has no tensor {key}.")
-        tensor = left.pop(key).detach().float().numpy()
-        if tensor.shape != shape:
-            raise ValueError(f"{path}: {key} has shape {list(tensor.shape)}, not {list(shape)}.")
-        if not np.isfinite(tensor).all():
-            raise ValueError(f"{path}: {key} holds NaN or infinity.")
-        return tensor
-
-    def linear(key: str, inputs: int, outputs: int) -> tuple[np.ndarray, np.ndarray]:
-        return take(f"{key}.weight", outputs, inputs).T, take(f"{key}.bias", outputs)
-
-    def norm(ours: str, theirs: str) -> Weights:
-        return {f"{ours}.w": take(f"{theirs}.weight", width), f"{ours}.b": take(f"{theirs}.bias", width)}
-
-    w = {
-        "embed.W_E": take("transformer.wte.weight", len(SYMBOLS), width),
-        "pos_embed.W_pos": take("transformer.wpe.weight", CONTEXT, width),
-        "unembed.W_U": take("lm_head.weight", len(SYMBOLS), width).T,
-    } | norm("ln_final", "transformer.ln_f")
-    for layer in range(config.n_layers):
-        ours, theirs = f"blocks.{layer}", f"transformer.h.{layer}"
-        left.pop(f"{theirs}.attn.bias", None)  # the causal mask
-        w |= norm(f"{ours}.ln1", f"{theirs}.ln_1") | norm(f"{ours}.ln2", f"{theirs}.ln_2")
-        matrix, bias = linear(f"{theirs}.attn.c_attn", width, 3 * width)
-        for index, part in enumerate("QKV"):
-            w[f"{ours}.attn.W_{part}"] = matrix.reshape(width, 3, heads, -1)[:, index].transpose(1, 0, 2)
-            w[f"{ours}.attn.b_{part}"] = bias.reshape(3, heads, -1)[index]
-        matrix, w[f"{ours}.attn.b_O"] = linear(f"{theirs}.attn.c_proj", width, width)
-        w[f"{ours}.attn.W_O"] = matrix.reshape(heads, -1, width)
-        w[f"{ours}.mlp.W_in"], w[f"{ours}.mlp.b_in"] = linear(f"{theirs}.mlp.c_fc", width, 4 * width)
-        w[f"{ours}.mlp.W_out"], w[f"{ours}.mlp.b_out"] = linear(f"{theirs}.mlp.c_proj", 4 * width, width)
-    if left:
-        raise ValueError(f"{path} has tensors that this model has no place for: {checks.listing(left)}.")
-    return {name: np.ascontiguousarray(tensor) for name, tensor in w.items()}
 
 
 def _runs(table: Path) -> dict[str, TwinConfig]:
@@ -147,7 +100,7 @@ class CheckpointSource:
                 f"{self.config.name} has no checkpoint at {at!r}. Valid: {checks.listing(self.snapshots())}."
             )
         file = self.files[max(self.files) if at is None else at]
-        return convert(_read(file), self.config, file)
+        return convert(read_state_dict(file), self.config, file)
 
     def snapshots(self) -> list[int]:
         return sorted(self.files)

@@ -72,7 +72,17 @@ class Twin:
         return self.load()
 
     def load(self, at: int | None = None, *, device: str = "cpu", fold_ln: bool = False) -> Model:
-        """A fresh model: the final one, or the snapshot after `at` examples."""
+        """Load a fresh model.
+
+        Args:
+            at: The number of examples after which to take the weights, from a snapshot. The default is the end of
+                training.
+            device: A torch device, such as `"cpu"` or `"cuda"`.
+            fold_ln: Whether to fold LayerNorm into the weights, as for `load`.
+
+        Returns:
+            A HookedTransformer or a HookedLSTM, which is yours to change.
+        """
         weights = self.source.weights(at)  # before the slow import, in case there are none
         from dyckinterp.models import any_model
 

@@ -13,12 +13,17 @@ from dyckinterp.report import content, page
 def write_report(
     twins: Population | PathLike, path: PathLike | None = None, *, export: str | Iterable[str] = ()
 ) -> Path:
-    """Write the report on a population or a run folder, by default to its `report.html`. Returns the path.
+    """Write one offline page that explains a run.
 
-    That on a selection of twins goes to `selection.html` instead, and leaves the run's own files alone.
+    Args:
+        twins: A Population, or a run folder.
+        path: Where to write it. The default is the folder's `report.html` or, for a selection of its twins,
+            `selection.html`.
+        export: Any of `"csv"`, `"svg"` and `"png"`. The tables or figures then also go into the folder `<page>-files`.
+            Images need the `images` extra.
 
-    `export` may hold `"csv"`, `"svg"` and `"png"`: the tables or figures then go into the folder
-    `<page>-files` too. Images need the `images` extra.
+    Returns:
+        The page's path.
     """
     formats = checks.some_of("the export format", export, ("csv", "svg", "png"))
     population = twins if isinstance(twins, Population) else load_population(twins, skip_damaged=True)

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import pandas as pd
 import plotly.graph_objects as go
 
-import dyckinterp as di
 from dyckinterp import plot, stats
 from dyckinterp.language import rules
-from dyckinterp.population import analysis
+from dyckinterp.population import stored
 from dyckinterp.population.population import Population
 from dyckinterp.population.twin import Twin
 from dyckinterp.report.findings import findings
@@ -118,13 +117,15 @@ def _typical(table: pd.DataFrame) -> list[str]:
 
 def _exhibit(population: Population, twin: Twin, figures: dict[str, go.Figure]) -> Exhibit:
     """Adds the twin's figures to `figures`."""
-    own, summary, found = {}, [], analysis.localization(population, twin)
+    own, summary, found = {}, [], stored.localization(population.folder, twin)
     try:
         draw = plot.cell_traces if twin.arch == "lstm" else plot.attention
         own[f"{twin.rule.lower()}-string"] = draw(twin.model, SHOWN_STRING)
         cheap = twin.arch == "transformer" and twin.n_layers * twin.n_heads <= CHEAP_HEADS and twin.d_model <= D_MODEL
         if found is None and cheap:
-            found = di.localize(twin.model, population.data)
+            from dyckinterp.circuits.localization.heads import localize
+
+            found = localize(twin.model, population.data)
     except (OSError, ValueError) as error:  # no weights here, or a sweep has moved on
         summary.append(f"Not shown in full: {error}")
     if found:

@@ -42,8 +42,9 @@ def _place(arch: str, layers: float | None = None) -> str:
 def findings(population: Population, tables: dict[str, pd.DataFrame]) -> list[str]:
     twins = tables["twins"]
     good = twins[converged(twins)]
-    selection = f"This page is about a selection: {len(twins):,} of {population.total:,} twins."
-    sentences = [selection * (len(twins) < population.total), _outcome(twins, good, len(population.left_out))]
+    sentences = [_outcome(twins, good, len(population.left_out))]
+    if len(twins) < population.total:
+        sentences.insert(0, f"This page is about a selection: {len(twins):,} of {population.total:,} twins.")
     if len(good):
         sentences += [_by_depth(good), _factors(tables["tests"], good), _seeds(tables["variance"], good)]
     if population.data.rule_test is population.data.ood_test:  # else OOD accuracy says nothing of the heuristic
@@ -59,7 +60,9 @@ def _outcome(twins: pd.DataFrame, good: pd.DataFrame, unreadable: int) -> str:
     text += "0.99 accuracy or more in distribution."
     if len(good):
         text += f" Out of distribution they split into {_tally(good['rule'])}."
-    return text + f" Left out of the statistics: {_and(others)}." * bool(others)
+    if others:
+        text += f" Left out of the statistics: {_and(others)}."
+    return text
 
 
 def _by_depth(good: pd.DataFrame) -> str:
@@ -86,7 +89,8 @@ def _factors(tests: pd.DataFrame, good: pd.DataFrame) -> str:
                 f"{row['mean_a']:.2f} with {a} and {row['mean_b']:.2f} with {b}{place} "
                 f"(corrected p = {row['p_holm']:.1g})"
             )
-        parts += [f"and {len(found) - MOST_NAMED} more in the table of tests"] * (len(found) > MOST_NAMED)
+        if len(found) > MOST_NAMED:
+            parts.append(f"and {len(found) - MOST_NAMED} more in the table of tests")
         sentences.append(f"{factor_name(factor).capitalize()} matters: mean OOD accuracy is {'; '.join(parts)}.")
     if unclear := [
         factor_name(factor) for factor in tests["factor"].unique() if factor not in set(done["factor"][clear])
@@ -102,23 +106,22 @@ def _seeds(variance: pd.DataFrame, good: pd.DataFrame) -> str:
     # The last three rows are the transformers', if there are LSTMs too.
     pooled = variance[variance["family"] == "pooled"].dropna(subset="share").tail(3)
     if pooled.empty:
-        few = min(good[seed].nunique() for seed in SEEDS) < 2
-        return "Telling the effect of initial weights from that of data order needs at least 2 seeds of each." * few
+        if min(good[seed].nunique() for seed in SEEDS) < 2:
+            return "Telling the effect of initial weights from that of data order needs at least 2 seeds of each."
+        return ""
     names = {"init": "the initial weights", "order": "the data order", "interaction": "their interaction"}
     parts = [
         f"{row.share:.0%} ({row.share_low:.0%} to {row.share_high:.0%}) to {names[row.component]}"
         for row in pooled.itertuples()
     ]
     top = pooled.loc[pooled["share"].idxmax()]
-    overlap = bool((pooled["share_high"].drop(top.name) >= top["share_low"]).any())
-    return (
-        f"Among {_place(top.get('arch', good['arch'].iloc[0]))} that differ only in seeds"
-        + f" ({top['n']} twins; {top['n_left_out']} more are outside the full grid of seeds or unconverged)"
-        * bool(top["n_left_out"])
-        + f", the variance in OOD accuracy goes {_and(parts)}."
-        + f" With {top['n_init']} × {top['n_order']} seeds, these 95% intervals are too wide to name the largest."
-        * overlap
-    )
+    text = f"Among {_place(top.get('arch', good['arch'].iloc[0]))} that differ only in seeds"
+    if top["n_left_out"]:
+        text += f" ({top['n']} twins; {top['n_left_out']} more are outside the full grid of seeds or unconverged)"
+    text += f", the variance in OOD accuracy goes {_and(parts)}."
+    if (pooled["share_high"].drop(top.name) >= top["share_low"]).any():
+        text += f" With {top['n_init']} × {top['n_order']} seeds, these 95% intervals are too wide to name the largest."
+    return text
 
 
 def _first_symbol(good: pd.DataFrame, localized: pd.DataFrame | None) -> str:
@@ -148,10 +151,12 @@ def _replication(table: pd.DataFrame) -> str:
     if len(claims[UNTESTED]) == len(table):
         return f"This run tests none of the {len(table)} published claims; the last table says what each one needs."
     agreed, differing, untested = claims.values()
-    which = f"claim{'s' * (len(differing) > 1)} {_and(list(map(str, differing)))}"
-    parts = [
-        f"agrees with {len(agreed)}" * bool(agreed),
-        f"differs on {len(differing)} ({which})" * bool(differing),
-        f"does not test {len(untested)}" * bool(untested),
-    ]
-    return f"Of the {len(table)} published claims, this run {_and(list(filter(None, parts)))}."
+    parts = []
+    if agreed:
+        parts.append(f"agrees with {len(agreed)}")
+    if differing:
+        noun = "claims" if len(differing) > 1 else "claim"
+        parts.append(f"differs on {len(differing)} ({noun} {_and(list(map(str, differing)))})")
+    if untested:
+        parts.append(f"does not test {len(untested)}")
+    return f"Of the {len(table)} published claims, this run {_and(parts)}."

@@ -19,7 +19,7 @@ from dyckinterp.stats.head_types import predict_rule
 
 Outcome = tuple[str, bool]  # our figure in words, and whether it agrees
 SIGNIFICANT = 0.05
-LONG_GAP = 100_000  # examples between ID and OOD convergence: a tenth of the run
+LONG_LAG = 100_000  # examples between ID and OOD convergence: a tenth of the run
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,8 @@ def _matters(factor: str, groups: list[list[float]], signs: tuple[int, int, int]
             f"effect {row.effect:+.2f} ({row.low:+.2f} to {row.high:+.2f})"
             for row in found.itertuples()
         )
-        text += f"; tested at {len(depths)} of {len(DEPTHS)} depths" * (len(depths) < len(DEPTHS))
+        if len(depths) < len(DEPTHS):
+            text += f"; tested at {len(depths)} of {len(DEPTHS)} depths"
         ours = np.sign(found["effect"]) * (found["p_value"] < SIGNIFICANT)
         return text, ours.tolist() == [signs[depth - 1] for depth in depths]
 
@@ -110,14 +111,14 @@ def _matters(factor: str, groups: list[list[float]], signs: tuple[int, int, int]
 
 
 def _grokking(evidence: Evidence) -> Outcome:
-    twins = evidence.grid(needs="gap")
+    twins = evidence.grid(needs="lag")
     share = _share(twins, twins["ood_rule"].notna())
-    gaps = twins.groupby("ood_rule")["gap"].median().reindex([rules.NESTED, rules.EQUAL_COUNT]).astype(float)
+    lags = twins.groupby("ood_rule")["lag"].median().reindex([rules.NESTED, rules.EQUAL_COUNT]).astype(float)
     said = ", ".join(
-        f"no twin settles at {rule}" if np.isnan(gap) else f"{gap:,.0f} for {rule}" for rule, gap in gaps.items()
+        f"no twin settles at {rule}" if np.isnan(lag) else f"{lag:,.0f} for {rule}" for rule, lag in lags.items()
     )
-    agrees = share.covers(0.55) and gaps[rules.NESTED] > LONG_GAP > gaps[rules.EQUAL_COUNT]
-    return f"{_percent(share)} converge OOD; median gap in examples: {said}", agrees
+    agrees = share.covers(0.55) and lags[rules.NESTED] > LONG_LAG > lags[rules.EQUAL_COUNT]
+    return f"{_percent(share)} converge OOD; median lag in examples: {said}", agrees
 
 
 def _flips(evidence: Evidence) -> Outcome:
@@ -212,7 +213,7 @@ CLAIMS = (
     Claim(
         "NESTED arrives long after ID convergence, EQUAL-COUNT with it",
         "55% converge OOD",
-        f"{_INSIDE}, and the median gap is over {LONG_GAP:,} examples for NESTED alone",
+        f"{_INSIDE}, and the median lag is over {LONG_LAG:,} examples for NESTED alone",
         _grokking,
     ),
     Claim(

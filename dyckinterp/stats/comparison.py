@@ -38,16 +38,24 @@ def compare(
     *,
     matched: bool = False,
 ) -> pd.DataFrame:
-    """A row for each pair of the factor's levels, `a` and `b`, in each `within` group.
+    """Test whether a hyperparameter matters, for each pair of its levels.
 
-    `groups` pools levels: `{"none": [0], "some": [0.001, 0.01]}`, or just the two lists.
+    `p_value` is the two-sided Mann-Whitney U test's, and `p_holm` is corrected over this table. As in the paper, both
+    take twins as independent. `effect` is the rank-biserial correlation, from -1 to 1 and positive when `b` is
+    higher. Its interval, `low` to `high`, does allow for shared seeds.
 
-    `p_value` is the two-sided Mann-Whitney U test's, and `p_holm` is corrected over this table. As in
-    the paper, both take twins as independent. `effect` is the rank-biserial correlation, from -1 to 1
-    and positive when `b` is higher; its interval, `low` to `high`, does allow for shared seeds.
+    Args:
+        twins: A Population, or a DataFrame shaped like its `table`.
+        factor: The column whose levels are compared.
+        within: Columns within whose groups to compare, such as `"n_layers"`.
+        groups: Pools levels: `{"none": [0], "some": [0.001, 0.01]}`, or just the two lists.
+        value: The column of outcomes.
+        matched: Whether to keep only twins that have a counterpart on the other side, alike in all else, seeds
+            included. That rules out confounds.
 
-    `note` names any other hyperparameter on which the two sides differ. `matched=True` rules that out:
-    it keeps only twins that have a counterpart on the other side, alike in all else, seeds included.
+    Returns:
+        A row for each pair of levels, `a` and `b`, in each group. `note` names any other hyperparameter on which the
+        two sides differ.
     """
     table = table_of(twins, factor, value, *as_list(within))
     table[value] = numbers(table, value)

@@ -21,11 +21,17 @@ def convergence(twins: Twins) -> pd.DataFrame:
 
     - `id_convergence`: the first evaluation from which ID accuracy is above 0.99 more than 99% of the time.
     - `ood_convergence`, `ood_rule`: likewise for OOD accuracy below 0.2 or above 0.8, within 97.5% of the run.
-    - `gap`: the second less the first. A long one is structural grokking. It is negative when ID accuracy
-      still dips after OOD accuracy has settled.
+    - `lag`: the second less the first. A long one is structural grokking. It is negative when ID accuracy
+      still dips after OOD accuracy has settled. `gap` is an older name for this column.
     - `flips`: moves between rules' OOD levels, each held for a tenth of the run while right in distribution.
     - `instability`: the mean change in OOD accuracy between evaluations that are both right in distribution.
     - `id_share`: the share of all evaluations with ID accuracy above 0.99.
+
+    Args:
+        twins: A Population, or a DataFrame shaped like its `history`.
+
+    Returns:
+        A row a twin, with those columns and a `note`.
     """
     rows = [{"name": name} | _one(curve) for name, curve in history_of(twins).groupby("name", sort=False)]
     result = pd.DataFrame(rows)
@@ -36,7 +42,7 @@ def convergence(twins: Twins) -> pd.DataFrame:
             notes(not done and "training is unfinished", "no evaluation yet" if pd.isna(note) else note)
             for note, done in zip(result["note"], finished(table), strict=True)
         ]
-    return result.astype(dict.fromkeys(("id_convergence", "ood_convergence", "gap", "flips"), "Int64"))
+    return result.astype(dict.fromkeys(("id_convergence", "ood_convergence", "lag", "gap", "flips"), "Int64"))
 
 
 def _settles(holds: np.ndarray, examples: np.ndarray) -> float:
@@ -72,4 +78,5 @@ def _one(curve: pd.DataFrame) -> dict[str, Any]:
             else ood_rule is None and "OOD accuracy settled at neither end",
             not len(changes) and "too few good evaluations for instability",
         ),
+        "lag": ood_point - id_point,
     }

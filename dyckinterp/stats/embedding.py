@@ -31,10 +31,17 @@ def _answers(twins: Twins, split: str) -> pd.DataFrame:
 
 
 def agreement(twins: Twins, rule: Rule | Mapping[str, Rule] | None = None, split: str = "ood_test") -> pd.DataFrame:
-    """A row a twin, a column a rule: the share of test strings on which they give the same answer.
+    """The share of test strings on which each twin answers as each rule does.
 
-    `rule` adds your own, a function from a string to True or False (column `own`), or a dict of them.
-    A Population's `id_acc` stands beside them, since a twin that says False to all agrees with NESTED.
+    Args:
+        twins: A Population, or a DataFrame shaped like its `predictions()`.
+        rule: A rule of your own, which gets the column `own`: a function from a string to True or False. A dict of such
+            functions names their columns.
+        split: `"ood_test"` or `"id_test"`.
+
+    Returns:
+        A row a twin and a column a rule. A Population's `id_acc` stands beside them, since a twin that says False to
+        everything agrees with NESTED.
     """
     said = _answers(twins, split)
     strings = said.columns.tolist()
@@ -55,6 +62,14 @@ def embed(twins: Twins, *, seed: int = 0, cluster_distance: float = 0.15) -> pd.
     points, principal components stand in, as `method` says. Clusters come from the answers, not the
     picture: average linkage, cut where twins disagree on `cluster_distance` of the strings. The
     largest is cluster 0.
+
+    Args:
+        twins: A Population, or a DataFrame shaped like its `predictions()`.
+        seed: The seed of the t-SNE.
+        cluster_distance: The share of disagreement at which clusters are kept apart.
+
+    Returns:
+        A row a twin: `x`, `y`, `cluster`, `identical` and `method`.
     """
     from sklearn.manifold import TSNE
 

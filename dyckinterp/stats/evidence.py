@@ -45,6 +45,8 @@ class Evidence:
                 table["hierarchical"] = table["name"].map(
                     scores[scores["split"] == "id"].groupby("name")["hierarchical"].max()
                 )
+        if "gap" in table and "lag" not in table:  # a table that an earlier release wrote
+            table["lag"] = table["gap"]
         keep = table["ood_acc"].notna() & (not self.other_data)
         for column, standard in _RECIPE.items():
             keep &= table.get(column, standard) == standard

@@ -30,6 +30,12 @@ def head_types(twins: Population) -> pd.DataFrame:
     """A row an analysed transformer: its `head_type` on OOD strings, and what making all attention uniform does.
 
     The type is `violation`, `sign-matching`, `both` or `neither`.
+
+    Args:
+        twins: A Population that `analyze` has been run on.
+
+    Returns:
+        A row an analysed transformer: `head_type`, `id_change_uniform` and `ood_change_uniform`.
     """
     if not isinstance(twins, Population):
         raise ValueError("head_types needs a Population that has been analysed.")
@@ -50,6 +56,15 @@ def predict_rule(twins: Twins, scores: pd.DataFrame | None = None, *, splits: in
     not fitted: it is a twin's highest hierarchical score on ID strings. The `hyperparameters` baseline
     is a logistic regression on depth, weight decay, their cell and the head count. Schemes are
     stratified `random` splits, and each depth × weight-decay `cell` that has both classes held out.
+
+    Args:
+        twins: A Population, or a DataFrame shaped like its `table`.
+        scores: The result of `pop.map(head_scores)`. The default is what `analyze` stored.
+        splits: The number of random splits.
+        seed: The seed of those splits.
+
+    Returns:
+        A row a predictor and scheme: `auroc`, from `low` to `high`.
     """
     from sklearn.linear_model import LogisticRegression
 

@@ -26,16 +26,23 @@ _CELLS = pd.DataFrame(
 
 
 def replication(twins: Twins) -> pd.DataFrame:
-    """A row a published claim: the `published` figure, `ours`, the `verdict` and its `criterion`.
+    """Test the published claims on a run.
 
     Only twins trained by the paper's recipe count. A claim that the run cannot test says what it needs.
+
+    Args:
+        twins: A Population, or a DataFrame shaped like its `table`.
+
+    Returns:
+        A row a published claim: the `published` figure, `ours`, the `verdict` and its `criterion`.
     """
     evidence, rows = Evidence(twins), []
     for number, claim in enumerate(CLAIMS, 1):
         try:
             evidence.left_out = set()
             ours, agrees = claim.test(evidence)
-            ours += f"; {len(evidence.left_out)} unconverged left out" * bool(evidence.left_out)
+            if evidence.left_out:
+                ours += f"; {len(evidence.left_out)} unconverged left out"
             verdict = AGREES if agrees else DIFFERS
         except Untested as reason:
             ours, verdict = str(reason), UNTESTED
@@ -44,7 +51,14 @@ def replication(twins: Twins) -> pd.DataFrame:
 
 
 def published_cells(twins: Twins) -> pd.DataFrame:
-    """A row for each of the paper's nine cells: its mean OOD accuracy, and ours on the paper's recipe."""
+    """The paper's mean OOD accuracies, beside those of this run's twins that follow its recipe.
+
+    Args:
+        twins: A Population, or a DataFrame shaped like its `table`.
+
+    Returns:
+        A row for each of the nine depths and weight decays.
+    """
     ours = Evidence(twins).transformers
     if ours.empty:
         found = pd.DataFrame(

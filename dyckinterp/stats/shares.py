@@ -21,7 +21,15 @@ from dyckinterp.stats.frames import (
 
 
 def rule_shares(twins: Twins, by: Columns = None) -> pd.DataFrame:
-    """A row a group and rule: `count` of `n` finished twins, as a `share` from `low` to `high`."""
+    """How many twins follow each rule, with 95% intervals.
+
+    Args:
+        twins: A Population, or a DataFrame shaped like its `table`.
+        by: The columns to group by. LSTMs are never pooled with transformers.
+
+    Returns:
+        A row a group and rule: `count` of `n` finished twins, as a `share` from `low` to `high`.
+    """
     table, rows = table_of(twins, "rule", *as_list(by)), []
     for keys, group in groups_of(table, apart_by_arch(table, by)):
         kept = group[finished(group) & group["rule"].notna()]
@@ -30,7 +38,16 @@ def rule_shares(twins: Twins, by: Columns = None) -> pd.DataFrame:
 
 
 def share(twins: Twins, condition: Callable[[pd.DataFrame], pd.Series], by: Columns = None) -> pd.DataFrame:
-    """A row a group: the share of converged twins that meet a condition, as in `lambda t: t.ood_acc < 0.2`."""
+    """The share of converged twins that meet a condition, with a 95% interval.
+
+    Args:
+        twins: A Population, or a DataFrame shaped like its `table`.
+        condition: A function from the table to True or False for each twin, such as `lambda t: t.ood_acc < 0.2`.
+        by: The columns to group by. LSTMs are never pooled with transformers.
+
+    Returns:
+        A row a group: `count` of `n` converged twins, as a `share` from `low` to `high`.
+    """
     table, rows = table_of(twins, *as_list(by)), []
     hits = pd.Series(condition(table) if callable(condition) else condition)
     if not hits.index.equals(table.index) or not pd.api.types.is_bool_dtype(hits):
@@ -48,7 +65,16 @@ def _share_row(group: pd.DataFrame, kept: pd.DataFrame, hits: pd.Series) -> dict
 
 
 def means(twins: Twins, by: Columns = None, value: str = "ood_acc") -> pd.DataFrame:
-    """A row a group: the `mean` of a column over converged twins, from `low` to `high`, and its `sd`."""
+    """The mean of a column over converged twins, with a 95% interval.
+
+    Args:
+        twins: A Population, or a DataFrame shaped like its `table`.
+        by: The columns to group by. LSTMs are never pooled with transformers.
+        value: The column to average.
+
+    Returns:
+        A row a group: the `mean`, from `low` to `high`, and its `sd`.
+    """
     table, rows = table_of(twins, value, *as_list(by)), []
     table[value] = numbers(table, value)
     for keys, group in groups_of(table, apart_by_arch(table, by)):

@@ -32,12 +32,19 @@ _NUMBERS = [f"{name}{end}" for name in ("variance", "share") for end in ("", "_l
 
 
 def variance_components(twins: Twins, value: str = "ood_acc", family: Columns = None) -> pd.DataFrame:
-    """Three rows a family, and three for `family == "pooled"`: `init`, `order` and `interaction`.
+    """Split the variance of an outcome between the initial weights, the data order and their interaction.
 
-    Each has its `variance` and its `share` of their sum, with 95% intervals (`_low`, `_high`). A twin
-    is a function of its two seeds, so there is no noise term: what the main effects leave is their
-    interaction. A family is the twins that differ in seeds alone, or else in nothing but the columns
-    outside `family`. Where cells are missing, seeds are dropped until its table is full.
+    A twin is a function of its two seeds, so there is no noise term. Where twins are missing, seeds are dropped
+    until a family's table is full.
+
+    Args:
+        twins: A Population, or a DataFrame shaped like its `table`.
+        value: The column of outcomes.
+        family: The columns that twins must share to be one family. The default is every hyperparameter.
+
+    Returns:
+        Three rows a family, and three for `family == "pooled"`: `init`, `order` and `interaction`. Each has its
+        `variance` and its `share` of their sum, with 95% intervals (`_low`, `_high`).
     """
     table = table_of(twins, value, *SEEDS, *as_list(family))
     table[value] = numbers(table, value)

@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from dyckinterp import checks
-from dyckinterp.language.datasets import Splits
-from dyckinterp.sweeps import grid
+from dyckinterp.sweeps import disk, grid, local
+from dyckinterp.sweeps.backlog import backlog_of
 from dyckinterp.sweeps.options import Options
-from dyckinterp.sweeps.plan import make_plan
-from dyckinterp.sweeps.run import SweepFailed, check_disk, train
+from dyckinterp.sweeps.sweep import Sweep
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.run_folder import RunFolder
 from dyckinterp.twins.twin_file import Recipe
@@ -42,13 +41,27 @@ class Slurm:
     cluster: str = "slurm"  # "local" runs the jobs as processes on this machine
 
 
-def settings(given: Mapping[str, Any]) -> Slurm:
+def settings(options: Options) -> Slurm:
+    slurm = Slurm(**_cleaned(options.slurm))
+    if options.shard != (0, 1):
+        raise ValueError("--slurm makes its own shards: use --slurm shards=N instead of --shard.")
+    if slurm.gpus > 1 or len(options.device) > 1:
+        raise ValueError("a shard uses one GPU: ask for gpus=1 and more shards.")
+    if options.names_gpus and not slurm.gpus:
+        raise ValueError("a GPU --device goes with --slurm gpus=1.")
+    if options.isa and slurm.gpus:
+        raise ValueError("--isa is for the CPU: drop it, or drop --slurm gpus=1.")
+    return slurm
+
+
+def _cleaned(given: Mapping[str, Any]) -> dict[str, Any]:
     clean: dict[str, Any] = {}
     for key, value in given.items():
         checks.one_of("the --slurm key", key, (field.name for field in fields(Slurm)))
         if key in _LEAST:
             number = int(value) if isinstance(value, str) and value.isdecimal() else value
-            clean[key] = checks.whole(f"--slurm {key}" + " (minutes)" * (key == "time"), number, _LEAST[key], 100_000)
+            name = "--slurm time (minutes)" if key == "time" else f"--slurm {key}"
+            clean[key] = checks.whole(name, number, _LEAST[key], 100_000)
         elif key == "wait":
             clean[key] = checks.one_of("the value of wait", str(value).lower(), ("true", "false")) == "true"
         elif key == "cluster":
@@ -57,7 +70,7 @@ def settings(given: Mapping[str, Any]) -> Slurm:
             clean[key] = value
         else:
             raise ValueError(f"--slurm {key} must be a name, not {value!r}.")
-    return Slurm(**clean)
+    return clean
 
 
 @dataclass(frozen=True)
@@ -70,12 +83,9 @@ class ShardJob:
 
     def __call__(self) -> dict[str, str]:
         print(f"Training in process {os.getpid()} on {platform.node()}.", flush=True)
-        folder = RunFolder(self.options.out)
-        data = folder.data(self.recipe)
-        plan = make_plan(self.configs, self.options, folder, self.recipe, data)
+        data = RunFolder(self.options.out).data(self.recipe)
         # Signals are submitit's: its handler requeues the job and exits, and the workers then save.
-        train(plan, self.options, folder, self.recipe, data, signals=False)
-        return plan.failures
+        return local.train(Sweep(self.options, self.configs, data, self.recipe), signals=False)
 
     def checkpoint(self) -> Any:
         from submitit.helpers import DelayedSubmission
@@ -83,15 +93,15 @@ class ShardJob:
         return DelayedSubmission(self)
 
 
-def start(options: Options, slurm: Slurm, configs: Sequence[TwinConfig], recipe: Recipe) -> list[Any]:
+def start(sweep: Sweep, slurm: Slurm) -> list[Any]:
     """Submit a job for each shard that has twins. Returns submitit's jobs."""
     import submitit
 
-    out = options.out.absolute()
+    options, out = sweep.options, sweep.options.out.absolute()
     device = options.device if options.names_gpus else ("cuda" if slurm.gpus else "cpu",)
     workers = options.workers or (1 if slurm.gpus else slurm.cpus)
     inner = replace(options, out=out, data=None, slurm=None, device=device, workers=workers)
-    parts = [part for index in range(slurm.shards) if (part := grid.shard(configs, index, slurm.shards))]
+    parts = [part for index in range(slurm.shards) if (part := grid.shard(sweep.configs, index, slurm.shards))]
     names = {f"slurm_{key}": getattr(slurm, key) for key in ("partition", "account", "qos", "constraint")}
     sizes = {
         "timeout_min": slurm.time,
@@ -110,45 +120,35 @@ def start(options: Options, slurm: Slurm, configs: Sequence[TwinConfig], recipe:
             **{f"{slurm.cluster}_setup": setup},
             **{key: value for key, value in (names | sizes).items() if value},
         )
-        return executor.submit_array([ShardJob(inner, part, recipe) for part in parts])
+        return executor.submit_array([ShardJob(inner, part, sweep.recipe) for part in parts])
     except RuntimeError as error:
         raise OSError(f"the jobs could not be submitted: {error}") from error
 
 
-def submit(options: Options, configs: Sequence[TwinConfig], folder: RunFolder, recipe: Recipe, data: Splits) -> bool:
-    """Returns whether the jobs were waited for."""
-    slurm = settings(options.slurm)
-    if options.shard != (0, 1):
-        raise ValueError("--slurm makes its own shards: use --slurm shards=N instead of --shard.")
-    if slurm.gpus > 1 or len(options.device) > 1:
-        raise ValueError("a shard uses one GPU: ask for gpus=1 and more shards.")
-    if options.names_gpus and not slurm.gpus:
-        raise ValueError("a GPU --device goes with --slurm gpus=1.")
-    if options.isa and slurm.gpus:
-        raise ValueError("--isa is for the CPU: drop it, or drop --slurm gpus=1.")
-    if options.dry_run:
-        for index in range(min(slurm.shards, len(configs))):
-            names = (config.name for config in grid.shard(configs, index, slurm.shards))
-            print(f"Shard {index}/{slurm.shards}: {checks.listing(names)}")
-        print(f"This was a dry run of {slurm}: nothing was submitted. Drop --slurm to time the sweep on this machine.")
-        return False
+def dry_run(sweep: Sweep, slurm: Slurm) -> None:
+    for index in range(min(slurm.shards, len(sweep.configs))):
+        names = (config.name for config in grid.shard(sweep.configs, index, slurm.shards))
+        print(f"Shard {index}/{slurm.shards}: {checks.listing(names)}")
+    print(f"This was a dry run of {slurm}: nothing was submitted. Drop --slurm to time the sweep on this machine.")
+
+
+def submit(sweep: Sweep, slurm: Slurm) -> list[Any]:
+    """Create the folder, start the jobs and say so. Returns submitit's jobs."""
     if importlib.util.find_spec("submitit") is None:
         raise OSError('--slurm needs submitit: run `pip install -e ".[cluster]"` in the checkout.')
     if slurm.cluster == "slurm" and shutil.which("sbatch") is None:
         raise OSError("there is no sbatch here. Run this on a Slurm login node, or try it with --slurm cluster=local.")
-
-    # Files are the same on every engine, and the nodes may have an engine that this machine lacks.
-    anywhere = replace(options, engine="hooked", device=("cpu",))
-    check_disk(make_plan(list(configs), anywhere, folder, recipe, data), options, data)
-    folder.prepare(recipe, data)
-    jobs = start(options, slurm, configs, recipe)
-    if not options.quiet:
+    disk.make_room(sweep, backlog_of(sweep))
+    jobs = start(sweep, slurm)
+    if not sweep.options.quiet:
+        logs = sweep.folder.path / "slurm"
         print(f"Submitted {checks.count(len(jobs), 'job')}: {checks.listing(job.job_id for job in jobs)}.")
-        print(
-            f"Logs are in {folder.path / 'slurm'}. When they end, the same command with --no-slurm sums up.", flush=True
-        )
-    if not slurm.wait:
-        return False
+        print(f"Logs are in {logs}. When they end, the same command with --no-slurm sums up.", flush=True)
+    return jobs
+
+
+def wait_for(jobs: Sequence[Any]) -> dict[str, str]:
+    """Returns the reason for each twin that failed."""
     failures: dict[str, str] = {}
     for job in jobs:
         try:
@@ -157,6 +157,4 @@ def submit(options: Options, configs: Sequence[TwinConfig], folder: RunFolder, r
             raise OSError(
                 f"job {job.job_id} did not finish: see {job.paths.stderr}. The same command resumes."
             ) from error
-    if failures:
-        raise SweepFailed(failures)
-    return True
+    return failures

@@ -8,7 +8,8 @@ import numpy as np
 
 from dyckinterp.language.datasets import Splits
 from dyckinterp.sweeps import child, grid
-from dyckinterp.training.engines import Choice
+from dyckinterp.sweeps.sweep import Sweep
+from dyckinterp.training.choice import Choice
 from dyckinterp.training.gpu_check import Report, shape_to_check
 from dyckinterp.training.ledger import new_record
 from dyckinterp.twins.config import TwinConfig
@@ -29,14 +30,12 @@ def work(configs: Sequence[TwinConfig], engine: str, left: Left) -> int:
     return sum(left[config] * grid.cost(config, engine) for config in configs)
 
 
-def on_workers(
-    tasks: Sequence[tuple[Sequence[TwinConfig], Choice]], workers: int, left: Left, data: Splits, eval_every: int
-) -> float:
+def on_workers(tasks: Sequence[tuple[Sequence[TwinConfig], Choice]], workers: int, left: Left, sweep: Sweep) -> float:
     """Times the first task on each engine and architecture, and scales by cost. Give the dearest first."""
     rates: dict[tuple[Choice, str], float] = {}
     loads = [0.0] * workers
     for configs, choice in tasks:
-        kind, arguments = (choice, configs[0].arch), (configs, choice, data, eval_every)
+        kind, arguments = (choice, configs[0].arch), (configs, choice, sweep.data, sweep.options.eval_every)
         if kind not in rates and choice.device == "cpu":
             rates[kind] = _seconds_per_cost(*arguments)
         elif kind not in rates:
@@ -70,16 +69,16 @@ def _test_strings(data: Splits) -> int:
     return sum(map(len, data.tests.values()))
 
 
-def alone_on_gpu(config: TwinConfig, report: Report, left: Left, data: Splits, eval_every: int) -> float:
+def alone_on_gpu(config: TwinConfig, report: Report, left: Left, sweep: Sweep) -> float:
     """The seconds for which a twin holds a multiprocessor."""
     pace = report.paces[shape_to_check(config)]
-    evaluations = left[config] / max(eval_every, config.batch_size)
-    return left[config] / config.batch_size * pace.step + evaluations * _test_strings(data) * pace.string
+    evaluations = left[config] / max(sweep.options.eval_every, config.batch_size)
+    return left[config] / config.batch_size * pace.step + evaluations * _test_strings(sweep.data) * pace.string
 
 
-def on_gpu(configs: Sequence[TwinConfig], report: Report, left: Left, data: Splits, eval_every: int) -> float:
+def on_gpu(configs: Sequence[TwinConfig], report: Report, left: Left, sweep: Sweep) -> float:
     """The seconds that the CUDA kernel takes: those of the slowest twin, or of all shared out evenly."""
     by_batch = defaultdict(list)
     for config in configs:
-        by_batch[config.batch_size].append(alone_on_gpu(config, report, left, data, eval_every))
+        by_batch[config.batch_size].append(alone_on_gpu(config, report, left, sweep))
     return sum(GPU_START_SECONDS + max(*each, sum(each) / report.multiprocessors) for each in by_batch.values())

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from dyckinterp.sweeps.options import MAX_TWINS, Options
+from dyckinterp.training.choice import ENGINES
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.weights import parameter_count
 
@@ -62,8 +63,8 @@ def cost(config: TwinConfig, engine: str = "native") -> int:
     It is the same on every machine, as shards need it to be.
     """
     if config.arch == "lstm":
-        return (32 if engine == "native" else 70) * size_of(config)
-    last_layer, other_layer = {"native": (1, 10), "stacked": (8, 50), "hooked": (200, 160)}[engine]
+        return ENGINES[engine].lstm_cost * size_of(config)
+    last_layer, other_layer = ENGINES[engine].layer_costs
     return 24 * config.d_model**2 * (last_layer + other_layer * (config.n_layers - 1))
 
 

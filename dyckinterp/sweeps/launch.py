@@ -19,9 +19,6 @@ from typing import Any
 from dyckinterp.sweeps import child
 from dyckinterp.sweeps.plan import Plan, Task
 from dyckinterp.sweeps.progress import Progress
-from dyckinterp.training.schedule import Schedule
-from dyckinterp.twins.run_folder import RunFolder
-from dyckinterp.twins.twin_file import Recipe
 
 RETRY_SECONDS = 1.0  # between looks at a twin that another sweep holds
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -88,20 +85,23 @@ def _stop_on_signals(enabled: bool) -> Iterator[list[int]]:
         raise KeyboardInterrupt if caught[0] == signal.SIGINT else SystemExit(128 + caught[0])
 
 
-def launch(
-    plan: Plan, folder: RunFolder, recipe: Recipe, schedule: Schedule, progress: Progress, signals: bool = True
-) -> None:
-    """Run every task. Twins that fail are added to `plan.failures`."""
-    shared = {"folder": str(folder.path.absolute()), "recipe": asdict(recipe), "schedule": asdict(schedule)}
+def launch(plan: Plan, signals: bool = True) -> dict[str, str]:
+    """Run every task. Returns the reason for each twin that failed."""
+    sweep, most_workers, progress, failures = plan.sweep, plan.workers, Progress(plan), {}
+    shared = {
+        "folder": str(sweep.folder.path.absolute()),
+        "recipe": asdict(sweep.recipe),
+        "schedule": asdict(sweep.options.schedule),
+    }
     # Each device's tasks, each with the time at which it may start.
-    waiting = {device: deque((0.0, t) for t in plan.tasks if t.choice.device == device) for device in plan.workers}
+    waiting = {device: deque((0.0, t) for t in plan.tasks if t.choice.device == device) for device in most_workers}
     ended = set[str]()
     workers: list[Worker] = []
 
     def hear(name: str, event: str, value: Any) -> None:
         if name not in ended:
             if event == "failed":
-                plan.failures[name] = value
+                failures[name] = value
             if event in ("done", "failed"):
                 ended.add(name)
             progress.tell(name, event, value)
@@ -125,7 +125,7 @@ def launch(
             own = [worker for worker in workers if worker.device == device]
             idle = next((worker for worker in own if worker.task is None), None)
             if idle is None:
-                if len(own) == plan.workers[device]:
+                if len(own) == most_workers[device]:
                     return
                 workers.append(idle := Worker(device))
                 selector.register(idle.reports, selectors.EVENT_READ, idle)
@@ -141,7 +141,10 @@ def launch(
                     if reports is None:
                         bury(key.data)
                     for name, event, value in reports or ():
-                        release(key.data) if event == "idle" else hear(name, event, value)
+                        if event == "idle":
+                            release(key.data)
+                        else:
+                            hear(name, event, value)
         finally:
             for worker in workers:
                 worker.orders.close()  # all at once, so that they save side by side
@@ -150,3 +153,4 @@ def launch(
             progress.close()
         if caught:
             progress.say("Every twin in progress is saved.")
+    return failures

@@ -4,16 +4,16 @@ import itertools
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dyckinterp import checks
-from dyckinterp.files import as_path
+from dyckinterp.files import as_path, read_text
 from dyckinterp.kernel.cpu import ISAS
 from dyckinterp.language.sampling import LENGTH_OPTIONS
-from dyckinterp.language.text import read_text
-from dyckinterp.training.engines import ENGINES, is_cuda
+from dyckinterp.training.choice import ENGINES, is_cuda
 from dyckinterp.training.schedule import Schedule
 from dyckinterp.twins.config import ARCHS, BATCH_SIZE, D_MODEL, LR, READOUTS, STUDY_EXAMPLES
 from dyckinterp.twins.run_folder import regrown_folder
@@ -30,39 +30,80 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
+def number(text: str) -> float:
+    """Counts may be written 1e6 or 1_000_000; what must be whole is checked later."""
+    try:
+        return int(text)
+    except ValueError:
+        return float(text)
+
+
+def _option(group: str | None, default: Any, help: str, **how: Any) -> Any:
+    """A field of Options. `how` tells argparse how to read its flag, and `group` is its heading in `--help`."""
+    return field(default=default, metadata={"group": group, "help": help, **how})
+
+
+_general = partial(_option, None)
+_twins = partial(_option, "twins: every combination is trained", nargs="+", action="extend")
+_training = partial(_option, "training")
+_hardware = partial(_option, "hardware")
+_NUMBER, _NAME = {"type": number, "metavar": "N"}, {"metavar": "NAME"}
+
+
 @dataclass(frozen=True)
 class Options:
-    """One field a flag. The defaults are the `quick` preset."""
+    """Each field is a flag, a key of the config file and an argument of `run_sweep`. The defaults are `quick`."""
 
-    preset: str = "quick"
-    out: Any = None
-    arch: tuple[str, ...] = ("transformer",)
-    layers: tuple[int, ...] = (1, 2)
-    heads: tuple[int, ...] = (2,)
-    hidden: tuple[int, ...] = (128,)
-    weight_decay: tuple[float, ...] = (0, 0.001)
-    init_seeds: tuple[int, ...] = (0, 1)
-    shuffle_seeds: tuple[int, ...] = (0,)
-    twins: tuple[str, ...] | None = None
-    lr: float = LR
-    batch_size: int = BATCH_SIZE
-    d_model: int = D_MODEL
-    readout: str = "last"
-    examples: int = STUDY_EXAMPLES
-    eval_every: int = 5_000
-    snapshot_every: int | None = None
-    lengths: str = "released"
-    data: Any = None
-    engine: str = "auto"
-    isa: str | None = None
-    device: tuple[str, ...] = ("auto",)
-    workers: int | None = None
-    stack_size: int | None = None
-    shard: Any = (0, 1)
-    slurm: Any = None
-    dry_run: bool = False
-    report: bool = True
-    quiet: bool = False
+    preset: str = _general("quick", "quick (the default: 8 twins), paper (270) or paper-lstm (180)", **_NAME)
+    out: Any = _general(None, "the run folder (default: runs/PRESET, or runs/regrown with --twins)", metavar="DIR")
+    dry_run: bool = _general(False, "list the twins, time and disk to expect, and stop", action="store_true")
+    report: bool = _general(True, "do not write report.html", flag="--no-report", action="store_false")
+    quiet: bool = _general(False, "print only warnings and errors", action="store_true")
+
+    arch: tuple[str, ...] = _twins(("transformer",), "transformer, lstm", **_NAME)
+    layers: tuple[int, ...] = _twins((1, 2), "depths", **_NUMBER)
+    heads: tuple[int, ...] = _twins((2,), "head counts of transformers", **_NUMBER)
+    hidden: tuple[int, ...] = _twins((128,), "hidden sizes of LSTMs", **_NUMBER)
+    weight_decay: tuple[float, ...] = _twins((0, 0.001), "coupled L2, as in torch.optim.Adam", **_NUMBER)
+    init_seeds: tuple[int, ...] = _twins((0, 1), "seeds of the initial weights", **_NUMBER)
+    shuffle_seeds: tuple[int, ...] = _twins((0,), "seeds of the data order", **_NUMBER)
+    twins: tuple[str, ...] | None = _twins(None, "these twins instead of a grid, such as L1-H2-wd0-i0-s0", **_NAME)
+
+    lr: float = _training(LR, "learning rate (default: 0.0001)", **_NUMBER)
+    batch_size: int = _training(BATCH_SIZE, "default: 8", **_NUMBER)
+    d_model: int = _training(D_MODEL, "width, or an LSTM's embedding size (default: 64)", **_NUMBER)
+    readout: str = _training(
+        "last", "where an LSTM is read: last (the last padded position; default) or end", metavar="WHERE"
+    )
+    examples: int = _training(STUDY_EXAMPLES, "examples a twin sees in all (default: 1000000)", **_NUMBER)
+    eval_every: int = _training(5_000, "examples between rows of history (default: 5000)", **_NUMBER)
+    snapshot_every: int | None = _training(
+        None, "examples between kept copies of the weights (default: none)", **_NUMBER
+    )
+    lengths: str = _training(
+        "released", "string lengths: released (the authors' code; default) or paper (their text)", **_NAME
+    )
+    data: Any = _training(None, "your own table, with string, label and split columns; or a run folder", metavar="FILE")
+
+    engine: str = _hardware("auto", "auto (default), native, stacked or hooked", **_NAME)
+    isa: str | None = _hardware(None, "the CPU kernel: avx512, avx2, neon or portable (default: the fastest)", **_NAME)
+    device: tuple[str, ...] = _hardware(
+        ("auto",),
+        "cpu, cuda, several GPUs (cuda:0 cuda:1) or another torch device. The default, auto, takes GPUs only where "
+        "they give the same twins sooner",
+        nargs="+",
+        metavar="DEV",
+    )
+    workers: int | None = _hardware(None, "processes on each device (default: one a core, or one a GPU)", **_NUMBER)
+    stack_size: int | None = _hardware(None, "twins that the stacked engine trains at once", **_NUMBER)
+    shard: Any = _hardware((0, 1), "train only part I of N, counting from 0", metavar="I/N")
+    slurm: Any = _hardware(
+        None,
+        "submit shards as a job array. Keys: shards, partition, time, cpus, gpus, mem_gb, account, qos, constraint, "
+        "wait, cluster",
+        nargs="*",
+        metavar="KEY=VALUE",
+    )
 
     @property
     def names_gpus(self) -> bool:
@@ -80,7 +121,7 @@ def resolve(arguments: Mapping[str, Any]) -> Options:
     for one, other in (({"twins"}, {*AXES, "lr", "batch_size", "d_model", "readout"}), ({"data"}, {"lengths"})):
         for source in (given, saved):
             if one & source.keys() and (clash := sorted(other & source.keys())):
-                raise ValueError(f"{_flag(*one)} already decides {_flag(clash[0])}: give only one of them.")
+                raise ValueError(f"{flag_of(*one)} already decides {flag_of(clash[0])}: give only one of them.")
         for mine, theirs in ((one, other), (other, one)):
             if mine & given.keys():
                 saved = {key: value for key, value in saved.items() if key not in theirs}
@@ -94,7 +135,7 @@ def resolve(arguments: Mapping[str, Any]) -> Options:
     for key, arch in (("heads", "transformer"), ("hidden", "lstm"), ("readout", "lstm")):
         if key in (given if "arch" in given else chosen) and arch not in options.arch:
             raise ValueError(
-                f"{_flag(key)} is for --arch {arch}, which this sweep does not train. Add that, or drop it."
+                f"{flag_of(key)} is for --arch {arch}, which this sweep does not train. Add that, or drop it."
             )
     return options
 
@@ -109,12 +150,12 @@ def _slurm_keys(given: Any) -> dict[str, Any]:
     return dict(word.split("=", 1) for word in words)
 
 
-def _flag(key: str) -> str:
+def flag_of(key: str) -> str:
     return "--" + key.replace("_", "-")
 
 
 def _known(values: Mapping[str, Any], what: str, *extra: str) -> dict[str, Any]:
-    valid = [*(field.name for field in fields(Options)), "no_report", *extra]
+    valid = [*(each.name for each in fields(Options)), "no_report", *extra]
     known = {checks.one_of(what, key.lower().replace("-", "_"), valid): value for key, value in values.items()}
     if len(known) < len(values):
         raise ValueError(f"{what} {next(key for key in values if key not in known)!r} is given twice.")
@@ -141,9 +182,9 @@ def _several(key: str, value: Any) -> tuple[Any, ...]:
     several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
     values = tuple(itertools.islice(value, MAX_TWINS + 1)) if several else (value,)
     if len(values) > MAX_TWINS:
-        raise ValueError(f"{_flag(key)} has too many values; the limit is {MAX_TWINS:,} twins a sweep.")
+        raise ValueError(f"{flag_of(key)} has too many values; the limit is {MAX_TWINS:,} twins a sweep.")
     if not values:
-        raise ValueError(f"{_flag(key)} is empty: give it at least one value.")
+        raise ValueError(f"{flag_of(key)} is empty: give it at least one value.")
     return values
 
 
@@ -173,11 +214,11 @@ def _checked(options: Options) -> Options:
     limits = {"examples": 10**12, "eval_every": 10**12, "snapshot_every": 10**12, "workers": 4096, "stack_size": 4096}
     for key, most in limits.items():
         if getattr(options, key) is not None:
-            clean[key] = checks.whole(_flag(key), getattr(options, key), 1, most)
+            clean[key] = checks.whole(flag_of(key), getattr(options, key), 1, most)
     for key in ("eval_every", "snapshot_every"):
         if key in clean and clean["examples"] > MAX_EVENTS * clean[key]:
             raise ValueError(
-                f"{_flag(key)} {clean[key]} comes more than {MAX_EVENTS:,} times a twin, the limit. Raise it."
+                f"{flag_of(key)} {clean[key]} comes more than {MAX_EVENTS:,} times a twin, the limit. Raise it."
             )
     for key in ("dry_run", "report", "quiet"):
         _switch(key, getattr(options, key))
@@ -192,8 +233,10 @@ def _checked(options: Options) -> Options:
         checks.one_of("the instruction set", options.isa, ISAS)
         if options.engine not in ("auto", "native") or not on_cpu:
             raise ValueError("--isa is for the native engine on the CPU: drop it, or drop --engine and --device.")
-    if options.engine == "native" and not (on_cpu or is_cuda(device[0])):
-        raise ValueError(f"the native engine runs on cpu and cuda, not on {device[0]}: use --engine stacked or hooked.")
+    if options.engine != "auto" and not (on_cpu or ENGINES[options.engine].runs_on(device[0])):
+        raise ValueError(
+            f"the {options.engine} engine runs on cpu and cuda, not on {device[0]}: use --engine stacked or hooked."
+        )
     default_out = Path("runs", "twins" if options.twins else options.preset)
     if options.twins and options.data is None and options.lengths == "released" and clean["examples"] <= STUDY_EXAMPLES:
         default_out = regrown_folder()

@@ -10,12 +10,12 @@ import joblib
 from dyckinterp import checks
 from dyckinterp.kernel import gpu
 from dyckinterp.kernel.gpu.driver import gpu_count
-from dyckinterp.language.datasets import Splits
 from dyckinterp.sweeps import child, forecast, grid
 from dyckinterp.sweeps.forecast import Left, duration
 from dyckinterp.sweeps.options import Options
+from dyckinterp.sweeps.sweep import Sweep
 from dyckinterp.training import gpu_check
-from dyckinterp.training.engines import Choice, choose
+from dyckinterp.training.choice import Choice, choose
 from dyckinterp.twins.config import TwinConfig
 
 CHECK_SECONDS = 300  # for one GPU and batch size. The first build alone takes half a minute
@@ -39,8 +39,8 @@ class Placement:
         ]
 
 
-def place(left: Left, options: Options, data: Splits) -> Placement:
-    placement = Placement()
+def place(left: Left, sweep: Sweep) -> Placement:
+    placement, options = Placement(), sweep.options
     first_device = "cpu" if options.device == ("auto",) else options.device[0]
     known: dict[object, tuple[Choice, str | None]] = {}
     for config in left:
@@ -51,16 +51,16 @@ def place(left: Left, options: Options, data: Splits) -> Placement:
         if reason:
             placement.reasons[config] = reason
     if first_device != "cpu":
-        _spread_over_devices(placement, left, options, data)
+        _spread_over_devices(placement, left, sweep)
     elif options.device == ("auto",) and options.isa is None and gpu.has_driver():
-        _move_to_gpus_if_sooner(placement, left, options, data)
+        _move_to_gpus_if_sooner(placement, left, sweep)
     return placement
 
 
-def _spread_over_devices(placement: Placement, left: Left, options: Options, data: Splits) -> None:
+def _spread_over_devices(placement: Placement, left: Left, sweep: Sweep) -> None:
     """`--device` names GPUs. Twins that the CUDA kernel cannot train there take a torch engine."""
-    native = [config for config, choice in placement.choices.items() if choice.engine == "native"]
-    faults = []
+    native = [config for config, choice in placement.choices.items() if choice.is_cuda_kernel]
+    options, faults = sweep.options, []
     for device in options.device if native else ():
         try:
             placement.reports[device] = _checked(device, native, options)
@@ -72,13 +72,13 @@ def _spread_over_devices(placement: Placement, left: Left, options: Options, dat
                 ) from error
             faults.append(f"{device} failed its check ({error})")
     if placement.reports:
-        placement.choices |= _on_checked_gpus(native, placement.reports, left, options, data)
+        placement.choices |= _on_checked_gpus(native, placement.reports, left, sweep)
         placement.warnings += [f"{fault}, so the native engine does not use it." for fault in faults]
     else:
         placement.choices |= dict.fromkeys(native, Choice("stacked"))
         placement.reasons |= dict.fromkeys(native, "; ".join(faults))
 
-    in_torch = [config for config, choice in placement.choices.items() if choice.engine != "native"]
+    in_torch = [config for config, choice in placement.choices.items() if choice.kind.uses_torch]
     for device in options.device if in_torch else ():
         try:
             child.call(_open_in_torch, device, seconds=CHECK_SECONDS)
@@ -98,14 +98,15 @@ def _open_in_torch(device: str) -> None:
     available(device)
 
 
-def _move_to_gpus_if_sooner(placement: Placement, left: Left, options: Options, data: Splits) -> None:
+def _move_to_gpus_if_sooner(placement: Placement, left: Left, sweep: Sweep) -> None:
     """`--device auto`. Only twins that are on the CPU kernel may move, so no result can change."""
-    movable = [c for c, choice in placement.choices.items() if choice.engine == "native" and not gpu.unsupported(c)]
+    options = sweep.options
+    movable = [c for c, choice in placement.choices.items() if not choice.kind.uses_torch and not gpu.unsupported(c)]
     if not movable:
         return
     movable.sort(key=lambda config: -forecast.work([config], "native", left))
     tasks = [([config], placement.choices[config]) for config in movable]
-    on_cpu = forecast.on_workers(tasks, options.workers or joblib.cpu_count(), left, data, options.eval_every)
+    on_cpu = forecast.on_workers(tasks, options.workers or joblib.cpu_count(), left, sweep)
     if on_cpu < SHORT_SWEEP_SECONDS:
         placement.remarks.append("No GPU is tried for so short a sweep.")
         return
@@ -123,9 +124,9 @@ def _move_to_gpus_if_sooner(placement: Placement, left: Left, options: Options, 
     if not placement.reports:
         return
 
-    choices = _on_checked_gpus(movable, placement.reports, left, options, data)
+    choices = _on_checked_gpus(movable, placement.reports, left, sweep)
     on_gpus = max(
-        forecast.on_gpu([c for c in movable if choices[c].device == device], report, left, data, options.eval_every)
+        forecast.on_gpu([c for c in movable if choices[c].device == device], report, left, sweep)
         for device, report in placement.reports.items()
     )
     if on_gpus < on_cpu:
@@ -157,10 +158,10 @@ def _checked(device: str, configs: Sequence[TwinConfig], options: Options) -> gp
 
 
 def _on_checked_gpus(
-    configs: Sequence[TwinConfig], reports: dict[str, gpu_check.Report], left: Left, options: Options, data: Splits
+    configs: Sequence[TwinConfig], reports: dict[str, gpu_check.Report], left: Left, sweep: Sweep
 ) -> dict[TwinConfig, Choice]:
     def seconds(config: TwinConfig, device: str) -> float:
-        alone = forecast.alone_on_gpu(config, reports[device], left, data, options.eval_every)
+        alone = forecast.alone_on_gpu(config, reports[device], left, sweep)
         return alone / reports[device].multiprocessors
 
     return {config: Choice("native", device) for config, device in _balanced(configs, list(reports), seconds).items()}

@@ -17,14 +17,16 @@ LINE_SECONDS = 30
 class Progress:
     """Counts work, not twins, so that the time left holds when deep twins go first."""
 
-    def __init__(self, plan: Plan, quiet: bool) -> None:
-        self.quiet, self.examples, self.seen = quiet, plan.examples, dict(plan.seen)
+    def __init__(self, plan: Plan) -> None:
+        self.quiet, self.examples = plan.sweep.options.quiet, plan.sweep.options.examples
+        self.seen = {config.name: examples for config, examples in plan.backlog.seen.items()}
         self.costs = {c.name: grid.cost(c, task.choice.engine) for task in plan.tasks for c in task.configs}
-        self.total, self.done, self.ended = sum(map(plan.work, plan.tasks)), 0, 0
+        self.total = sum(left * self.costs[config.name] for config, left in plan.backlog.left.items())
+        self.done = self.ended = 0
         self.waiting_for: set[str] = set()
         self.began = self.last_line = time.monotonic()
         self.first_heard: tuple[float, int] | None = None  # when a worker first reported, and the work done by then
-        live = not quiet and bool(self.total) and (sys.stdout.isatty() or "ipykernel" in sys.modules)
+        live = not self.quiet and bool(self.total) and (sys.stdout.isatty() or "ipykernel" in sys.modules)
         self.bar = tqdm(total=1, file=sys.stdout, bar_format="{bar:30} {desc}") if live else None
 
     def say(self, line: str) -> None:

@@ -41,7 +41,9 @@ def rule_table(table: pd.DataFrame) -> str:
     if set(table["arch"]) == {"transformer"}:
         shown = shown.drop(columns="arch")
     text = shown.to_string(index=False, float_format="{:.3f}".format, na_rep="-")
-    return text + "\nMean OOD is over converged twins." * bool(shown[UNCONVERGED].any())
+    if shown[UNCONVERGED].any():
+        text += "\nMean OOD is over converged twins."
+    return text
 
 
 def against_study(population: Population, configs: Sequence[TwinConfig]) -> tuple[list[str], dict[str, str]]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from dyckinterp.training import gpu_loop, loop
-from dyckinterp.training.engines import Choice
+from dyckinterp.training.choice import Choice
 from dyckinterp.training.ledger import Ledger
 from dyckinterp.training.schedule import Schedule
 from dyckinterp.twins.config import TwinConfig
@@ -56,7 +56,7 @@ def main() -> None:
         folder, recipe, choice = RunFolder(Path(task["folder"])), Recipe(**task["recipe"]), Choice(**task["choice"])
         try:
             data = data or folder.data(recipe)
-            if choice.engine != "native":
+            if choice.kind.uses_torch:
                 _set_up_torch()
             ledger = Ledger(folder, recipe, data, Schedule(**task["schedule"]), tell, stop.is_set)
             train = gpu_loop.train if choice.is_cuda_kernel else loop.train
@@ -67,7 +67,3 @@ def main() -> None:
                 tell(name, "failed", reason[:300])
         if not stop.is_set():
             tell("", "idle", None)
-
-
-if __name__ == "__main__":
-    main()

@@ -15,7 +15,7 @@ import numpy as np
 from dyckinterp.files import spare_descriptors
 from dyckinterp.kernel.gpu.driver import Gpu
 from dyckinterp.kernel.gpu.launcher import MOST_STEPS, Launcher, Leg, Outcome, Resident, keys_of, named
-from dyckinterp.training.engines import Choice
+from dyckinterp.training.choice import Choice
 from dyckinterp.training.ledger import SAVE_SECONDS, Dropped, Ledger
 from dyckinterp.training.order import Order
 from dyckinterp.twins.config import TwinConfig

@@ -12,7 +12,8 @@ from dyckinterp.files import lock
 from dyckinterp.language import rules
 from dyckinterp.language.datasets import Splits
 from dyckinterp.language.tokens import Tokens
-from dyckinterp.training.engines import Choice, State
+from dyckinterp.training.choice import Choice
+from dyckinterp.training.engines import State
 from dyckinterp.training.schedule import Schedule
 from dyckinterp.twins import twin_file
 from dyckinterp.twins.config import TwinConfig
@@ -82,7 +83,7 @@ class Ledger:
 
     def begin(self, record: Record, choice: Choice) -> None:
         record.planned = self.schedule.examples
-        used = {"engine": choice.engine, "numerics": choice.numerics}
+        used = {"engine": choice.engine, "numerics": choice.kind.numerics}
         if not (record.engines and used.items() <= record.engines[-1].items()):
             record.engines.append(used | {"from_step": record.step})
 

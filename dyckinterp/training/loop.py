@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from dyckinterp.training.engines import Choice
+from dyckinterp.training.choice import Choice
 from dyckinterp.training.ledger import SAVE_SECONDS, Dropped, Ledger
 from dyckinterp.training.order import Order
 from dyckinterp.twins.config import TwinConfig

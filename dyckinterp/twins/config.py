@@ -14,6 +14,7 @@ ARCHS = ("transformer", "lstm")
 READOUTS = ("last", "end")
 D_MODEL, LR, BATCH_SIZE = 64, 1e-4, 8
 STUDY_EXAMPLES = 1_000_000
+Head = tuple[int, int]  # a layer, and a head or an LSTM's unit in it
 
 _NUMBER = r"[0-9]*\.?[0-9]+(?:e[-+]?[0-9]+)?"
 _NAME = re.compile(
@@ -25,7 +26,20 @@ _NAME = re.compile(
 
 @dataclass(frozen=True)
 class TwinConfig:
-    """A twin's hyperparameters and seeds. Transformers have `n_heads`; LSTMs have `hidden`.
+    """A twin's hyperparameters and seeds, which its `name` spells.
+
+    Args:
+        arch: `"transformer"` or `"lstm"`.
+        n_layers: The depth.
+        n_heads: A transformer's heads in each layer.
+        hidden: An LSTM's hidden size.
+        weight_decay: Coupled L2, as in `torch.optim.Adam`.
+        init_seed: The seed of the initial weights.
+        shuffle_seed: The seed of the data order.
+        d_model: The width, or an LSTM's embedding size.
+        lr: The learning rate.
+        batch_size: Strings in each step.
+        readout: Where an LSTM is read: `"last"`, the last padded position and the default, or `"end"`.
 
     >>> TwinConfig(n_layers=2, n_heads=4, weight_decay=1e-3, lr=3e-4).name
     'L2-H4-wd0.001-i0-s0-lr0.0003'
@@ -74,13 +88,16 @@ class TwinConfig:
     def name(self) -> str:
         lstm = self.arch == "lstm"
         shape = f"lstm-L{self.n_layers}-h{self.hidden}" if lstm else f"L{self.n_layers}-H{self.n_heads}"
-        return (
-            f"{shape}-wd{spell(self.weight_decay)}-i{self.init_seed}-s{self.shuffle_seed}"
-            + f"-d{self.d_model}" * (self.d_model != D_MODEL)
-            + f"-lr{spell(self.lr)}" * (self.lr != LR)
-            + f"-b{self.batch_size}" * (self.batch_size != BATCH_SIZE)
-            + "-end" * (lstm and self.readout == "end")
-        )
+        name = f"{shape}-wd{spell(self.weight_decay)}-i{self.init_seed}-s{self.shuffle_seed}"
+        if self.d_model != D_MODEL:
+            name += f"-d{self.d_model}"
+        if self.lr != LR:
+            name += f"-lr{spell(self.lr)}"
+        if self.batch_size != BATCH_SIZE:
+            name += f"-b{self.batch_size}"
+        if lstm and self.readout == "end":
+            name += "-end"
+        return name
 
     @property
     def order(self) -> tuple[Any, ...]:
@@ -90,6 +107,14 @@ class TwinConfig:
 
     @classmethod
     def from_name(cls, name: str) -> TwinConfig:
+        """Read a twin's name.
+
+        Args:
+            name: Such as `L1-H2-wd0.001-i0-s0` or `lstm-L2-h128-wd0-i0-s0`.
+
+        Returns:
+            Its TwinConfig.
+        """
         match = _NAME.fullmatch(name) if isinstance(name, str) else None
         if match is None:
             raise ValueError(f"{name!r} is not a twin's name, such as L1-H2-wd0.001-i0-s0 or lstm-L2-h128-wd0-i0-s0.")

@@ -1,4 +1,4 @@
-import contextlib
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cases import EDGES, PINNED, SMALL, perturbed, pinned_checksum, skip_without_kernel, strings
-from hypothesis import given, strategies
+from hypothesis import example, given, strategies
 
 from dyckinterp.kernel import cpu, packing
 from dyckinterp.kernel.cpu import source
 from dyckinterp.language.tokens import encode
-from dyckinterp.training.engines import Choice, choose
+from dyckinterp.training.choice import Choice, choose
 from dyckinterp.training.order import Order
 
 skip_without_kernel()
@@ -91,12 +91,23 @@ def test_bad_arguments_are_refused(changes):
         cpu.train(**arguments(**changes))
 
 
-@given(strategies.integers(0, 41), strategies.integers(0, 255), strategies.sampled_from([0, np.nan, np.inf]))
-def test_arbitrary_tokens_and_weights_give_a_refusal_or_a_result(position, token, poison):
+@given(
+    strategies.integers(0, 41),
+    strategies.integers(0, 4) | strategies.integers(0, 255),
+    strategies.sampled_from([0, np.nan, np.inf]),
+)
+@example(0, 0, np.nan)
+@example(41, 2, 0)
+@example(1, 255, 0)
+def test_arbitrary_tokens_and_weights_are_refused_exactly_when_a_row_is_malformed(position, token, poison):
     given = arguments()
     given["tokens"][:, position], given["state"][0, ::7] = token, poison
-    with contextlib.suppress(ValueError):
-        assert cpu.train(**given).shape == (3,)
+    if all(re.match(rb"\x00[\x03\x04]*\x02", bytes(row)) for row in given["tokens"]):
+        losses = cpu.train(**given)
+        assert losses.shape == (3,) and np.isfinite(losses).all() == (poison == 0)
+    else:
+        with pytest.raises(ValueError, match="not START, brackets, END"):
+            cpu.train(**given)
 
 
 def test_a_stale_build_is_refused_and_the_sweep_says_why(monkeypatch):

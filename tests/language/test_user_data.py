@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import dyckinterp as di
-from dyckinterp.language import user_data
+from dyckinterp.language import tables
 
 CLEAN = "string,label,split\n(()),true,train\n((,false,train\n()(),true,id_test\n)(,false,ood_test\n"
 EXPECTED = di.Splits(di.Dataset(["(())", "(("]), di.Dataset("()()"), di.Dataset(")("))
@@ -97,11 +97,11 @@ def test_test_strings_in_train_are_counted_in_a_warning():
 
 def test_a_file_past_the_limits_is_refused():
     with Path("huge.csv").open("wb") as file:
-        file.truncate(user_data.MAX_BYTES + 1)
+        file.truncate(tables.MAX_BYTES + 1)
     with pytest.raises(ValueError, match="200 MB"):
         di.read_strings("huge.csv")
     with pytest.raises(ValueError, match="limit is 2,000,000"):
-        di.read_strings(saved("(\n" * (user_data.MAX_ROWS + 2)))
+        di.read_strings(saved("(\n" * (tables.MAX_ROWS + 2)))
 
 
 def test_a_dataframe_reads_like_its_file():
@@ -109,3 +109,10 @@ def test_a_dataframe_reads_like_its_file():
     assert di.read_splits(frame) == EXPECTED
     with pytest.raises(ValueError, match=r"row 1.*blank"):
         di.read_splits(frame.assign(label=[1, None, 1, 0]))
+
+
+@pytest.mark.parametrize("padding", ["", "\n"])
+def test_a_stray_nul_is_not_taken_for_utf_16(padding):
+    assert di.read_splits(saved("notes\0\n" + CLEAN + padding)) == EXPECTED
+    with pytest.raises(ValueError, match=r"line 3.*holds '\\x00'"):
+        di.read_splits(saved(CLEAN.replace("((,", "((\0,") + padding))

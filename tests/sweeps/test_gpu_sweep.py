@@ -17,10 +17,11 @@ import dyckinterp as di
 import train
 from dyckinterp.files import lock
 from dyckinterp.kernel import gpu
-from dyckinterp.sweeps import child, forecast, grid, placement
+from dyckinterp.sweeps import child, forecast, placement
 from dyckinterp.sweeps.options import resolve
 from dyckinterp.sweeps.plan import make_plan
-from dyckinterp.training.engines import Choice
+from dyckinterp.sweeps.sweep import Sweep
+from dyckinterp.training.choice import Choice
 from dyckinterp.twins import twin_file
 from dyckinterp.twins.run_folder import RunFolder, recipe_of
 from train.sweep import main
@@ -54,8 +55,7 @@ def flags(data_folder, *more):
 
 
 def planned(**options):
-    chosen = resolve({"out": "run", "data": DATA, "quiet": True} | options)
-    return make_plan(grid.twins_of(chosen), chosen, RunFolder(chosen.out), recipe_of(DATA), DATA)
+    return make_plan(Sweep.of(resolve({"out": "run", "data": DATA, "quiet": True} | options)))
 
 
 @pytest.mark.parametrize("where", ["emulator", pytest.param("gpu", marks=ON_GPU)])
@@ -119,7 +119,7 @@ import threading, pathlib, dyckinterp as di
 from dyckinterp.twins import twin_file
 from dyckinterp.twins.run_folder import RunFolder, recipe_of
 from dyckinterp.training import gpu_loop
-from dyckinterp.training.engines import Choice
+from dyckinterp.training.choice import Choice
 from dyckinterp.training.ledger import Ledger
 from dyckinterp.training.schedule import Schedule
 

@@ -1,4 +1,4 @@
-"""Options, grids, shards and data order: all that is decided before training."""
+"""Options, grids and shards: all that is decided before training."""
 
 from pathlib import Path
 
@@ -9,7 +9,6 @@ from hypothesis import given, strategies
 
 from dyckinterp.sweeps import grid
 from dyckinterp.sweeps.options import resolve
-from dyckinterp.training.order import Order
 from train.sweep import main, parser
 
 PAPER = grid.twins_of(resolve({"preset": "paper"}))
@@ -36,14 +35,6 @@ def test_shards_are_disjoint_complete_and_of_about_equal_cost(shards):
     parts = [grid.shard(PAPER[::-1], index, shards) for index in range(shards)]
     assert sorted(config.name for part in parts for config in part) == sorted(config.name for config in PAPER)
     assert np.ptp([sum(map(grid.cost, part)) for part in parts]) <= max(map(grid.cost, PAPER))
-
-
-@given(strategies.integers(1, 30), strategies.integers(1, 149))
-def test_each_pass_is_a_new_order_however_the_stream_is_cut(seed, cut):
-    whole = Order(seed, 50).rows(0, 150)
-    assert np.array_equal(np.r_[Order(seed, 50).rows(0, cut), Order(seed, 50).rows(cut, 150)], whole)
-    assert np.array_equal(np.sort(whole.reshape(3, 50)), [range(50)] * 3)
-    assert len({tuple(one_pass) for one_pass in [*whole.reshape(3, 50), Order(seed + 1, 50).rows(0, 50)]}) == 4
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import dyckinterp as di
 import train
 from dyckinterp.sweeps import summary
 from dyckinterp.training import ledger, loop
-from dyckinterp.training.engines import Choice
+from dyckinterp.training.choice import Choice
 from dyckinterp.training.schedule import Schedule
 from dyckinterp.twins import twin_file
 from dyckinterp.twins.run_folder import RunFolder, recipe_of

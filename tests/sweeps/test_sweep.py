@@ -17,10 +17,11 @@ from cases import SMALL, checksums, environment, python, skip_without_kernel, wa
 import dyckinterp as di
 import train
 from dyckinterp.files import lock
-from dyckinterp.sweeps import cluster, grid
+from dyckinterp.sweeps import cluster
 from dyckinterp.sweeps.options import resolve
+from dyckinterp.sweeps.sweep import Sweep
 from dyckinterp.training import loop
-from dyckinterp.training.engines import Choice, choose
+from dyckinterp.training.choice import Choice, choose
 from dyckinterp.training.ledger import Ledger
 from dyckinterp.training.schedule import Schedule
 from dyckinterp.twins import twin_file
@@ -149,7 +150,7 @@ def test_a_disk_that_fills_fails_the_twin_and_loses_nothing(uninterrupted):
 def test_a_sweep_too_large_for_the_disk_is_refused(monkeypatch, slurm):
     if slurm:
         pytest.importorskip("submitit")
-    monkeypatch.setattr("dyckinterp.sweeps.run.disk_free", lambda path: 1000)
+    monkeypatch.setattr("dyckinterp.sweeps.disk.free", lambda path: 1000)
     with pytest.raises(OSError, match="too full"):
         train.run_sweep(out="run", slurm=slurm)
     assert not Path("run").exists()
@@ -231,14 +232,13 @@ def test_shards_copied_into_one_folder_form_one_population(trained_folder):
 
 def test_three_submitted_shards_survive_a_kill_and_a_preemption(uninterrupted):
     pytest.importorskip("submitit")
-    options, folder = resolve({**LONG, "out": "run"}), RunFolder(Path("run"))
-    configs, recipe = grid.twins_of(options), uninterrupted[0].source.recipe
-    folder.prepare(recipe, uninterrupted.data)
+    sweep = Sweep.of(resolve({**LONG, "out": "run"}))
+    configs, folder = sweep.configs, sweep.folder
     slurm = cluster.Slurm(shards=3, cpus=1, cluster="local")
     # A lock of ours keeps each job waiting, half trained, until its signal has come.
     train.run_sweep(**LONG | {"examples": 30_000}, **QUIET, out="run")
     with lock(folder.lock_file(configs[0].name), wait=True), lock(folder.lock_file(configs[1].name), wait=True):
-        jobs = cluster.start(options, slurm, configs, recipe)
+        jobs = cluster.start(sweep, slurm)
         for job, number in zip(jobs, (signal.SIGKILL, signal.SIGUSR2), strict=False):
             wait_for(lambda job=job: "another sweep" in (job.stdout() or ""))
             os.kill(int(job.stdout().split("process ")[1].split()[0]), number)

@@ -14,7 +14,7 @@ from dyckinterp.language import rules
 from dyckinterp.models import any_model
 from dyckinterp.population import shipped
 from dyckinterp.training import loop
-from dyckinterp.training.engines import Choice
+from dyckinterp.training.choice import Choice
 from dyckinterp.training.engines.stacked import StackedEngine
 from dyckinterp.training.ledger import Ledger
 from dyckinterp.training.schedule import Schedule
@@ -222,7 +222,7 @@ def test_the_stacked_engine_runs_without_transformerlens():
     program = """
 import sys; sys.modules["transformer_lens"] = None
 import numpy as np, dyckinterp as di
-from dyckinterp.training.engines import Choice
+from dyckinterp.training.choice import Choice
 from dyckinterp.training.ledger import new_record
 engine = Choice("stacked").start([new_record(di.TwinConfig(n_heads=2), None)], di.Dataset(["()", "(("]))
 print(engine.advance(np.array([[[0, 1]]])).item())

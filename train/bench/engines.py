@@ -15,8 +15,7 @@ from dyckinterp.kernel import cpu
 from dyckinterp.kernel.gpu import GpuUnusable
 from dyckinterp.language.datasets import Dataset, make_data
 from dyckinterp.models.devices import available
-from dyckinterp.sweeps.plan import CPU_STACK
-from dyckinterp.training.engines import Choice, is_cuda
+from dyckinterp.training.choice import ENGINES, Choice, is_cuda
 from dyckinterp.training.ledger import new_record
 from dyckinterp.twins.config import BATCH_SIZE, D_MODEL, TwinConfig
 from dyckinterp.twins.twin_file import Recipe
@@ -59,7 +58,7 @@ def _contestants(config: TwinConfig, train: Dataset, device: str, isas: list[str
     if device != "cpu":
         runners[f"{STOCK} ({device})"] = _baseline(baselines.stock_lens(config, train, device), device)
     for place in dict.fromkeys(["cpu", device]):
-        twins = CPU_STACK if place == "cpu" else GPU_STACK
+        twins = ENGINES["stacked"].stack_size("cpu") if place == "cpu" else GPU_STACK
         runners[f"hooked ({place})"] = _engine(Choice("hooked", place), config, train)
         runners[f"stacked ({place}, {twins} twins)"] = _engine(Choice("stacked", place), config, train, twins)
     return runners | {f"native ({isa})": _engine(Choice("native", isa=isa), config, train) for isa in isas}

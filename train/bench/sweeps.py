@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from dyckinterp.language.datasets import make_data
 from dyckinterp.training import loop
-from dyckinterp.training.engines import Choice
+from dyckinterp.training.choice import Choice
 from dyckinterp.training.ledger import Ledger, new_record
 from dyckinterp.training.order import Order
 from dyckinterp.training.schedule import Schedule
@@ -19,7 +19,7 @@ from train.bench.isolated import measure
 _ONE_TWIN = """
 from pathlib import Path
 from dyckinterp.twins.run_folder import RunFolder, recipe_of
-from dyckinterp.training.engines import Choice
+from dyckinterp.training.choice import Choice
 from dyckinterp.training import loop
 from dyckinterp.training.ledger import Ledger
 from dyckinterp.training.schedule import Schedule

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from dyckinterp.circuits.sites import Head
+from dyckinterp.twins.config import Head
 
 MOST_SETS = 30  # of one size, to try exhaustively: every size for up to 6 heads
 HeadSet = tuple[Head, ...]
@@ -15,6 +15,10 @@ HeadSet = tuple[Head, ...]
 class Found:
     sets: list[HeadSet]  # of one size, best first; empty if no set does the job
     exact: bool  # whether every smaller set was tried
+
+    @property
+    def best(self) -> HeadSet:
+        return self.sets[0] if self.sets else ()
 
 
 def smallest(heads: Sequence[Head], score: Callable[[HeadSet], float], enough: float, grow: bool) -> Found:

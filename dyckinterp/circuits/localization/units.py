@@ -7,15 +7,17 @@ import pandas as pd
 
 from dyckinterp.circuits.ablation import hold_units, mean_outputs
 from dyckinterp.circuits.localization.bootstrap import mean_with_interval
-from dyckinterp.circuits.localization.result import Localization, spell_heads
+from dyckinterp.circuits.localization.result import Localization
+from dyckinterp.circuits.localization.wording import spell_heads
 from dyckinterp.circuits.probes import gather
-from dyckinterp.circuits.sites import Head, hook_names
 from dyckinterp.language import rules
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.tokens import OPEN, Tokens, depths
 from dyckinterp.models import any_model
+from dyckinterp.models.hook_names import hook_names
 from dyckinterp.models.inference import predict
 from dyckinterp.models.lstm import HookedLSTM
+from dyckinterp.twins.config import Head
 
 TRACKS_DEPTH = 0.8  # |correlation| of a cell with the depth, from which its unit is a candidate
 TABLE_ROWS = 10  # at the least

@@ -96,9 +96,8 @@ def _address(array: Any, dtype: type, shape: tuple[int, ...], written: bool = Fa
     """The kernel sees only addresses, so what it cannot check about an array is checked here."""
     fits = isinstance(array, np.ndarray) and array.dtype == dtype and array.shape == shape
     if not (fits and array.flags.c_contiguous and array.flags.aligned and (array.flags.writeable or not written)):
-        raise ValueError(
-            f"the kernel needs a contiguous {'writable ' * written}{dtype.__name__} array of shape {shape}."
-        )
+        kind = "contiguous writable" if written else "contiguous"
+        raise ValueError(f"the kernel needs a {kind} {dtype.__name__} array of shape {shape}.")
     return int(array.ctypes.data)
 
 

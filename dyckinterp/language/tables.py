@@ -1,0 +1,140 @@
+"""Finds the header and the rows of a table in a text file, as people really save it. The `csv` module splits them."""
+
+import csv
+import io
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from dyckinterp import checks
+from dyckinterp.files import read_text
+
+MAX_BYTES = 200 * 10**6
+MAX_ROWS = 2_000_000
+_HEADER_WITHIN = 100  # lines
+_DELIMITERS = ",;\t|"
+_OPEN_QUOTE = "a quote is not closed, and swallows the rows below"
+_LAST_LINE = "\ufeff"  # read_text removes it from the file; it ends up in a cell if a quote is still open
+_TRUTHS = {"true": True, "yes": True, "t": True, "y": True, "false": False, "no": False, "f": False, "n": False}
+
+Row = tuple[int, dict[str, str]]  # a line number, and the cells of the columns that we read
+
+
+def read_table(path: Path, columns: tuple[str, ...]) -> Iterator[Row]:
+    """The rows of any table that are not blank, as text."""
+    return (row for row in file_rows(path, columns)[1] if any(cell.strip() for cell in row[1].values()))
+
+
+def as_word(text: Any) -> str:
+    return re.sub(r"[\s-]+", "_", str(text).strip().strip("\"'").strip().lower())
+
+
+def columns_in(header: Iterable[Any], required: Iterable[str], where: str) -> dict[str, int]:
+    names = [as_word(cell) for cell in header]
+    if "label" not in names:
+        names = ["label" if name == "balanced" else name for name in names]
+    for name in required:
+        if name not in names:
+            found = checks.listing(repr(name) for name in names if name)
+            raise ValueError(f"{where}: there is no {name!r} column. Found: {found}.")
+    wanted = [name for name in dict.fromkeys([*required, "label"]) if name in names]
+    for name in wanted:
+        if names.count(name) > 1:
+            raise ValueError(f"{where}: there are two {name!r} columns. Remove one.")
+    return {name: names.index(name) for name in wanted}
+
+
+def limit_rows(rows: int, name: object) -> None:
+    if rows > MAX_ROWS:
+        raise ValueError(f"{name} has {rows:,} rows; the limit is {MAX_ROWS:,}.")
+
+
+def file_rows(path: Path, required: tuple[str, ...]) -> tuple[list[str], Iterator[Row]]:
+    text = read_text(path, MAX_BYTES)
+    limit_rows(text.count("\n") - 1, path)
+    lines = text.split("\n")
+    stated = re.fullmatch(r'"?sep=(.)"?\W*', lines[0], re.IGNORECASE)
+    found = _find_header(lines, stated[1] if stated else _DELIMITERS, required)
+    if found is None:
+        first = next(((n, line) for n, line in enumerate(lines, 1) if line.strip() and not (stated and n == 1)), None)
+        if first and (len(required) > 1 or re.search(r"[^\W\d]", first[1])):
+            plain = "" if len(required) > 1 else ", and it is not a bracket string"
+            raise ValueError(
+                f"{path}, line {first[0]} ({first[1]!r:.60}): there is no {required[0]!r} column{plain}. "
+                f"A table needs a header with {checks.listing(required)}."
+            )
+        cells = (line.strip().strip(_DELIMITERS) for line in lines)
+        return ["string"], ((n, {"string": cell}) for n, cell in enumerate(cells, 1) if not (stated and n == 1))
+    first_line, start, delimiter, header = found
+    columns = columns_in(header, required, f"{path}, line {first_line + 1}")
+
+    cut = re.escape(delimiter)
+    swallowed_row = re.compile(rf"(\n|\n.*{cut}) *[()][() ]*({cut}|$)|{_LAST_LINE}", re.MULTILINE)
+    if any(map(swallowed_row.search, header)):
+        raise ValueError(f"{path}, line {first_line + 1}: {_OPEN_QUOTE}.")
+
+    def rows() -> Iterator[Row]:
+        body = io.StringIO("\n".join([*lines[start + 1 :], _LAST_LINE]))
+        reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
+        number, like_labels = start + 2, None
+        try:
+            for cells in reader:
+                if cells == [_LAST_LINE]:
+                    break
+                if start + 1 + reader.line_num > number and any(map(swallowed_row.search, cells)):
+                    raise csv.Error(_OPEN_QUOTE)
+                if any(cell.strip() for cell in cells[len(header) :]) and len(header) == 1:
+                    raise csv.Error("it has more cells than the header has names")
+                if cells != header and any(map(str.strip, cells)):  # files joined end to end repeat the header
+                    if len(cells) <= columns[required[0]]:
+                        raise csv.Error(
+                            f"it has no cell under {required[0]!r}; the header's delimiter is {delimiter!r}"
+                        )
+                    if "label" not in columns and required == ("string",):
+                        here = {at for at, cell in enumerate(cells) if as_label(cell) is not None}
+                        like_labels = here if like_labels is None else like_labels & here
+                    yield number, {name: cells[at] if at < len(cells) else "" for name, at in columns.items()}
+                number = start + 2 + reader.line_num
+        except csv.Error as error:
+            raise ValueError(f"{path}, line {number}: {error}.") from error
+        if like_labels:
+            warnings.warn(
+                f"{path}: column {min(like_labels) + 1} looks like labels, but only one named 'label' is read. "
+                "These strings are labelled by NESTED.",
+                stacklevel=4,
+            )
+
+    return list(columns), rows()
+
+
+def _find_header(
+    lines: list[str], delimiters: str, required: tuple[str, ...]
+) -> tuple[int, int, str, list[str]] | None:
+    """The first and last line, delimiter and cells of the row above the data that names most of our columns."""
+    best, most = None, (0, 0)  # among equals the last, since a title may list the columns too
+    for index, line in enumerate(lines[:_HEADER_WITHIN]):
+        for delimiter in delimiters:
+            # A heading that is wrapped in a spreadsheet spans lines.
+            reader = csv.reader(
+                (f"{part}\n" for part in lines[index:_HEADER_WITHIN]), delimiter=delimiter, skipinitialspace=True
+            )
+            try:
+                cells = next(reader, [])
+            except csv.Error:
+                continue
+            words = set(map(as_word, cells))
+            known = len(words & {*required, "label", "balanced"}), index
+            if required[0] in words and known > most:
+                best, most = (index, index + reader.line_num - 1, delimiter, cells), known
+        if re.search(rf"(^|[{_DELIMITERS}])[\s\"']*[()][()\s]*[\"']?([{_DELIMITERS}]|$)", line):
+            break  # the data has begun
+    return best
+
+
+def as_label(text: str) -> bool | None:
+    word = text.strip().strip("\"'").lower()
+    if number := re.fullmatch(r"([01])([.,]0*)?", word):
+        return number[1] == "1"
+    return _TRUTHS.get(word)

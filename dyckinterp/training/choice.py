@@ -1,0 +1,135 @@
+"""What each engine can train and at what cost, and the choice among them."""
+
+import platform
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dyckinterp.kernel import cpu, gpu, packing
+from dyckinterp.language.datasets import Dataset
+from dyckinterp.training.engines import Engine
+from dyckinterp.training.engines.native import NativeEngine
+from dyckinterp.twins.config import TwinConfig
+from dyckinterp.twins.twin_file import Record
+
+
+def is_cuda(device: str) -> bool:
+    return re.fullmatch(r"cuda(:[0-9]+)?", device) is not None
+
+
+class EngineKind(ABC):
+    """What can be known of an engine without importing torch."""
+
+    numerics: int | None = None  # the version of the bits that it promises, if it promises any
+    uses_torch = True
+    # The relative time of one example, from rough ratios in the benchmark.
+    layer_costs: tuple[int, int]  # of a transformer's last layer, and of each other
+    lstm_cost = 70  # of each of an LSTM's parameters
+
+    def runs_on(self, device: str) -> bool:
+        return True
+
+    def refusal(self, config: TwinConfig, device: str) -> str | None:
+        """Why it cannot train this twin on a device that it runs on, or None."""
+        return None
+
+    def stack_size(self, device: str) -> int:
+        """How many twins it trains at once by default."""
+        return 1
+
+    @abstractmethod
+    def start(self, records: Sequence[Record], train: Dataset, device: str, isa: str | None) -> Engine: ...
+
+
+class Native(EngineKind):
+    numerics, uses_torch, layer_costs, lstm_cost = cpu.NUMERICS, False, (1, 10), 32
+
+    def runs_on(self, device: str) -> bool:
+        return device == "cpu" or is_cuda(device)
+
+    def refusal(self, config: TwinConfig, device: str) -> str | None:
+        return packing.unsupported(config) if device == "cpu" else gpu.unsupported(config)
+
+    def start(self, records: Sequence[Record], train: Dataset, device: str, isa: str | None) -> Engine:
+        (record,) = records
+        return NativeEngine(record, train, isa)
+
+
+class Stacked(EngineKind):
+    layer_costs = (8, 50)
+
+    def refusal(self, config: TwinConfig, device: str) -> str | None:
+        return None if config.arch == "transformer" else "the stacked engine trains only transformers"
+
+    def stack_size(self, device: str) -> int:
+        return 8 if device == "cpu" else 256
+
+    def start(self, records: Sequence[Record], train: Dataset, device: str, isa: str | None) -> Engine:
+        from dyckinterp.training.engines.stacked import StackedEngine
+
+        return StackedEngine(records, train, device)
+
+
+class Hooked(EngineKind):
+    layer_costs = (200, 160)
+
+    def start(self, records: Sequence[Record], train: Dataset, device: str, isa: str | None) -> Engine:
+        from dyckinterp.training.engines.hooked import HookedEngine
+
+        (record,) = records
+        return HookedEngine(record, train, device)
+
+
+ENGINES: dict[str, EngineKind] = {"native": Native(), "stacked": Stacked(), "hooked": Hooked()}  # fastest first
+
+
+@dataclass(frozen=True)
+class Choice:
+    """An engine, and where it runs."""
+
+    engine: str
+    device: str = "cpu"
+    isa: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.engine} ({self.isa or self.device})"
+
+    @property
+    def kind(self) -> EngineKind:
+        return ENGINES[self.engine]
+
+    @property
+    def is_cuda_kernel(self) -> bool:
+        """Whether this is the native engine on a GPU, which `gpu_loop` drives and `start` does not."""
+        return not self.kind.uses_torch and self.device != "cpu"
+
+    def start(self, records: Sequence[Record], train: Dataset) -> Engine:
+        return self.kind.start(records, train, self.device, self.isa)
+
+
+def choose(config: TwinConfig, engine: str, device: str, isa: str | None) -> tuple[Choice, str | None]:
+    """The engine asked for, or else the next that can train the twin, with the reason for passing over the first."""
+    names = list(ENGINES)
+    reasons: list[str] = []
+    for name in names if engine == "auto" else names[names.index(engine) :]:
+        if not ENGINES[name].runs_on(device):
+            continue
+        on_cpu_kernel = device == "cpu" and not ENGINES[name].uses_torch
+        reason = ENGINES[name].refusal(config, device)
+        if reason is None and on_cpu_kernel and engine == "auto" and isa is None:
+            reason = _why_not_the_cpu_kernel()
+        if reason is None:
+            return Choice(name, device, cpu.pick_isa(isa) if on_cpu_kernel else None), next(iter(reasons), None)
+        reasons.append(reason)
+    raise AssertionError("the hooked engine trains anything")
+
+
+def _why_not_the_cpu_kernel() -> str | None:
+    try:
+        fastest = cpu.pick_isa(None)
+    except cpu.KernelMissing as error:
+        return str(error)
+    if (fastest, platform.machine()) == ("portable", "x86_64"):
+        return "without AVX2 and FMA the kernel is slower still, though --engine native keeps its bits"
+    return None
