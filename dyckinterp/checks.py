@@ -1,10 +1,12 @@
 """Checks on arguments, worded alike everywhere."""
 
 import difflib
+import dis
 import math
 import numbers
 import sys
 from collections.abc import Collection, Iterable
+from decimal import Decimal
 from typing import Any
 
 
@@ -15,8 +17,30 @@ class NotFound(KeyError):
         return str(self.args[0])
 
 
+def is_meant(error: BaseException) -> bool:
+    """Whether an error explains itself: the system's, or one from a `raise` of ours. Any other is a bug."""
+    if isinstance(error, OSError):
+        return True
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    if last is None or str(last.tb_frame.f_globals.get("__package__")).partition(".")[0] not in ("dyckinterp", "train"):
+        return False
+    return dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+
+
+def as_written(value: Any) -> Any:
+    """A number of NumPy's, torch's or `decimal`'s as the Python number that was meant: float32's 0.001 is 0.001."""
+    if hasattr(value, "detach") and not value.ndim:
+        value = value.detach().cpu().numpy()
+    if getattr(value, "ndim", None) == 0:
+        return float(str(value[()])) if value.dtype.kind == "f" else value.item()
+    return float(value) if isinstance(value, Decimal) else value
+
+
 def whole(name: str, value: Any, low: int, high: int) -> int:
     """`value` as an int from `low` to `high`. `1e6` counts; `True` does not."""
+    value = as_written(value)
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (is_number and low <= value <= high and value == int(value)):
         raise ValueError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}.")
@@ -28,6 +52,7 @@ def seed(value: Any, name: str = "seed") -> int:
 
 
 def real(name: str, value: Any, low: float, high: float = math.inf) -> float:
+    value = as_written(value)
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (is_number and low <= value <= high) or (isinstance(value, int) and abs(value) > sys.float_info.max):
         raise ValueError(f"{name} must be a number from {low:g} to {high:g}, not {value!r:.60}.")

@@ -64,12 +64,33 @@ def write_whole(path: Path, content: bytes) -> None:
         raise type(error)(f"cannot write {path}: {error.strerror or error}.") from error
 
 
+def listing(folder: Path, ending: str) -> list[Path]:
+    """The visible files with this ending. Unlike `glob`, it is an error if the folder is there but cannot be listed."""
+    try:
+        return sorted(file for file in folder.iterdir() if file.name.endswith(ending) and not file.name.startswith("."))
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) and not any(map(_is_broken_link, (folder, *folder.parents))):
+            return []
+        raise type(error)(f"cannot list {folder}: {error.strerror}.") from error
+
+
+def _is_broken_link(path: Path) -> bool:
+    return path.is_symlink() and not path.exists()
+
+
+def has_telling_index(table: pd.DataFrame) -> bool:
+    """Whether the index holds more than row numbers."""
+    return any(name is not None for name in table.index.names) or table.index.dtype.kind not in "iu"
+
+
 def as_csv(table: pd.DataFrame) -> bytes:
     def as_text(cell: Any) -> Any:
         return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
-    safe = table.astype(object).map(as_text).rename(columns=as_text)
-    return safe.to_csv(index=False).encode(errors="replace")
+    table = table.to_frame() if table.ndim == 1 else table
+    safe = table.astype(object).map(as_text).rename(index=as_text, columns=as_text)
+    safe = safe.rename_axis(index=as_text, columns=as_text)
+    return safe.to_csv(index=has_telling_index(table)).encode(errors="replace")
 
 
 def write_csv(table: pd.DataFrame, path: PathLike) -> None:

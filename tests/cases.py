@@ -14,6 +14,7 @@ from hypothesis import strategies
 
 import dyckinterp as di
 from dyckinterp.kernel import cpu
+from dyckinterp.language.tokens import CLOSE, OPEN
 from dyckinterp.models import any_model
 from dyckinterp.training.choice import Choice
 from dyckinterp.training.ledger import new_record
@@ -110,3 +111,28 @@ def wait_for(condition, seconds=120):
 
 def checksums(folder):
     return dict(di.load_population(folder).table[["name", "sha256"]].to_numpy().tolist())
+
+
+def planted_twin(decoy=3.0):
+    """Says True when opening brackets lead on average, through embed → L0H0.v → L1H1.v → logits alone.
+
+    Each feature is a pair of coordinates of opposite sign, so that LayerNorm's centring leaves it alone, and a large
+    constant one keeps LayerNorm's scale nearly fixed. The decoy heads carry the same signal, louder, to a dead end.
+    """
+    record = new_record(di.TwinConfig(n_layers=2, n_heads=2, d_model=16), Recipe("own", ""))
+    weights = {name: np.full_like(w, name.endswith(".w")) for name, w in record.weights.items()}
+    constant, bracket, lead, answer, echo, dead_end = np.kron(np.eye(8), [1, -1])[:6]
+    weights["embed.W_E"][:] = 30 * constant
+    weights["embed.W_E"][[OPEN, CLOSE]] += [bracket, -bracket]
+    wires = {(0, 0): (bracket, lead), (1, 1): (lead, answer), (0, 1): (bracket, decoy * echo), (1, 0): (echo, dead_end)}
+    for (layer, head), (reads, writes) in wires.items():
+        weights[f"blocks.{layer}.attn.W_V"][head, :, 0] = 5 * reads
+        weights[f"blocks.{layer}.attn.W_O"][head, 0] = writes
+    weights["unembed.W_U"][:, 1] = 200 * answer
+    return any_model.build(record.config, weights)
+
+
+def planted_pairs(count=200):
+    """The clean strings lean toward `(`, and the corrupt ones toward `)`."""
+    random = np.random.RandomState(0)
+    return di.Pairs(*(["".join(random.choice(["(", ")"], 16, p=[p, 1 - p])) for _ in range(count)] for p in (0.8, 0.2)))

@@ -8,11 +8,12 @@ from typing import Any
 
 import dyckinterp as di
 from dyckinterp.commands import shell
-from dyckinterp.sweeps.options import Options, flag_of
 
 
 def parser() -> shell.Parser:
     """A flag for each field of `Options`. Only the flags that are given reach the sweep, so a config file can count."""
+    from dyckinterp.sweeps.options import Options, flag_of
+
     result = shell.Parser(
         prog="python -m train.sweep",
         description="Train a population of twins. The same command resumes; more seeds or examples extend it. "
@@ -34,8 +35,11 @@ def parser() -> shell.Parser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = vars(parser().parse_args(arguments))
-    return shell.run(lambda: di.run_sweep(**options))
+    def sweep() -> None:
+        options = vars(parser().parse_args(arguments))  # first, so that --help need not wait for the rest to import
+        di.run_sweep(**options)
+
+    return shell.run(sweep)
 
 
 if __name__ == "__main__":

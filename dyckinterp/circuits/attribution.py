@@ -34,7 +34,7 @@ def attribute(model: HookedTransformer, data: Data = None) -> pd.DataFrame:
     """
     any_model.transformer_only(model, "attribute")
     tables = []
-    for split, test in named_tests(data).items():
+    for split, test in named_tests(any_model.data_for(model, data)).items():
         found = [(rows, _parts(model, tokens)) for rows, tokens in batches(model, test.tokens)]
         parts = pd.DataFrame(list(found[0][1]), columns=["component", "kind", "layer", "head"])
         values = np.empty((len(test), len(parts)))
@@ -71,8 +71,9 @@ def _parts(model: HookedTransformer, tokens: Int[Tensor, "batch pos"]) -> dict[P
     parts["output bias", "bias", None, None] = bias.expand(len(tokens))
 
     result = {part: finite(value.cpu().double().numpy()) for part, value in parts.items()}
+    tolerance = max(1e-3, 8 * torch.finfo(logits.dtype).eps)
     false, true = any_model.at_end(logits, tokens)[:, :2].cpu().double().numpy().T
-    if (abs(sum(result.values()) - (true - false)) > 1e-3 * (1 + sum(map(abs, result.values())))).any():
+    if (abs(sum(result.values()) - (true - false)) > tolerance * (1 + sum(map(abs, result.values())))).any():
         raise ValueError(
             "the parts do not sum to the logit difference: a hook on this model edits the stream. Remove it."
         )

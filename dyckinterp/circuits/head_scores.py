@@ -10,8 +10,9 @@ from dyckinterp.circuits.sites import all_heads
 from dyckinterp.language.datasets import Data, named_tests
 from dyckinterp.language.tokens import CLOSE, CONTEXT, OPEN, PAD, Tokens, depths
 from dyckinterp.models import any_model
-from dyckinterp.models.caching import activations, by_position
+from dyckinterp.models.caching import activations
 from dyckinterp.models.hook_names import hook_names
+from dyckinterp.models.string_cache import by_position
 from dyckinterp.models.transformer import HookedTransformer
 
 
@@ -36,7 +37,7 @@ def head_scores(model: HookedTransformer, data: Data = None) -> pd.DataFrame:
     any_model.transformer_only(model, "head_scores")
     heads = pd.DataFrame(all_heads(model), columns=["layer", "head"])
     tables = []
-    for split, test in named_tests(data).items():
+    for split, test in named_tests(any_model.data_for(model, data)).items():
         scores = attention_tests(end_attention(model, test.tokens), test.tokens)
         if empty := [name for name, values in scores.items() if np.isnan(values).any()]:
             warnings.warn(
@@ -51,9 +52,8 @@ def end_attention(model: HookedTransformer, tokens: Tokens) -> Float[np.ndarray,
     result = np.zeros((len(tokens), len(names), model.cfg.n_heads, CONTEXT))
     for rows, batch, patterns in activations(model, tokens, names):
         for layer, name in enumerate(names):
-            result[rows, layer, :, : batch.shape[1]] = (
-                any_model.at_end(by_position(name, patterns[name]), batch).cpu().numpy()
-            )
+            from_end = any_model.at_end(by_position(name, patterns[name]), batch)
+            result[rows, layer, :, : batch.shape[1]] = any_model.to_numpy(from_end)
     return result.reshape(len(tokens), -1, CONTEXT).swapaxes(0, 1)
 
 

@@ -1,51 +1,56 @@
-"""Many ablations of one transformer, without redoing the work that they share."""
+"""What ablations do to a twin's accuracy, without building a model for each."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cache
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
 from dyckinterp import checks
-from dyckinterp.circuits.ablation import METHODS, Means, edit_heads, mean_outputs
+from dyckinterp.circuits.contrast import answers
+from dyckinterp.circuits.runner.edits import Edit, HeadOutput, Unit
+from dyckinterp.circuits.runner.run import Runner, means_of
 from dyckinterp.circuits.sites import all_heads
 from dyckinterp.language import rules
 from dyckinterp.language.datasets import Data, Dataset, as_dataset, named_tests
+from dyckinterp.language.tokens import MAX_LENGTH, Tokens, end_positions, from_brackets
 from dyckinterp.models import any_model
-from dyckinterp.models.devices import full_float32
-from dyckinterp.models.inference import batches, finite
+from dyckinterp.models.any_model import Model
+from dyckinterp.models.lstm import HookedLSTM
 from dyckinterp.models.transformer import HookedTransformer
 from dyckinterp.twins.config import Head
 
-KEPT_BYTES = 150 * 10**6
+METHODS = ("mean", "zero", "uniform")
+SAMPLE = 64  # strings on which a hopeless ablation is given up
 
 
 class Lesions:
-    """Gives the answers of `ablate(model, heads, method)` on named test sets.
+    """Gives the answers of `ablate(model, heads, method)` on named test sets. In an LSTM, `heads` are units.
 
-    Means come from `means_from`, or else the set named `id`, or else the standard ID test set.
+    The model must have no hooks. Means come from `means_from`, or else the set named `id`, or else the twin's own ID
+    test set.
     """
 
-    def __init__(self, model: HookedTransformer, tests: Mapping[str, Dataset], means_from: Data = None) -> None:
-        self.intact, self.tests = any_model.clone(model), tests
+    def __init__(self, model: Model, tests: Mapping[str, Dataset], means_from: Data = None) -> None:
+        self.intact, self.tests = model, tests
         self._means_from = tests.get("id") if means_from is None else as_dataset(means_from)
-        self._edited = any_model.clone(model)
-        self._batches = {split: list(batches(model, test.tokens)) for split, test in tests.items()}
+        means = cache(lambda: means_of(model, self.reference.tokens))
+        self._runners = {split: Runner(model, test.tokens, means=means) for split, test in tests.items()}
+        self._samples = {split: Runner(model, test.tokens[:SAMPLE], means=means) for split, test in tests.items()}
         self._answers: dict[object, rules.Answers] = {}
-        self._streams: dict[object, list[Tensor]] = {}  # by the ablations upstream; least recently used first
 
-    @cached_property
-    def _means(self) -> Means:
-        return mean_outputs(self.intact, as_dataset(self._means_from))
+    @property
+    def reference(self) -> Dataset:
+        return as_dataset(any_model.data_for(self.intact, self._means_from))
+
+    def _edits(self, heads: Iterable[Head], method: str) -> tuple[Edit, ...]:
+        site = Unit if isinstance(self.intact, HookedLSTM) else HeadOutput
+        return tuple(Edit(site(*head), method) for head in sorted(heads))  # type: ignore[arg-type]
 
     def answers(self, split: str, heads: Iterable[Head] = (), method: str = "uniform") -> rules.Answers:
-        edits = frozenset((head, method) for head in heads)
+        edits = self._edits(heads, method)
         if (split, edits) not in self._answers:
-            self._edited.load_state_dict(self.intact.state_dict())
-            edit_heads(self._edited, (head for head, _ in edits), method, self._means if method == "mean" else None)
-            self._answers[split, edits] = self._run(split, edits)
+            self._answers[split, edits] = answers(self._runners[split].logits(edits))
         return self._answers[split, edits]
 
     def right(self, split: str, heads: Iterable[Head] = (), method: str = "uniform") -> rules.Answers:
@@ -54,59 +59,66 @@ class Lesions:
     def accuracy(self, split: str, heads: Iterable[Head] = (), method: str = "uniform") -> float:
         return float(self.right(split, heads, method).mean())
 
-    @torch.no_grad()
-    @full_float32()
-    def _run(self, split: str, edits: frozenset[tuple[Head, str]]) -> rules.Answers:
-        last = self._edited.cfg.n_layers - 1
-        logits = np.empty((len(self.tests[split]), 2))
-        for (rows, tokens), stream in zip(self._batches[split], self._stream(split, edits, last), strict=True):
+    def accuracy_if_above(self, level: float, split: str, heads: Iterable[Head], method: str) -> float:
+        """The accuracy, or some number below `level` if the errors on a few strings already rule that level out."""
+        heads, labels = list(heads), self.tests[split].labels
+        if (split, edits := self._edits(heads, method)) not in self._answers:
+            at_best = 1 - np.sum(answers(self._samples[split].logits(edits)) != labels[:SAMPLE]) / len(labels)
+            if at_best < level - 1e-9:
+                return float(at_best)
+        return self.accuracy(split, heads, method)
 
-            def only_end(values: Tensor, hook: object, tokens: Tensor = tokens) -> Tensor:
-                return any_model.at_end(values, tokens)[:, None]  # nothing after this mixes positions
+    def resampled_accuracies(self, split: str, heads: list[Head], seed: int) -> list[float]:
+        """With each head's output in turn taken from other strings of the same lengths."""
+        test = self.tests[split]
+        runner = Runner(self.intact, test.tokens, _others(test.tokens, self.reference.tokens, seed))
+        runs = runner.scan([self._edits([head], "donor") for head in heads])
+        return [float(np.mean(answers(logits) == test.labels)) for logits in runs]
 
-            hooks = [(f"blocks.{last}.hook_resid_mid", only_end)]
-            logits[rows] = (
-                self._edited.run_with_hooks(stream, start_at_layer=last, fwd_hooks=hooks)[:, 0, :2].cpu().numpy()
-            )
-        return rules.answers(rules.probability(finite(logits)))
 
-    def _stream(self, split: str, edits: frozenset[tuple[Head, str]], layer: int) -> list[Tensor]:
-        """Each batch's residual stream before `layer`."""
-        key = split, layer, frozenset(edit for edit in edits if edit[0][0] < layer)
-        if key in self._streams:
-            streams = self._streams.pop(key)
-        elif layer == 0:
-            streams = [self._edited(tokens, stop_at_layer=0) for _, tokens in self._batches[split]]
-        else:
-            below = self._stream(split, edits, layer - 1)
-            streams = [self._edited(stream, start_at_layer=layer - 1, stop_at_layer=layer) for stream in below]
-        self._streams[key] = streams
-        while sum(part.nbytes for kept in self._streams.values() for part in kept) > KEPT_BYTES:
-            del self._streams[next(iter(self._streams))]
-        return streams
+def _others(tokens: Tokens, pool: Tokens, seed: int) -> Tokens:
+    """For each string, one of its length from the pool, or random brackets where the pool has none."""
+    random, ends, pool_ends = np.random.RandomState(checks.seed(seed)), end_positions(tokens), end_positions(pool)
+    others = from_brackets(random.randint(2, size=(len(tokens), MAX_LENGTH)) == 1, ends - 1)
+    for end in np.intersect1d(ends, pool_ends):
+        others[ends == end] = pool[random.choice(np.flatnonzero(pool_ends == end), np.sum(ends == end))]
+    return others
 
 
 def head_effects(
-    model: HookedTransformer, data: Data = None, methods: str | Iterable[str] = METHODS, *, means_from: Data = None
+    model: HookedTransformer,
+    data: Data = None,
+    methods: str | Iterable[str] = METHODS,
+    *,
+    means_from: Data = None,
+    seed: int = 0,
 ) -> pd.DataFrame:
-    """A row a head: the change in ID and OOD accuracy when that head alone is ablated.
+    """The change in ID and OOD accuracy when each head alone is ablated.
 
-    Columns are `id_intact`, `ood_intact`, and `id_change_<method>`, `ood_change_<method>` for each
-    method of `ablate`. Given one Dataset rather than Splits, they begin with `data_` instead.
+    Args:
+        model: A transformer. Hooks on it play no part.
+        data: Splits, whose two test sets are used, or else strings or a Dataset. The default is the twin's own data.
+        methods: Any of the methods of `ablate`, and `"resample"`, which takes the head's output from another string
+            of the same length.
+        means_from: The strings to take means and resamples from. The default is the ID test set, even when other
+            strings are being scored.
+        seed: The seed of the resampling.
 
-    Means are over the ID test set (that of `data`, if it is Splits) or over `means_from`, never
-    silently over the strings being scored. Hooks on the model play no part.
+    Returns:
+        A row a head: `id_intact`, `ood_intact`, and `id_change_<method>` and `ood_change_<method>` for each method.
+        Given one Dataset rather than Splits, the columns begin with `data_` instead.
     """
-    chosen = checks.some_of("the method", methods, METHODS)
-    lesions = Lesions(any_model.transformer_only(model, "head_effects"), named_tests(data), means_from)
-    intact = {split: lesions.accuracy(split) for split in lesions.tests}
-    return pd.DataFrame(
-        {"layer": layer, "head": head}
-        | {f"{split}_intact": accuracy for split, accuracy in intact.items()}
-        | {
-            f"{split}_change_{method}": lesions.accuracy(split, [(layer, head)], method) - accuracy
-            for method in chosen
-            for split, accuracy in intact.items()
-        }
-        for layer, head in all_heads(model)
-    )
+    chosen = checks.some_of("the method", methods, (*METHODS, "resample"))
+    model = any_model.without_hooks(any_model.transformer_only(model, "head_effects"), "head_effects")
+    lesions, heads = Lesions(model, named_tests(any_model.data_for(model, data)), means_from), all_heads(model)
+    table = pd.DataFrame(heads, columns=["layer", "head"])
+    for split in lesions.tests:
+        table[f"{split}_intact"] = lesions.accuracy(split)
+    for method in chosen:
+        for split in lesions.tests:
+            if method == "resample":
+                after = lesions.resampled_accuracies(split, heads, seed)
+            else:
+                after = [lesions.accuracy(split, [head], method) for head in heads]
+            table[f"{split}_change_{method}"] = np.subtract(after, lesions.accuracy(split))
+    return table

@@ -1,96 +1,167 @@
-"""Activation patching: run the corrupt string with one activation taken from the clean one."""
+"""Activation patching: run one string of each pair with some activation taken from the other."""
 
-import warnings
-from collections import defaultdict
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from jaxtyping import Bool, Int
-from torch import Tensor
 
 from dyckinterp import checks
-from dyckinterp.language.datasets import Data
-from dyckinterp.language.pairs import BUILDERS, Pairs
-from dyckinterp.language.tokens import END, PAD
+from dyckinterp.circuits.contrast import Contrast, Metric, mean_metric, pairs_for
+from dyckinterp.circuits.graph import LOGITS, Edge, graph_of, node_of
+from dyckinterp.circuits.runner.edits import Edit, HeadOutput, MlpOutput, Neuron, Positions, Residual, Site, Unit
+from dyckinterp.circuits.runner.run import Runner, means_of
+from dyckinterp.circuits.sites import all_heads, positions_in
+from dyckinterp.language.datasets import Data, as_dataset
+from dyckinterp.language.pairs import Pairs
+from dyckinterp.language.tokens import end_positions
 from dyckinterp.models import any_model
-from dyckinterp.models.caching import run_with_cache
-from dyckinterp.models.inference import batches, finite
-from dyckinterp.models.transformer import HookedTransformer
+from dyckinterp.models.any_model import Model
+from dyckinterp.models.lstm import HookedLSTM
 
-HOOKS = {"heads": "attn.hook_z", "mlps": "hook_mlp_out", "residual": "hook_resid_pre"}
-SMALLEST_DIFFERENCE = 0.01  # in logits; a share of less than this is noise
+OVER = ("heads", "mlps", "residual", "edges", "inputs", "neurons")
+Place = tuple[dict[str, Any], list[Site]]  # a row's labels, and what is patched for it
 
 
 def patch(
-    model: HookedTransformer, pairs: Pairs | str = "first_symbol", over: str = "heads", data: Data = None
+    model: Model,
+    pairs: Pairs | str = "first_symbol",
+    over: str = "heads",
+    data: Data = None,
+    *,
+    direction: str = "restore",
+    metric: Metric | None = None,
+    positions: int | Iterable[int] | None = None,
+    replacement: str = "pair",
 ) -> pd.DataFrame:
-    """How much of the clean strings' logit difference each component restores to the corrupt ones.
+    """Patch each component in turn, and measure how much of the difference within the pairs it carries.
 
-    `pairs` is a Pairs, or `"first_symbol"`, `"count"` or `"nesting"` to build them from `data`.
-    `over` is `"heads"` or `"mlps"` (patched at every position), or `"residual"` (the stream before each
-    layer, one position at a time; position -1 is each string's END).
+    Args:
+        model: A twin's model. Hooks on it take effect, except over edges and inputs.
+        pairs: Pairs, or `"first_symbol"`, `"count"` or `"nesting"` to build them from `data`.
+        over: `"heads"`, `"mlps"`, `"neurons"`, `"edges"`, `"inputs"` (each head's q, k and v) or `"residual"` (the
+            stream before each layer, one position at a time). For an LSTM there is `"units"`.
+        data: Splits or strings. The default is the twin's own data.
+        direction: `"restore"` patches the clean string's activation into the corrupt run, and shows what suffices.
+            `"break"` does the reverse, and shows what is needed.
+        metric: A function from the logits at END, a tensor of [string, 2], to a number for each string. The default
+            is the logit of True less that of False.
+        positions: Where to patch. 0 is START, 1 the first bracket, -1 END and -2 the last bracket. The default is
+            everywhere.
+        replacement: `"pair"` takes the value from the pair's other string. `"mean"` and `"zero"` are as for `ablate`.
 
-    `clean`, `corrupt` and `patched` are means over all pairs of the logit of True less that of False.
-    `effect` is `patched - corrupt`, and `restored` is that as a share of `clean - corrupt`.
+    Returns:
+        A row a component. `clean`, `corrupt` and `patched` are the metric's means over the pairs. `effect` is
+        `patched` less the run without the patch, and `restored` is that as a share of the way to the other side.
+        `told_apart` is the share of pairs whose two strings the intact twin answers differently.
     """
-    any_model.transformer_only(model, "patch")
-    ending = HOOKS[checks.one_of("over", over, HOOKS)]
-    if not isinstance(pairs, Pairs):
-        pairs = BUILDERS[checks.one_of("the kind of pair", pairs, BUILDERS)](data)
-    names = [f"blocks.{layer}.{ending}" for layer in range(model.cfg.n_layers)]
-
-    clean_total = corrupt_total = 0.0
-    effects: dict[tuple[int, int], float] = defaultdict(float)
-    for rows, corrupt in batches(model, pairs.corrupt.tokens):
-        clean = torch.tensor(pairs.clean.tokens[rows, : corrupt.shape[1]]).to(corrupt)
-        donor = run_with_cache(model, clean, names)[1]
-        before = _total(model, corrupt)
-        clean_total, corrupt_total = clean_total + _total(model, clean), corrupt_total + before
-        for layer, name in enumerate(names):
-            for index, where in _places(model, over, corrupt):
-
-                def swap(values: Tensor, hook: Any, where: Tensor = where, donor: Tensor = donor[name]) -> Tensor:
-                    return torch.where(where[..., None], donor, values)
-
-                with model.hooks([(name, swap)]):
-                    effects[layer, index] += _total(model, corrupt) - before
-
-    column = {"heads": "head", "mlps": "mlp", "residual": "position"}[over]
-    table = pd.DataFrame(sorted(effects), columns=["layer", column]).drop(columns="mlp", errors="ignore")
-    effect = np.array([effects[key] for key in sorted(effects)]) / len(pairs)
-    clean_mean, corrupt_mean = clean_total / len(pairs), corrupt_total / len(pairs)
-    difference = clean_mean - corrupt_mean
-    if abs(difference) < SMALLEST_DIFFERENCE:
-        warnings.warn(
-            f"the model hardly tells these pairs apart ({difference:.2g} logits), so `restored` is NaN.", stacklevel=2
-        )
-        difference = np.nan
-    return table.assign(
-        clean=clean_mean,
-        corrupt=corrupt_mean,
-        patched=corrupt_mean + effect,
-        effect=effect,
-        restored=effect / difference,
-    )
-
-
-@torch.no_grad()
-def _total(model: HookedTransformer, tokens: Int[Tensor, "batch pos"]) -> float:
-    logits = finite(any_model.answer_logits(model, tokens).cpu().double().numpy())
-    return float((logits[:, 1] - logits[:, 0]).sum())
-
-
-def _places(model: HookedTransformer, over: str, tokens: Tensor) -> Iterator[tuple[int, Bool[Tensor, "..."]]]:
-    """Each place to patch within a layer, as a mask over all but the activation's last axis."""
-    if over == "heads":
-        yield from enumerate(torch.eye(model.cfg.n_heads, dtype=torch.bool, device=tokens.device))
-    elif over == "mlps":
-        yield 0, tokens != PAD
+    if over == "units" and isinstance(model, HookedLSTM):
+        units = itertools.product(range(model.cfg.n_layers), range(model.lstm.hidden_size))
+        places: list[Place] = [({"layer": layer, "unit": index}, [Unit(layer, index)]) for layer, index in units]
     else:
-        positions = torch.arange(tokens.shape[1], device=tokens.device)
-        for position in range(tokens.shape[1] - 1):
-            yield position, (positions == position) & (tokens != END)
-        yield -1, tokens == END
+        any_model.transformer_only(model, f"patch over {over}")
+        places = _places(model, checks.one_of("over", over, OVER))
+    if over in ("edges", "inputs"):
+        model = any_model.without_hooks(model, f"patch over {over}")
+    checks.one_of("the replacement", replacement, ("pair", "mean", "zero"))
+    kind: Any = "donor" if replacement == "pair" else replacement
+    pairs, chosen = pairs_for(model, pairs, data), positions_in(positions)
+
+    spans: list[tuple[dict[str, int], Positions]] = [({}, chosen)]
+    if over == "residual":
+        if kind != "donor":
+            raise ValueError("the residual stream can only be patched from the pair's other string.")
+        each = chosen or (-1, *range(end_positions(pairs.clean.tokens).max()))
+        spans = [({"position": position}, (position,)) for position in each]
+    labels = [label | where for label, _ in places for where, _ in spans]
+    runs = [[Edit(site, kind, span) for site in sites] for _, sites in places for _, span in spans]
+    return pd.DataFrame(labels).assign(**_effects(model, pairs, runs, direction, metric, data))
+
+
+def path_patch(
+    model: Model,
+    pairs: Pairs | str,
+    path: Sequence[str],
+    data: Data = None,
+    *,
+    direction: str = "restore",
+    metric: Metric | None = None,
+    positions: int | Iterable[int] | None = None,
+) -> float:
+    """The share of the difference within the pairs that one path carries.
+
+    The first node's output comes from the pair's other string, and is passed along the path alone. Whatever follows
+    the last node is computed anew, so a path of two is `patch` on that edge. End it with `"logits"` to shut that out.
+
+    Args:
+        model: A transformer. Hooks on it play no part.
+        pairs: As for `patch`.
+        path: A source and then targets, such as `["L0H1", "L0MLP", "L1H2.v"]`. A head within the path is entered by
+            the input named, and left by its output.
+        data: As for `patch`.
+        direction: As for `patch`.
+        metric: As for `patch`.
+        positions: Where the first node's output is patched, as for `patch`.
+
+    Returns:
+        That share, which is `restored` in `patch`.
+    """
+    model = any_model.without_hooks(any_model.transformer_only(model, "path_patch"), "path_patch")
+    graph = graph_of(model.cfg.n_layers, model.cfg.n_heads)
+    steps = [] if isinstance(path, str) or not isinstance(path, Iterable) else list(path)
+    if len(steps) < 2 or LOGITS in steps[:-1]:
+        raise ValueError("a path is a source and one or more targets, such as ['embed', 'L0H0.k', 'logits'].")
+    sources = [steps[0], *(node_of(str(step)) for step in steps[1:-1])]
+    edges = [graph.edge(source, target) for source, target in zip(sources, steps[1:], strict=True)]
+    edits = [Edit(edges[0], "donor", positions_in(positions))]
+    edits += [Edit(edge, "intact") for edge in graph.edges if edge.source in sources[1:] and edge not in edges]
+    return float(_effects(model, pairs_for(model, pairs, data), [edits], direction, metric, data)["restored"][0])
+
+
+def _places(model: Any, over: str) -> list[Place]:
+    layers, graph = range(model.cfg.n_layers), graph_of(model.cfg.n_layers, model.cfg.n_heads)
+    if over == "heads":
+        return [({"layer": layer, "head": head}, [HeadOutput(layer, head)]) for layer, head in all_heads(model)]
+    if over == "mlps":
+        return [({"layer": layer}, [MlpOutput(layer)]) for layer in layers]
+    if over == "residual":
+        return [({"layer": layer}, [Residual(layer)]) for layer in layers]
+    if over == "neurons":
+        neurons = itertools.product(layers, range(model.cfg.d_mlp))
+        return [({"layer": layer, "neuron": index}, [Neuron(layer, index)]) for layer, index in neurons]
+    if over == "edges":
+        return [(edge._asdict(), [edge]) for edge in graph.edges]
+    return [
+        (
+            {"layer": node.layer, "head": node.head, "input": target[-1]},
+            [Edge(s, target) for s in graph.sources_of[target]],
+        )
+        for node in graph.nodes.values()
+        if node.head is not None
+        for target in node.targets
+    ]
+
+
+def _effects(
+    model: Model, pairs: Pairs, runs: list[list[Edit]], direction: str, metric: Metric | None, data: Data
+) -> dict[str, Any]:
+    restoring = checks.one_of("the direction", direction, ("restore", "break")) == "restore"
+    base, donor = (pairs.corrupt, pairs.clean) if restoring else (pairs.clean, pairs.corrupt)
+    contrast = Contrast.of(model, pairs)
+    clean, corrupt = mean_metric(contrast.clean, metric), mean_metric(contrast.corrupt, metric)
+
+    def means() -> dict[str, Any]:
+        return means_of(model, as_dataset(any_model.data_for(model, data)).tokens)
+
+    # The run without edits is made in the same way as the others, so that a patch with no effect shows exactly none.
+    before, *after = Runner(model, base.tokens, donor.tokens, means).scan([[], *runs])
+    effect = np.array([mean_metric(logits, metric) for logits in after]) - mean_metric(before, metric)
+    whole_way = clean - corrupt if restoring else corrupt - clean
+    if contrast.is_noise or abs(whole_way) <= 1e-6 * max(abs(clean), abs(corrupt)):
+        contrast.warn("`restored` is NaN", stacklevel=4)
+        whole_way = np.nan
+    elif contrast.is_slight:
+        contrast.warn("`restored` is a share of a difference that decides nothing", stacklevel=4)
+    columns = {"clean": clean, "corrupt": corrupt, "patched": (corrupt if restoring else clean) + effect}
+    return columns | {"effect": effect, "restored": effect / whole_way, "told_apart": contrast.told_apart}

@@ -16,9 +16,10 @@ from dyckinterp.language.datasets import Data, named_tests
 from dyckinterp.language.tokens import CLOSE, CONTEXT, END, OPEN, Tokens, depths
 from dyckinterp.models import any_model
 from dyckinterp.models.any_model import Model
-from dyckinterp.models.caching import activations, by_position
+from dyckinterp.models.caching import activations
 from dyckinterp.models.hook_names import Names, has_two_position_axes, hook_names
 from dyckinterp.models.lstm import HookedLSTM
+from dyckinterp.models.string_cache import by_position
 
 TARGETS = ("count", "depth", "ever_negative", "first_symbol")
 
@@ -53,7 +54,7 @@ def probe(
     hooks = hook_names(model, default if names is None else names)
     chosen = checks.some_of("the target", targets, TARGETS)
     folds, seed = checks.whole("folds", folds, 2, 100), checks.seed(seed)
-    tokens = np.vstack([test.tokens for test in named_tests(data).values()])
+    tokens = np.vstack([test.tokens for test in named_tests(any_model.data_for(model, data)).values()])
     string_ids = np.unique(tokens, axis=0, return_inverse=True)[1].reshape(-1, 1)
 
     rows = []
@@ -80,7 +81,7 @@ def gather(
         found = by_position(hook, values[hook]).cpu()
         if has_two_position_axes(hook):  # keys out of sight count as 0, however the batch was trimmed
             found = torch.nn.functional.pad(found.nan_to_num(neginf=0), (0, CONTEXT - batch.shape[1]))
-        flat, chosen = found.flatten(2).numpy(), where[rows, : batch.shape[1]]
+        flat, chosen = any_model.to_numpy(found.flatten(2)), where[rows, : batch.shape[1]]
         if result is None:
             result = np.empty((where.sum(), flat.shape[2]))
         result[slots[rows, : batch.shape[1]][chosen]] = flat[chosen]

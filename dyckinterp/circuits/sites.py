@@ -1,4 +1,4 @@
-"""The ways to name heads, MLPs and LSTM units, checked against a model."""
+"""The ways to name heads, MLPs, neurons, LSTM units and positions, checked against a model."""
 
 import re
 from collections.abc import Iterable
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dyckinterp import checks
+from dyckinterp.language.tokens import CONTEXT, MAX_LENGTH
 from dyckinterp.models.lstm import HookedLSTM
 from dyckinterp.models.transformer import HookedTransformer
 from dyckinterp.twins.config import Head
@@ -20,6 +21,20 @@ def all_heads(model: HookedTransformer) -> list[Head]:
 
 def heads_in(model: HookedTransformer, given: Heads) -> list[Head]:
     return _pairs(given, "head", model.cfg.n_layers, model.cfg.n_heads)
+
+
+def neurons_in(model: HookedTransformer, given: Heads) -> list[Head]:
+    return _pairs(given, "neuron", model.cfg.n_layers, model.cfg.d_mlp or 0)
+
+
+def positions_in(given: int | Iterable[int] | None) -> tuple[int, ...] | None:
+    if given is None:
+        return None
+    several = isinstance(given, Iterable) and not isinstance(given, str) and getattr(given, "ndim", 1) > 0
+    chosen = [checks.whole("a position", each, -CONTEXT, MAX_LENGTH) for each in (given if several else [given])]  # type: ignore[union-attr]
+    if not chosen:
+        raise ValueError("positions is empty. 0 is START, 1 the first bracket, and -1 END.")
+    return tuple(dict.fromkeys(chosen))
 
 
 def units_in(model: HookedLSTM, given: Heads) -> list[Head]:
@@ -50,7 +65,7 @@ def _pairs(given: Any, noun: str, layers: int, each: int) -> list[Head]:
         return isinstance(item, kinds) and len(item) == 2 and all(map(_is_int, item))
 
     def parse(item: Any) -> Head:
-        if isinstance(item, str) and (match := re.fullmatch(r"L?(\d+)[.HU](\d+)", item.strip(), re.IGNORECASE)):
+        if isinstance(item, str) and (match := re.fullmatch(r"L?(\d+)[.HUN](\d+)", item.strip(), re.IGNORECASE)):
             pair = int(match[1]), int(match[2])
         elif is_pair(item, tuple | list | np.ndarray):
             pair = int(item[0]), int(item[1])

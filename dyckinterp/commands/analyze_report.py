@@ -1,5 +1,6 @@
 """`python -m dyckinterp analyze DIR` and `python -m dyckinterp report DIR`."""
 
+import shlex
 import sys
 from collections.abc import Sequence
 
@@ -33,7 +34,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise ValueError(f"there are no twins in {options.folder} yet. Run a sweep into it first.")
         if options.command == "analyze":
             di.analyze(population, workers=options.workers, device=options.device)
-            print(f"Analysed {checks.count(len(population), 'twin')}. `python -m dyckinterp report DIR` now shows it.")
+            command = f"python -m dyckinterp report {shlex.quote(str(population.folder))}"
+            print(f"Analysed {checks.count(len(population), 'twin')}. `{command}` now shows it.")
         else:
             print(f"Report: {di.write_report(population, options.out, export=options.export)}")
 

@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from dyckinterp import checks
+
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, **kwargs: Any) -> None:
@@ -19,13 +21,18 @@ class Parser(argparse.ArgumentParser):
 
 
 def run(command: Callable[[], object]) -> int:
-    """Run a command, and turn bad input into one line and an exit code."""
+    """Run a command, and turn bad input into one line and an exit code. A bug keeps its traceback.
+
+    Let the command make its slow imports itself, so that Ctrl-C during them is caught here too.
+    """
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
         try:
             command()
         except (ValueError, LookupError, OSError) as error:
-            print(f"error: {error}", file=sys.stderr)
+            if not checks.is_meant(error):
+                raise
+            print(f"error: {error}", *getattr(error, "__notes__", []), sep="\n", file=sys.stderr)
             return 1
         except KeyboardInterrupt:
             print("Stopped. The same command resumes.", file=sys.stderr)

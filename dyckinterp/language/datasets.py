@@ -21,7 +21,7 @@ class Dataset:
     """Bracket strings with labels. It has `.strings`, `.labels` and `.tokens`, and can be indexed and added to.
 
     Args:
-        strings: A bracket string, or a list of them.
+        strings: A bracket string, a list of them, or token rows.
         labels: True or False for each. The default is the NESTED rule's answers.
 
     >>> Dataset(["()", ")("]).labels.tolist()
@@ -29,8 +29,12 @@ class Dataset:
     """
 
     def __init__(self, strings: str | Iterable[str], labels: Any = None) -> None:
+        if isinstance(strings, Dataset) and labels is None:
+            labels = strings.labels
         self.tokens = encode(strings)
-        self.labels = rules.nested(self.tokens) if labels is None else _as_labels(labels, len(self.tokens))
+        self.labels: rules.Answers = (
+            rules.nested(self.tokens) if labels is None else _as_labels(labels, len(self.tokens))
+        )
 
     @classmethod
     def from_tokens(cls, tokens: Tokens, labels: rules.Answers | None = None) -> Dataset:
@@ -60,6 +64,10 @@ class Dataset:
 
     def __getitem__(self, rows: Any) -> Dataset:
         """The strings at an index, a slice, a list of indices or a boolean mask."""
+        if isinstance(rows, bool | np.bool_):
+            raise ValueError(
+                f"{rows} is no position. A mask needs True or False for each of the {len(self):,} strings."
+            )
         chosen = np.atleast_1d(np.arange(len(self))[rows])
         return Dataset.from_tokens(self.tokens[chosen], self.labels[chosen])
 
@@ -82,12 +90,12 @@ class Dataset:
         """Which of these strings also occur in `other`.
 
         Args:
-            other: Another Dataset.
+            other: Another Dataset, or strings.
 
         Returns:
             True or False for each string here.
         """
-        known = set(map(bytes, other.tokens))
+        known = set(map(bytes, encode(other)))
         return np.array([bytes(row) in known for row in self.tokens], bool)
 
 
@@ -240,8 +248,6 @@ def as_dataset(data: Data, split: str = "id_test") -> Dataset:
         data = make_data()
     if isinstance(data, Splits):
         return getattr(data, split)
-    if hasattr(data, "columns"):
-        raise ValueError("a DataFrame is not a list of strings: pass Dataset(frame['string'], frame['label']).")
     dataset = data if isinstance(data, Dataset) else Dataset(data)
     if not len(dataset):
         raise ValueError("the data is empty. Valid: a bracket string, a list of them, or a Dataset.")

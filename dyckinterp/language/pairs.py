@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from dyckinterp.language.tokens import CLOSE, OPEN, Tokens, end_positions
 
 @dataclass(frozen=True)
 class Pairs:
-    """Strings that `patch` compares, pair by pair. Iterating gives each pair.
+    """Strings that `patch` compares, pair by pair. Iterating gives each pair, and indexing fewer Pairs.
 
     Args:
         clean: A Dataset or a list of strings.
@@ -33,6 +34,9 @@ class Pairs:
 
     def __len__(self) -> int:
         return len(self.clean)
+
+    def __getitem__(self, rows: Any) -> "Pairs":
+        return Pairs(self.clean[rows], self.corrupt[rows])
 
     def __iter__(self) -> Iterator[tuple[str, str]]:
         return zip(self.clean.strings, self.corrupt.strings, strict=True)

@@ -1,11 +1,12 @@
 """The three rules, and the label that says which of them a twin follows."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from dyckinterp.language.tokens import CLOSE, OPEN, Tokens, depths
+from dyckinterp.language.tokens import CLOSE, OPEN, Tokens, as_rows, depths
 
 NESTED, EQUAL_COUNT, FIRST_SYMBOL, MIXED, UNCONVERGED = LABELS = (
     "NESTED",
@@ -20,20 +21,76 @@ EQUAL_COUNT_BELOW, NESTED_ABOVE = 0.2, 0.8
 Answers = Bool[np.ndarray, " string"]
 
 
-def equal_count(tokens: Tokens) -> Answers:
-    return depths(tokens)[:, -1] == 0
+def equal_count(tokens: Any) -> Answers:
+    """EQUAL-COUNT: the string has as many `(` as `)`.
+
+    Args:
+        tokens: A bracket string, a list of them, a Dataset, or token rows in an array or a tensor.
+
+    Returns:
+        True or False for each string.
+    """
+    return depths(as_rows(tokens))[:, -1] == 0
 
 
-def nested(tokens: Tokens) -> Answers:
-    depth = depths(tokens)
+def nested(tokens: Any) -> Answers:
+    """NESTED: every `)` closes an earlier `(`, and every `(` is closed.
+
+    Args:
+        tokens: A bracket string, a list of them, a Dataset, or token rows in an array or a tensor.
+
+    Returns:
+        True or False for each string.
+    """
+    depth = depths(as_rows(tokens))
     return (depth[:, -1] == 0) & (depth.min(1) >= 0)
 
 
-def first_symbol(tokens: Tokens) -> Answers:
-    return tokens[:, 1] == OPEN
+def first_symbol(tokens: Any) -> Answers:
+    """The string begins with `(`, and nothing else matters. So it accepts `((`, which no FIRST-SYMBOL twin does.
+
+    It describes those twins only on strings with equal counts. For their whole rule, see `equal_count_first_symbol`.
+
+    Args:
+        tokens: A bracket string, a list of them, a Dataset, or token rows in an array or a tensor.
+
+    Returns:
+        True or False for each string.
+    """
+    return as_rows(tokens)[:, 1] == OPEN
+
+
+def equal_count_first_symbol(tokens: Any) -> Answers:
+    """What FIRST-SYMBOL twins really follow: the counts are equal, and the string begins with `(`.
+
+    Args:
+        tokens: A bracket string, a list of them, a Dataset, or token rows in an array or a tensor.
+
+    Returns:
+        True or False for each string.
+    """
+    rows = as_rows(tokens)
+    return equal_count(rows) & first_symbol(rows)
 
 
 RULES: dict[str, Callable[[Tokens], Answers]] = {NESTED: nested, EQUAL_COUNT: equal_count, FIRST_SYMBOL: first_symbol}
+
+
+def verdicts(rule: Callable[[str], bool], strings: list[str]) -> Answers:
+    """Apply a rule of your own.
+
+    Args:
+        rule: A function from one string to True or False.
+        strings: Bracket strings.
+
+    Returns:
+        Its answer on each. Anything but True or False is an error.
+    """
+    found = np.array([rule(string) for string in strings] if callable(rule) else [None])
+    found = found[:, 0] if found.shape == (len(strings), 1) else found  # our own rules answer with an array
+    if found.shape != (len(strings),) or not np.isin(found, [0, 1]).all():
+        raise ValueError("a rule must be a function that gives True or False for every string.")
+    return found.astype(bool)
 
 
 def probability(logits: Float[np.ndarray, "... 2"]) -> Float[np.ndarray, "..."]:
@@ -60,6 +117,13 @@ def answers(p_true: Float[np.ndarray, "..."]) -> Bool[np.ndarray, "..."]:
     return p_true > 0.5
 
 
+def _as_answers(said: Any) -> Answers:
+    values = np.asarray(said)
+    if values.dtype != bool and not np.isin(values, (0, 1)).all():
+        raise ValueError("answers must be True or False. For probabilities, pass rules.answers(p_true).")
+    return values.astype(bool)
+
+
 def false_rates(tokens: Tokens, said: Answers) -> tuple[float, float]:
     """How often a twin says False, by the first bracket.
 
@@ -70,7 +134,8 @@ def false_rates(tokens: Tokens, said: Answers) -> tuple[float, float]:
     Returns:
         The share among the strings that begin with `(`, and that among those that begin with `)`.
     """
-    return float(np.mean(~said[tokens[:, 1] == OPEN])), float(np.mean(~said[tokens[:, 1] == CLOSE]))
+    first, said = as_rows(tokens)[:, 1], _as_answers(said)
+    return float(np.mean(~said[first == OPEN])), float(np.mean(~said[first == CLOSE]))
 
 
 def label(id_acc: float, ood_tokens: Tokens, said: Answers) -> str:
@@ -89,5 +154,5 @@ def label(id_acc: float, ood_tokens: Tokens, said: Answers) -> str:
     after_open, after_close = false_rates(ood_tokens, said)
     if after_close >= 0.9 and after_open <= 0.1:
         return FIRST_SYMBOL
-    ood_acc = np.mean(~said)
+    ood_acc = np.mean(~_as_answers(said))
     return EQUAL_COUNT if ood_acc < EQUAL_COUNT_BELOW else NESTED if ood_acc > NESTED_ABOVE else MIXED

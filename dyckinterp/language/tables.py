@@ -15,6 +15,7 @@ MAX_BYTES = 200 * 10**6
 MAX_ROWS = 2_000_000
 _HEADER_WITHIN = 100  # lines
 _DELIMITERS = ",;\t|"
+_BRACKETS = r"[\s\"']*[()][()\s]*[\"']?"  # a cell of them
 _OPEN_QUOTE = "a quote is not closed, and swallows the rows below"
 _LAST_LINE = "\ufeff"  # read_text removes it from the file; it ends up in a cell if a quote is still open
 _TRUTHS = {"true": True, "yes": True, "t": True, "y": True, "false": False, "no": False, "f": False, "n": False}
@@ -28,7 +29,7 @@ def read_table(path: Path, columns: tuple[str, ...]) -> Iterator[Row]:
 
 
 def as_word(text: Any) -> str:
-    return re.sub(r"[\s-]+", "_", str(text).strip().strip("\"'").strip().lower())
+    return re.sub(r"[\s-]+", "_", str(text).strip().strip("#\"'").strip().lower())  # numpy.savetxt's header has a #
 
 
 def columns_in(header: Iterable[Any], required: Iterable[str], where: str) -> dict[str, int]:
@@ -114,6 +115,7 @@ def _find_header(
 ) -> tuple[int, int, str, list[str]] | None:
     """The first and last line, delimiter and cells of the row above the data that names most of our columns."""
     best, most = None, (0, 0)  # among equals the last, since a title may list the columns too
+    with_brackets: list[str] = []  # lines so far that have a cell of brackets: data, or else a title
     for index, line in enumerate(lines[:_HEADER_WITHIN]):
         for delimiter in delimiters:
             # A heading that is wrapped in a spreadsheet spans lines.
@@ -124,17 +126,30 @@ def _find_header(
                 cells = next(reader, [])
             except csv.Error:
                 continue
-            words = set(map(as_word, cells))
-            known = len(words & {*required, "label", "balanced"}), index
-            if required[0] in words and known > most:
+            words = list(map(as_word, cells))
+            known = len(set(words) & {*required, "label", "balanced"}), index
+            if (
+                required[0] in words
+                and known > most
+                and not any(_is_data(row, delimiter, words) for row in with_brackets)
+            ):
                 best, most = (index, index + reader.line_num - 1, delimiter, cells), known
-        if re.search(rf"(^|[{_DELIMITERS}])[\s\"']*[()][()\s]*[\"']?([{_DELIMITERS}]|$)", line):
-            break  # the data has begun
+        if re.search(rf"(^|[{_DELIMITERS}]){_BRACKETS}([{_DELIMITERS}]|$)", line):
+            if best is not None:
+                break  # the data has begun
+            with_brackets.append(line)
     return best
+
+
+def _is_data(line: str, delimiter: str, header: list[str]) -> bool:
+    """Whether a line would be a sound row under this header, and so may not be passed over as a title."""
+    cells = dict(zip(header, line.split(delimiter), strict=False))
+    labels = [cells.get(name, "") for name in ("label", "balanced") if name in header]
+    return bool(re.fullmatch(_BRACKETS, cells.get("string", ""))) and all(as_label(cell) is not None for cell in labels)
 
 
 def as_label(text: str) -> bool | None:
     word = text.strip().strip("\"'").lower()
-    if number := re.fullmatch(r"([01])([.,]0*)?", word):
+    if number := re.fullmatch(r"([01])([.,]0*)?(e[+-]?0+)?", word):  # numpy.savetxt writes 1.000000000000000000e+00
         return number[1] == "1"
     return _TRUTHS.get(word)

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Int, UInt8
@@ -25,8 +27,42 @@ def fault_in(string: object) -> str | None:
     return None
 
 
-def encode(strings: str | Iterable[str]) -> Tokens:
-    """Token rows [string, 42]. One bare string counts as one string."""
+def numbers_in(given: Any) -> Int[np.ndarray, "..."] | None:
+    """The token numbers in an array, a tensor or lists of them. None for anything else, such as text."""
+    if isinstance(given, list | tuple) and len(given) and not isinstance(given[0], str):
+        with suppress(ValueError):  # rows of different lengths
+            given = np.array([each.tolist() if hasattr(each, "tolist") else each for each in given])
+    if hasattr(given, "detach"):
+        given = given.detach().cpu().numpy()
+    return given if isinstance(given, np.ndarray) and given.dtype.kind in "iu" else None
+
+
+def as_rows(given: Any) -> Int[np.ndarray, "string pos"]:
+    """As `encode`, but token numbers are taken as they are, at any width and with or without END."""
+    numbers = numbers_in(given)
+    if numbers is None:
+        return encode(given)
+    if numbers.ndim not in (1, 2) or numbers.min(initial=0) < 0 or numbers.max(initial=0) >= len(SYMBOLS):
+        raise ValueError(f"tokens must be rows of numbers from 0 to {len(SYMBOLS) - 1}, as `to_tokens` gives them.")
+    return np.atleast_2d(numbers)
+
+
+def _checked(rows: Int[np.ndarray, "string pos"]) -> Tokens:
+    full = np.pad(rows, [(0, 0), (0, max(0, CONTEXT - rows.shape[1]))], constant_values=PAD)
+    tokens = from_brackets(full[:, 1 : CONTEXT - 1] == CLOSE, np.minimum((full >= OPEN).sum(1), MAX_LENGTH))
+    if full.shape != tokens.shape or (full != tokens).any():
+        raise ValueError(f"each token row must be START, up to {MAX_LENGTH} brackets and END, and then only PAD.")
+    return tokens
+
+
+def encode(strings: Any) -> Tokens:
+    """Token rows [string, 42] from bracket strings, a Dataset, or token rows. One bare string counts as one string."""
+    if isinstance(getattr(strings, "tokens", None), np.ndarray):
+        return strings.tokens.copy()
+    if numbers_in(strings) is not None:
+        return _checked(as_rows(strings))
+    if hasattr(strings, "columns"):
+        raise ValueError("a DataFrame is not a list of strings: pass Dataset(frame['string'], frame['label']).")
     if isinstance(strings, str):
         strings = [strings]
     if not isinstance(strings, Iterable) or isinstance(strings, Mapping | os.PathLike):

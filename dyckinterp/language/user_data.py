@@ -1,5 +1,6 @@
 """Users' own strings, from files as people really save them, or from a DataFrame."""
 
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -85,10 +86,21 @@ def _frame_rows(frame: Any, required: Iterable[str]) -> Iterator[Row]:
 def _checked(where: str, rows: Iterable[Row]) -> tuple[list[str], list[bool], list[str]]:
     strings, labels, splits = [], [], []
     first_seen: dict[str, tuple[int, bool]] = {}
+    has_warned_of_spaces = False
     for number, cells in rows:
         if not any(cell.strip() for cell in cells.values()):
             continue
-        string = "".join(cells["string"].split()).strip("\"'")
+        spaced = cells["string"].strip().strip("\"'").strip()
+        if re.search(r"[\t-\r\x1c-\x1f\x85\u2028\u2029]", spaced):
+            raise ValueError(
+                f"{where} {number}: {spaced!r:.60} is several values, with a tab or a line break between them. "
+                "Give each string a line of its own, or add a header that names the columns."
+            )
+        groups = spaced.split()
+        string = "".join(groups)
+        if 1 < len(groups) < len(string) and not has_warned_of_spaces and not fault_in(string):
+            has_warned_of_spaces = True
+            warnings.warn(f"{where} {number}: {spaced!r:.60} is read as one string, without its spaces.", stacklevel=3)
         if fault := fault_in(string):
             raise ValueError(f"{where} {number}: the string {string!r:.60} {fault}.")
         if not string and "" not in first_seen:

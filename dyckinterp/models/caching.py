@@ -1,44 +1,22 @@
 """A model's activations on strings."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Int
 from torch import Tensor
-from transformer_lens import ActivationCache
 
 from dyckinterp import checks
 from dyckinterp.language.datasets import Data, Dataset, as_dataset
-from dyckinterp.language.tokens import CONTEXT, END, PAD, Tokens, depths, end_positions, token_labels
+from dyckinterp.language.tokens import CONTEXT, Tokens, depths, end_positions, token_labels
 from dyckinterp.models import any_model
 from dyckinterp.models.any_model import Model
 from dyckinterp.models.devices import full_float32
-from dyckinterp.models.hook_names import Names, has_two_position_axes, hook_names
+from dyckinterp.models.hook_names import Names, hook_names
 from dyckinterp.models.inference import BATCH_SIZE, batches
-
-
-class StringCache(ActivationCache):
-    """An ActivationCache that knows its strings. Positions run to the longest string's END."""
-
-    def __init__(self, activations: dict[str, Tensor], model: Model, strings: list[str], tokens: Tensor) -> None:
-        super().__init__(activations, model)
-        self.strings = strings
-        self.tokens: Int[Tensor, "batch pos"] = tokens
-        self.end: Int[Tensor, " batch"] = (tokens == END).int().argmax(1)
-        self.mask: Bool[Tensor, "batch pos"] = tokens != PAD  # START, the brackets and END
-
-    def at_end(self, name: Any) -> Float[Tensor, "batch ..."]:
-        """An activation at each string's END; of an attention pattern, END's row [batch, head, key]."""
-        values = self[name]
-        full_name = next(key for key, tensor in self.cache_dict.items() if tensor is values)
-        return any_model.at_end(by_position(full_name, values), self.tokens.to(values.device))
-
-
-def by_position(name: str, values: Tensor) -> Float[Tensor, "batch pos ..."]:
-    return values.transpose(1, 2) if has_two_position_axes(name) else values
+from dyckinterp.models.string_cache import StringCache
 
 
 @torch.no_grad()
@@ -73,7 +51,7 @@ def cache(
         An ActivationCache that also has `.end`, `.mask` and `.at_end(name)`. Take means under `.mask`, since one that
         includes PAD is shifted.
     """
-    data, chosen = as_dataset(strings), hook_names(any_model.checked(model), names)
+    data, chosen = as_dataset(any_model.data_for(model, strings)), hook_names(any_model.checked(model), names)
     size = checks.whole("batch_size", batch_size, 1, 10**9)
     # One width for all batches, so that the values at PAD are the model's own too.
     width = CONTEXT if any_model.reads_padding(model) else end_positions(data.tokens).max() + 1
@@ -106,7 +84,7 @@ def attention(model: Model, strings: Dataset | str | list[str]) -> pd.DataFrame:
     """
     data = as_dataset(strings)
     found = cache(any_model.transformer_only(model, "attention"), data, "pattern")
-    patterns = torch.stack(list(found.cache_dict.values()), dim=1).cpu().numpy()  # string layer head query key
+    patterns = any_model.to_numpy(torch.stack(list(found.cache_dict.values()), dim=1))  # string layer head query key
     tables = []
     for string, pattern, depth in zip(data.strings, patterns, depths(data.tokens), strict=True):
         labels = np.array(token_labels(string))

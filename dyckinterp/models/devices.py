@@ -12,7 +12,7 @@ def available(device: Any) -> str:
     try:
         parsed = torch.device(device)
     except (RuntimeError, TypeError) as error:
-        raise ValueError(f"{device!r} is not a device. Valid are torch's, such as cpu, cuda, cuda:1 or mps.") from error
+        raise ValueError(f"{device!r} is not a device. Valid are torch's, such as cpu, cuda or cuda:1.") from error
     try:
         torch.zeros(1, device=parsed).cpu()
     except Exception as error:  # each of torch's back ends fails in its own way

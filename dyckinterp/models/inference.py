@@ -1,6 +1,7 @@
-"""Running a model on strings: in batches of like length, with the padding trimmed."""
+"""Running a model on strings: through the kernel, or in batches of like length with the padding trimmed."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,9 +10,9 @@ from torch import Tensor
 
 from dyckinterp import checks
 from dyckinterp.language import rules
-from dyckinterp.language.datasets import Dataset, Splits, Strings, as_dataset
-from dyckinterp.language.tokens import CONTEXT, Tokens, encode, end_positions
-from dyckinterp.models import any_model
+from dyckinterp.language.datasets import Splits, Strings, as_dataset
+from dyckinterp.language.tokens import CONTEXT, SYMBOLS, Tokens, encode, end_positions
+from dyckinterp.models import any_model, plain
 from dyckinterp.models.any_model import Model
 
 BATCH_SIZE = 128
@@ -29,7 +30,43 @@ def to_tokens(strings: Strings) -> Int[Tensor, "batch 42"]:
     >>> to_tokens(["()"])[0, :6].tolist()
     [0, 3, 4, 2, 1, 1]
     """
-    return torch.tensor(strings.tokens if isinstance(strings, Dataset) else encode(strings)).long()
+    return torch.tensor(encode(strings)).long()
+
+
+def logit_diff(
+    logits: Float[Tensor, "string pos logit"], tokens: Any, model: Model | None = None
+) -> Float[Tensor, " string"]:
+    """The logit of True less that of False, where each string is read.
+
+    In a padded row `logits[:, -1]` is at PAD, and gives plausible wrong numbers. Use this instead. As a metric for
+    `transformer_lens.patching`, it is `lambda logits: di.logit_diff(logits, tokens).mean()`.
+
+    Args:
+        logits: What the model returned, at every position.
+        tokens: What the model was given: token rows, strings or a Dataset.
+        model: The model. It is needed only for an LSTM's logits that have been copied or sliced since it returned
+            them, since an LSTM may be read after the padding.
+
+    Returns:
+        A value for each string. Gradients flow through it.
+    """
+    ends = torch.from_numpy(end_positions(encode(tokens)))
+    if not isinstance(logits, Tensor) or logits.ndim != 3 or len(logits) != len(ends) or logits.shape[1] <= ends.max():
+        found = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+        raise ValueError(
+            f"logits must be a tensor of [string, position, logit] for these {len(ends)} strings, not {found}."
+        )
+    reads_padding: bool | None
+    if model is not None:
+        reads_padding = any_model.reads_padding(any_model.checked(model))
+    elif logits.shape[2] == len(SYMBOLS):  # only a transformer has five logits
+        reads_padding = False
+    elif (reads_padding := getattr(logits, "reads_padding", None)) is None:
+        raise ValueError("these could be an LSTM's logits, which may be read after the padding. Pass model= too.")
+    if reads_padding and logits.shape[1] != CONTEXT:
+        raise ValueError(f"this LSTM is read after the padding, so give it rows of {CONTEXT}, as to_tokens makes them.")
+    read = logits[:, -1] if reads_padding else logits[torch.arange(len(ends)), ends]
+    return read[:, 1] - read[:, 0]
 
 
 def batches(
@@ -45,8 +82,17 @@ def batches(
         yield rows, torch.from_numpy(tokens[rows, :width]).to(any_model.device_of(model), torch.long)
 
 
-@torch.no_grad()
 def logits_of(model: Model, tokens: Tokens, batch_size: int = BATCH_SIZE) -> Float[np.ndarray, "string 2"]:
+    """From the kernel if it computes this model exactly, and otherwise from the model's own forward pass."""
+    checks.whole("batch_size", batch_size, 1, 10**9)
+    config = plain.plain_config(model)
+    if config is not None and plain.kernel_can_score(config, tensors := plain.tensors_of(model, config)):
+        return plain.kernel_logits(config, tensors, tokens)
+    return torch_logits(model, tokens, batch_size)
+
+
+@torch.no_grad()
+def torch_logits(model: Model, tokens: Tokens, batch_size: int = BATCH_SIZE) -> Float[np.ndarray, "string 2"]:
     result = np.empty((len(tokens), 2))
     for rows, batch in batches(model, tokens, batch_size):
         result[rows] = any_model.answer_logits(model, batch).cpu().double().numpy()
@@ -83,5 +129,5 @@ def accuracy(model: Model, dataset: Strings | Splits) -> float:
     Returns:
         That share, from 0 to 1.
     """
-    data = as_dataset(dataset)
+    data = as_dataset(any_model.data_for(model, dataset))
     return float(np.mean(rules.answers(predict(model, data)) == data.labels))

@@ -2,15 +2,19 @@
 
 import warnings
 from collections import defaultdict
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 from transformer_lens import ActivationCache, HookedRootModule
 from transformer_lens.hook_points import HookPoint
+from transformer_lens.utilities import Slice
 
-from dyckinterp.language.tokens import SYMBOLS
+from dyckinterp.language.tokens import SYMBOLS, numbers_in
+from dyckinterp.models import text_input
 from dyckinterp.models.devices import full_float32
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.weights import Weights, shapes
@@ -30,7 +34,7 @@ class _Layer(nn.Module):
 
 
 class HookedLSTM(HookedRootModule):
-    """Embedding, `torch.nn.LSTM` and a linear output layer: tokens in, logits [batch, pos, 2] out.
+    """Embedding, `torch.nn.LSTM` and a linear output layer: tokens or strings in, logits [batch, pos, 2] out.
 
     `hook_embed` and `blocks.<layer>.hook_<input_gate | forget_gate | cell_gate | output_gate | cell |
     hidden>` fire once per step on [batch, hidden], with the step in `hook.ctx["position"]`, so an edit
@@ -55,26 +59,103 @@ class HookedLSTM(HookedRootModule):
         self.setup()
 
     def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        """As torch's, and it notes whether any unit is held.
+
+        Args:
+            args: As for torch's.
+            kwargs: As for torch's.
+
+        Returns:
+            What torch's does.
+        """
         result = super().load_state_dict(*args, **kwargs)
         self.has_held_units = any(block.get_buffer("held").any() for block in self.blocks)
         return result
 
     def hold(self, layer: int, unit: int, value: float) -> None:
-        """Fix one unit's hidden state, in place. `dyckinterp.ablate` does this to a copy."""
+        """Fix one unit's hidden state, in place. `dyckinterp.ablate` does this to a copy.
+
+        Args:
+            layer: The unit's layer.
+            unit: Its index there.
+            value: What it outputs from now on.
+
+        Returns:
+            Nothing.
+        """
         self.blocks[layer].get_buffer("held")[unit] = True
         self.blocks[layer].get_buffer("held_at")[unit] = value
         self.has_held_units = True
 
+    @cached_property
+    def tokenizer(self) -> Any:
+        return text_input.make_tokenizer()
+
+    def to_tokens(self, input: Any, prepend_bos: bool | None = None) -> Int[Tensor, "batch pos"]:
+        """Token rows, whose last position is where a single string is read.
+
+        Args:
+            input: A bracket string, a list of them, a Dataset or token rows.
+            prepend_bos: False leaves out START and END.
+
+        Returns:
+            A tensor of [string, position].
+        """
+        return text_input.to_tokens(self, input, prepend_bos)
+
+    def to_str_tokens(self, input: Any, prepend_bos: bool | None = None) -> list[Any]:
+        """Each token's name.
+
+        Args:
+            input: A bracket string, a list of them, a Dataset or token rows.
+            prepend_bos: False leaves out START and END.
+
+        Returns:
+            A list of names, or such a list for each of several strings.
+        """
+        numbers = numbers_in(input)
+        rows = (self.to_tokens(input, prepend_bos) if numbers is None else np.atleast_2d(numbers)).tolist()
+        names = [self.tokenizer.convert_ids_to_tokens(row) for row in rows]
+        is_one_string = isinstance(input, str) or (numbers is not None and len(rows) == 1)
+        return names[0] if is_one_string else names
+
+    def to_string(self, tokens: Any) -> str | list[str]:
+        """Tokens as text, with START, END and PAD spelled out.
+
+        Args:
+            tokens: One row of tokens, or several.
+
+        Returns:
+            A string for one row, and a list for a batch.
+        """
+        numbers = torch.as_tensor(tokens)
+        return self.tokenizer.batch_decode(numbers) if numbers.ndim == 2 else self.tokenizer.decode(numbers)
+
     @full_float32()
-    def forward(self, tokens: Int[Tensor, "batch pos"]) -> Float[Tensor, "batch pos 2"]:
-        x = self.embed(tokens.to(self.embed.weight.device))
+    def forward(self, tokens: Any) -> Float[Tensor, "batch pos 2"]:
+        """Run the LSTM.
+
+        Args:
+            tokens: A bracket string, a list of them, a Dataset or token rows.
+
+        Returns:
+            The logits of False and True at each position. `logit_diff` picks out the answer.
+        """
+        x = self.embed(torch.atleast_2d(text_input.as_input(self, tokens)).to(self.embed.weight.device))
         hooked = any(point._forward_hooks or point._backward_hooks for point in self.hook_dict.values())
-        return self.unembed(self._step_by_step(x) if hooked or self.has_held_units else self.lstm(x)[0])
+        logits = self.unembed(self._step_by_step(x) if hooked or self.has_held_units else self.lstm(x)[0])
+        logits.reads_padding = text_input.reads_padding(self)  # for `logit_diff`
+        return logits
 
     def _step_by_step(self, x: Float[Tensor, "batch pos d_model"]) -> Float[Tensor, "batch pos hidden"]:
         def fire(name: str, position: int, value: Tensor) -> Tensor:
-            self.hook_dict[name].ctx["position"] = position
-            return self.hook_dict[name](value.clone())  # a hook may edit in place
+            point = self.hook_dict[name]
+            point.ctx.update(position=position, positions=x.shape[1])
+            value = point(value.clone())  # a hook may edit in place
+            if point._backward_hooks and value.requires_grad:  # they fire after all the steps, and just after this
+                value = value.view_as(value)
+                value.register_hook(lambda _: point.ctx.update(position=position))
+            return value
 
         steps = [fire("hook_embed", position, value) for position, value in enumerate(x.unbind(1))]
         for layer, block in enumerate(self.blocks):
@@ -93,28 +174,99 @@ class HookedLSTM(HookedRootModule):
                 steps[position] = hidden = fire(at + "hidden", position, output)
         return torch.stack(steps, dim=1)
 
-    def run_with_cache(  # type: ignore[override]
+    def get_caching_hooks(
         self,
-        tokens: Int[Tensor, "batch pos"],
         names_filter: Any = None,
+        incl_bwd: bool = False,
+        device: Any = None,
         remove_batch_dim: bool = False,
-        return_cache_object: bool = True,
-    ) -> tuple[Tensor, Any]:
-        """The logits, and each hook point's steps stacked into [batch, position, hidden]."""
+        cache: dict[str, Tensor] | None = None,
+        pos_slice: Any = None,
+    ) -> tuple[dict[str, Tensor], list[Any], list[Any]]:
+        """As TransformerLens's, but the hooks stack their steps into [batch, position, hidden].
+
+        Args:
+            names_filter: A hook name, a list of them, or a predicate. The default is all.
+            incl_bwd: It must be False.
+            device: Where to keep the activations.
+            remove_batch_dim: Whether to drop the batch axis of a single string.
+            cache: A dict to fill, rather than a new one.
+            pos_slice: The positions to keep.
+
+        Returns:
+            The dict that they fill, the forward hooks, and no backward hooks.
+        """
+        if incl_bwd:
+            raise ValueError("an LSTM's gradients are not cached. Add a hook with dir='bwd', which fires at each step.")
+        stacked = {} if cache is None else cache
         steps: dict[str, list[Tensor]] = defaultdict(list)
 
         def keep(value: Tensor, hook: HookPoint) -> None:
-            steps[str(hook.name)].append(value.detach())
+            name = str(hook.name)
+            steps[name][hook.ctx["position"] :] = [value.detach().to(device)]
+            if len(steps[name]) == hook.ctx["positions"]:
+                whole = Slice.unwrap(pos_slice).apply(torch.stack(steps.pop(name), dim=1), dim=1)
+                if remove_batch_dim and len(whole) != 1:
+                    raise ValueError(f"remove_batch_dim is for one string, and there are {len(whole)}.")
+                stacked[name] = whole[0] if remove_batch_dim else whole
 
         if names_filter is None or callable(names_filter):
             names = list(filter(names_filter, self.hook_dict))
         else:
             names = [names_filter] if isinstance(names_filter, str) else list(dict.fromkeys(names_filter))
-        logits = self.run_with_hooks(tokens, fwd_hooks=[(name, keep) for name in names])
-        cache = ActivationCache({name: torch.stack(values, dim=1) for name, values in steps.items()}, self)
-        if remove_batch_dim:
-            cache.remove_batch_dim()
-        return logits, cache if return_cache_object else cache.cache_dict
+        return stacked, [(name, keep) for name in names], []
+
+    def add_caching_hooks(
+        self,
+        names_filter: Any = None,
+        incl_bwd: bool = False,
+        device: Any = None,
+        remove_batch_dim: bool = False,
+        cache: dict[str, Tensor] | None = None,
+    ) -> dict[str, Tensor]:
+        """Attach the hooks of `get_caching_hooks` until `reset_hooks`.
+
+        Args:
+            names_filter: A hook name, a list of them, or a predicate. The default is all.
+            incl_bwd: It must be False.
+            device: Where to keep the activations.
+            remove_batch_dim: Whether to drop the batch axis of a single string.
+            cache: A dict to fill, rather than a new one.
+
+        Returns:
+            The dict that each forward pass fills.
+        """
+        cache, hooks, _ = self.get_caching_hooks(names_filter, incl_bwd, device, remove_batch_dim, cache)
+        for name, hook in hooks:
+            self.add_hook(name, hook)
+        return cache
+
+    def run_with_cache(  # type: ignore[override]
+        self,
+        tokens: Any,
+        names_filter: Any = None,
+        remove_batch_dim: bool = False,
+        return_cache_object: bool = True,
+        **options: Any,
+    ) -> tuple[Tensor, Any]:
+        """Run the LSTM, and keep each hook point's steps, stacked into [batch, position, hidden].
+
+        Args:
+            tokens: A bracket string, a list of them, a Dataset or token rows.
+            names_filter: A hook name, a list of them, or a predicate. The default is all.
+            remove_batch_dim: Whether to drop the batch axis of a single string.
+            return_cache_object: Whether to give an ActivationCache, rather than a dict.
+            options: Others of TransformerLens's, such as `pos_slice` and `device`.
+
+        Returns:
+            The logits and the cache.
+        """
+        logits, cache = super().run_with_cache(
+            tokens, names_filter=names_filter, remove_batch_dim=remove_batch_dim, **options
+        )
+        return logits, ActivationCache(
+            cache, self, has_batch_dim=not remove_batch_dim
+        ) if return_cache_object else cache
 
 
 def build(config: TwinConfig, weights: Weights, device: str = "cpu") -> HookedLSTM:

@@ -7,12 +7,13 @@ import torch
 from transformer_lens import HookedTransformer, HookedTransformerConfig
 
 from dyckinterp.language.tokens import CONTEXT, SYMBOLS
+from dyckinterp.models import text_input
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.weights import Weights
 
 
 def lens_config(config: TwinConfig) -> HookedTransformerConfig:
-    # No `seed`, which would reseed the global generators, and no tokenizer, which needs a network.
+    # No `seed`, which would reseed the global generators, and no tokenizer by name, which needs a network.
     assert config.n_heads
     return HookedTransformerConfig(
         model_name=config.name,
@@ -27,7 +28,7 @@ def lens_config(config: TwinConfig) -> HookedTransformerConfig:
         normalization_type="LN",
         eps=1e-5,
         init_weights=False,
-        default_prepend_bos=False,
+        tokenizer_prepends_bos=True,
         device="cpu",
     )
 
@@ -37,6 +38,7 @@ def _empty(cfg: HookedTransformerConfig) -> HookedTransformer:
         warnings.filterwarnings("ignore", "HookedTransformer is deprecated", DeprecationWarning)
         model = HookedTransformer(cfg, move_to_device=False)
     model.unembed.b_U.requires_grad_(False)  # the recipe has no output bias
+    text_input.equip(model)
     return model
 
 

@@ -5,6 +5,7 @@ The paper's seven, in its order: `ood_histogram`, `embedding`, `ood_by_depth`, `
 """
 
 from dyckinterp.plot.circuits import attention, cell_traces, head_effects, localization, patching
+from dyckinterp.plot.edges import circuit
 from dyckinterp.plot.outcomes import embedding, ood_by_depth, ood_by_factor, ood_histogram, variance_components
 from dyckinterp.plot.style import RULE_COLOURS, save
 from dyckinterp.plot.training import heatmap_by_depth, heatmap_by_weight_decay, training_curves
@@ -13,6 +14,7 @@ __all__ = [
     "RULE_COLOURS",
     "attention",
     "cell_traces",
+    "circuit",
     "embedding",
     "head_effects",
     "heatmap_by_depth",

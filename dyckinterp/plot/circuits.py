@@ -111,18 +111,20 @@ def cell_traces(model: Model, string: str, unit: Heads | None = None) -> go.Figu
     """
     from dyckinterp.circuits.localization.units import depth_correlations
     from dyckinterp.circuits.sites import units_in
+    from dyckinterp.language.datasets import as_dataset
+    from dyckinterp.models.any_model import data_for, to_numpy
 
     if not isinstance(model, di.HookedLSTM):
         raise ValueError("cell_traces needs an LSTM. For a transformer there is plot.attention.")
     figure = _over_depth(string, 230)
     units = (
-        list(depth_correlations(model, di.make_data().id_test.tokens))[:SHOWN_UNITS]
+        list(depth_correlations(model, as_dataset(data_for(model, None)).tokens))[:SHOWN_UNITS]
         if unit is None
         else units_in(model, unit)
     )
     cells = di.cache(model, string, "cell")
     for index, (layer, which) in enumerate(units):
-        trace = cells[f"blocks.{layer}.hook_cell"][0, : len(string) + 2, which].cpu().numpy()
+        trace = to_numpy(cells[f"blocks.{layer}.hook_cell"][0, : len(string) + 2, which])
         line = {"color": SERIES[index % len(SERIES)]}
         figure.add_scatter(
             y=trace, name=f"L{layer}U{which}", line=line, hovertext=token_labels(string), showlegend=True, row=1, col=1
@@ -167,7 +169,7 @@ def head_effects(effects: pd.DataFrame | Model) -> go.Figure:
 
 
 def patching(patched: pd.DataFrame | Model) -> go.Figure:
-    """A map of how much of the logit difference each patch restores.
+    """A map of how much of the difference within the pairs each patch carries.
 
     Args:
         patched: The table that `patch` returns for one twin, or a model.
@@ -175,28 +177,51 @@ def patching(patched: pd.DataFrame | Model) -> go.Figure:
     Returns:
         A plotly Figure.
     """
-    table = _one_twin(patched, "patch", "layer", "restored", "effect")
-    across = next((column for column in ("head", "position") if column in table), "MLP")
+    table = _one_twin(patched, "patch", "restored", "effect", "clean", "corrupt")
     value = "restored" if table["restored"].notna().all() else "effect"
-    grid = table.assign(MLP="").pivot(index="layer", columns=across, values=value)
-    grid = grid[sorted(grid.columns, key=lambda position: position == -1)]
-    reach = max(1, grid.abs().max(axis=None))
+    grid = _patched_grid(table, value)
+    across, down = grid.columns.name, grid.index.name
+    reach = max(0.1 if across in ("Neuron", "Unit") else 1, grid.abs().max(axis=None))
     figure = go.Figure().add_heatmap(
         z=grid.to_numpy(),
-        x=[{-1: "END", 0: "START"}.get(x, str(x)) if across == "position" else str(x) for x in grid.columns],
-        y=list(map(str, grid.index)),
+        x=list(map(text, grid.columns)),
+        y=list(map(text, grid.index)),
         zmin=-reach,
         zmax=reach,
         colorscale="RdBu",
-        texttemplate="%{z:.2f}" if grid.shape[1] <= 16 else "",
-        hovertemplate=f"layer %{{y}}, {across} %{{x}}: %{{z:.3f}}<extra></extra>",
-        colorbar={"title": {"text": "Share<br>restored" if value == "restored" else "Logits"}, "thickness": 14},
+        texttemplate="%{z:.2f}" if grid.shape[1] <= 16 and across != "Target" else "",
+        hovertemplate=f"{down} %{{y}}, {across.lower()} %{{x}}: %{{z:.3f}}<extra></extra>",
+        hoverongaps=False,
+        colorbar={
+            "title": {"text": "Share of the<br>difference" if value == "restored" else "Effect"},
+            "thickness": 14,
+        },
     )
-    figure.update_xaxes(title=across[0].upper() + across[1:], type="category").update_yaxes(
-        title="Layer", type="category"
-    )
-    remark = f"Mean logit difference: {table['clean'].iloc[0]:.2f} clean, {table['corrupt'].iloc[0]:.2f} corrupt."
-    return finish(figure, "Patching clean activations into corrupt strings", height=260 + 45 * len(grid), remark=remark)
+    figure.update_xaxes(title=across, type="category", showgrid=False)
+    figure.update_yaxes(title=down, type="category", showgrid=False)
+    remark = f"The metric's mean is {table['clean'].iloc[0]:.2f} on clean strings and {table['corrupt'].iloc[0]:.2f}"
+    remark += " on corrupt ones."
+    if "told_apart" in table:
+        remark += f" The twin tells {table['told_apart'].iloc[0]:.0%} of the pairs apart."
+    height = 260 + (45 if down == "Layer" else 28) * len(grid)
+    return finish(figure, "Patching one site at a time", height=height, remark=remark)
+
+
+def _patched_grid(table: pd.DataFrame, value: str) -> pd.DataFrame:
+    """Rows and columns in the model's order, named by their axis titles."""
+    if "source" in table:
+        down, across = "source", "target"
+    elif "input" in table:
+        table, down, across = table.assign(head=_labels(table)), "input", "head"
+    elif "position" in table:
+        table = table.sort_values("position", key=lambda position: position % 1000, kind="stable")  # END comes last
+        table = table.assign(position=[{-1: "END", 0: "START"}.get(each, each) for each in table["position"]])
+        down, across = "layer", "position"
+    else:
+        down, across = "layer", next((column for column in ("head", "neuron", "unit") if column in table), "MLP")
+        table = table.assign(MLP="")
+    grid = table.pivot(index=down, columns=across, values=value).loc[table[down].unique(), table[across].unique()]
+    return grid.rename_axis(index=down.capitalize(), columns=across[0].upper() + across[1:])
 
 
 def localization(found: Localization | Model) -> go.Figure:

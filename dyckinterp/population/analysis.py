@@ -21,11 +21,15 @@ if TYPE_CHECKING:
 
 def _compute(model: Model, data: Splits) -> stored.Analysis:
     from dyckinterp.circuits.head_scores import head_scores
+    from dyckinterp.circuits.lesions import head_effects
     from dyckinterp.circuits.localization.heads import localize
     from dyckinterp.models.lstm import HookedLSTM
 
-    scores = {} if isinstance(model, HookedLSTM) else head_scores(model, data).to_dict("list")
-    return {"format": stored.FORMAT, "head_scores": scores, "localization": localize(model, data).to_dict()}
+    analysis = {"format": stored.FORMAT, "head_scores": {}, "localization": localize(model, data).to_dict()}
+    if not isinstance(model, HookedLSTM):
+        analysis["head_scores"] = head_scores(model, data).to_dict("list")
+        analysis["head_effects"] = head_effects(model, data).to_dict("list")
+    return analysis
 
 
 def analyze(

@@ -9,6 +9,7 @@ from dyckinterp.files import PathLike, as_path
 from dyckinterp.population.twin import FolderSource, Twin, describe
 from dyckinterp.twins import twin_file
 from dyckinterp.twins.config import TwinConfig
+from dyckinterp.twins.origin import Origin
 from dyckinterp.twins.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -38,11 +39,13 @@ def load(twin: PathLike, *, at: int | None = None, device: str = "cpu", fold_ln:
         near = checks.suggest(path.name, (file.name for file in path.parent.glob(f"*{twin_file.SUFFIX}")))
         raise FileNotFoundError(f"there is no file {path}.{near}")
     record = twin_file.read(path)
+    above = path.absolute().parent.parent
+    folder = RunFolder(above.parent if above.name == "snapshots" and path.stem.isdecimal() else above)
     if at is not None:
-        record = RunFolder(path.absolute().parent.parent).read_snapshot(record, at)
+        record = folder.read_snapshot(record, at)
     from dyckinterp.models import any_model
 
-    return any_model.build(record.config, record.weights, device, fold_ln)
+    return any_model.build(record.config, record.weights, device, fold_ln, Origin(record.recipe, folder))
 
 
 def _by_name(name: str, at: int | None, device: str, fold_ln: bool) -> Model:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -15,14 +16,24 @@ import pandas as pd
 from tqdm import tqdm
 
 from dyckinterp import checks
+from dyckinterp.files import has_telling_index
 from dyckinterp.language.datasets import Splits
 from dyckinterp.population.twin import Twin
 
 Job = tuple[Twin, int | None]  # a twin, and the snapshot to take
 
 
+class Failure(str):
+    """Why a function failed on a twin. It also keeps the traceback, which cannot itself leave a worker process."""
+
+    traceback = ""
+
+
 class MapFailed(ValueError):
-    """A function failed on some twins. `failures` gives the reasons, and `partial` the other twins' rows."""
+    """A function failed on some twins. `failures` gives the reasons, and `partial` the other twins' rows.
+
+    The first twin's traceback is printed with the error, and each reason has its own as `.traceback`.
+    """
 
     failures: dict[str, str]
     partial: pd.DataFrame
@@ -42,6 +53,9 @@ class MapFailed(ValueError):
         reasons = "".join(f"\n  {label}: {failure}" for label, failure in list(failures.items())[:3])
         error = cls(f"{len(failures)} of {total} failed: {checks.listing(failures, 20)}.{reasons}")
         error.failures, error.partial = failures, partial
+        for label, failure in list(failures.items())[:1]:
+            if where := getattr(failure, "traceback", ""):
+                error.add_note(f"\nIn {label}:\n{where.rstrip()}")
         return error
 
 
@@ -74,7 +88,8 @@ def _call(function: Callable[[Any], Any], twin: Twin, at: int | None, device: st
         try:
             result, failure = function(twin.load(at, device=device)), None
         except Exception as error:
-            result, failure = None, f"{type(error).__name__}: {error}"
+            result, failure = None, Failure(f"{type(error).__name__}: {error}")
+            failure.traceback = traceback.format_exc()
     return (
         result,
         failure,
@@ -85,7 +100,9 @@ def _call(function: Callable[[Any], Any], twin: Twin, at: int | None, device: st
 def _plain(value: Any) -> Any:
     """Tensors as NumPy, so that no result keeps a model's graph alive."""
     if hasattr(value, "detach"):
-        value = value.detach().cpu().numpy()
+        from dyckinterp.models.any_model import to_numpy
+
+        value = to_numpy(value)
     return value.item() if isinstance(value, np.ndarray) and value.ndim == 0 else value
 
 
@@ -98,8 +115,7 @@ def as_frame(result: Any) -> pd.DataFrame:
     if hasattr(result, "to_frame") and not isinstance(result, pd.DataFrame):
         result = result.to_frame()
     if isinstance(result, pd.DataFrame):
-        informative = any(result.index.names) or not pd.api.types.is_integer_dtype(result.index)
-        return result.reset_index(drop=not informative or result.empty)
+        return result.reset_index(drop=result.empty or not has_telling_index(result))
     if isinstance(result, np.ndarray):
         axes = ["row"] if result.ndim == 1 else [f"axis_{axis}" for axis in range(result.ndim)]
         return pd.DataFrame(
@@ -162,5 +178,5 @@ def map_twins(
         error = MapFailed.naming(failures, len(jobs), table)
         if errors == "raise":
             raise error
-        warnings.warn(str(error), stacklevel=3)
+        warnings.warn("\n".join([str(error), *getattr(error, "__notes__", [])]), stacklevel=3)
     return table

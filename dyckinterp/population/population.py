@@ -10,6 +10,7 @@ from typing import Any, overload
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from dyckinterp import checks
 from dyckinterp.language import rules
@@ -24,6 +25,7 @@ _KNOWN_VALUES = {"rule": rules.LABELS, "arch": ARCHS}
 
 class Population:
     """Twins that share one data set. Iterating gives Twins; so does indexing by name or position.
+    Indexing by a slice, a list of either, or a boolean mask gives a smaller Population.
 
     `folder` is the run folder, if there is one, and `left_out` says why any file in it was skipped.
     `total` is the size of the population that these twins were selected from.
@@ -93,24 +95,35 @@ class Population:
         table = self.table
         keep = np.ones(len(table), bool)
         if mask is not None:
-            given = mask(table) if callable(mask) else mask
-            if isinstance(given, pd.Series) and given.index.sort_values().equals(table.index):
-                given = given.sort_index().fillna(False).infer_objects()
-            if np.shape(given) != keep.shape or not pd.api.types.is_bool_dtype(pd.Series(given)):
-                raise ValueError(f"the mask must hold True or False for each of the {len(self)} twins.")
-            keep &= np.asarray(given, bool)
+            keep &= self._as_mask(mask(table) if callable(mask) else mask)
         for column, wanted in columns.items():
             checks.one_of("the column", column, table.columns)
-            values = list(wanted) if pd.api.types.is_list_like(wanted) else [wanted]
+            wanted = checks.as_written(wanted)
+            values = (
+                list(map(checks.as_written, getattr(wanted, "array", wanted))) if is_list_like(wanted) else [wanted]
+            )
             for value in values:
                 if column in _KNOWN_VALUES:
                     checks.one_of(f"the {column}", value, _KNOWN_VALUES[column])
+                elif isinstance(value, bool) and not pd.api.types.is_bool_dtype(table[column]):
+                    raise ValueError(f"the column {column} does not hold True or False.")
                 elif isinstance(value, str) and pd.api.types.is_numeric_dtype(table[column]):
                     raise ValueError(f"the column {column} holds numbers, not text such as {value!r}.")
             if column == "name":
                 values = [canonical(str(value)) for value in values]
             keep &= table[column].isin(values).to_numpy(bool)
         return self._subset(table["name"][keep])
+
+    def _as_mask(self, given: Any) -> np.ndarray:
+        """A Series is lined up by its index, if that is the table's or the twins' names."""
+        if isinstance(given, pd.Series) and given.index.is_unique:
+            for index in (self._table.index, pd.Index(self.names)):
+                if len(given) == len(index) and given.index.isin(index).all():
+                    given = given.reindex(index).astype(object).where(lambda each: each.notna(), False).infer_objects()
+        mask = np.asarray(given)
+        if mask.shape != (len(self),) or (mask.dtype != bool and len(self)):
+            raise ValueError(f"the mask must hold True or False for each of the {len(self)} twins.")
+        return mask.astype(bool)
 
     def with_twins(self, twins: Iterable[Twin]) -> Population:
         """Other twins, on this population's data and folder.
@@ -175,16 +188,21 @@ class Population:
     @overload
     def __getitem__(self, key: str | int) -> Twin: ...
     @overload
-    def __getitem__(self, key: slice | list[str]) -> Population: ...
+    def __getitem__(self, key: slice | list[Any] | np.ndarray) -> Population: ...
     def __getitem__(self, key: Any) -> Twin | Population:
         if isinstance(key, slice):
             return self._subset(self.names[key])
-        if isinstance(key, list):
+        if isinstance(key, list | tuple) or getattr(key, "ndim", 0) > 0:
+            if any(isinstance(checks.as_written(item), bool) for item in key):
+                return self.where(key)
             return self._subset(self._name(item) for item in key)
         return replace(self._twins[self._name(key)])  # a copy, so the model it loads is not kept here
 
     def _name(self, key: Any) -> str:
-        if isinstance(key, int | np.integer):
+        key = checks.as_written(key)
+        if isinstance(key, bool):
+            raise ValueError(f"{key} is no position. A mask needs True or False for each of the {len(self)} twins.")
+        if isinstance(key, int):
             if not -len(self) <= key < len(self):
                 raise IndexError(f"there is no twin {key}: this population has {len(self)}.")
             return self.names[key]

@@ -25,6 +25,7 @@ from dyckinterp.models.transformer import HookedTransformer
 from dyckinterp.population.population import Population
 from dyckinterp.population.twin import Twin, describe
 from dyckinterp.twins.config import TwinConfig
+from dyckinterp.twins.origin import Origin
 from dyckinterp.twins.twin_file import HISTORY, Recipe, Record
 from dyckinterp.twins.weights import Weights
 
@@ -101,6 +102,9 @@ class CheckpointSource:
             )
         file = self.files[max(self.files) if at is None else at]
         return convert(read_state_dict(file), self.config, file)
+
+    def origin(self) -> Origin | None:
+        return None
 
     def snapshots(self) -> list[int]:
         return sorted(self.files)

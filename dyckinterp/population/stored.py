@@ -1,6 +1,7 @@
 """The analyses that are stored with twins: in their run folder, or in the shipped study's tables."""
 
 import json
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from dyckinterp import checks
 from dyckinterp.circuits.localization.result import Localization
 from dyckinterp.files import write_whole
 from dyckinterp.population.twin import Twin
+from dyckinterp.twins.run_folder import RunFolder
 
 FORMAT = 1  # raise it when a stored result would come out differently; older ones are then redone
 TABLES = ("head_scores", "head_effects", "localization")
@@ -26,41 +28,52 @@ def write(folder: Path, twin: Twin, analysis: Analysis) -> None:
 
 
 def read(folder: Path | None, twin: Twin) -> Analysis | None:
-    """None if the twin, as it is now, has not been analysed. A damaged file counts as that."""
-    if twin.analysis is not None or folder is None:
-        return twin.analysis
+    """None if the twin, as it is now, has no analysis of the present format. A damaged file counts as none."""
+    saved: Any = twin.analysis
     try:
-        saved = json.loads(_file(folder, twin).read_bytes())
+        if saved is None and folder is not None:
+            saved = json.loads(_file(folder, twin).read_bytes())
         current = (saved["format"], saved["sha256"]) == (FORMAT, twin.sha256)
-        fits = current and {"head_scores", "localization"} <= saved.keys()
-    except (OSError, ValueError, LookupError, TypeError):
+        return saved if current and {"head_scores", "localization"} <= saved.keys() else None
+    except (FileNotFoundError, ValueError, LookupError, TypeError):
         return None
-    return saved if fits else None
+
+
+def _rows(saved: Analysis, name: str) -> list[dict[str, Any]]:
+    localization = saved["localization"]
+    if name == "head_effects" and name not in saved:
+        # Release 1 stored no head effects, but its localization holds all except those of zeroing.
+        columns = ["layer", "head", "id_intact", "ood_intact"]
+        columns += [f"{split}_change_{method}" for method in ("uniform", "mean") for split in ("id", "ood")]
+        return [{column: row[column] for column in columns} for row in _rows(saved, "localization")]
+    table, figures = (localization["table"], localization["figures"]) if name == "localization" else (saved[name], {})
+    return [dict(zip(table, row, strict=True)) | figures for row in zip(*table.values(), strict=True)]
 
 
 def table(folder: Path | None, twins: Iterable[Twin], name: str, missing: str) -> pd.DataFrame:
     checks.one_of("the table", name, TABLES)
     checks.one_of("missing", missing, ("raise", "skip"))
-    rows, absent = [], []
+    rows, absent, without_zero = [], [], []
     for twin in twins:
         saved = read(folder, twin)
         if saved is None:
             absent.append(twin.name)
         elif name == "localization" or twin.arch == "transformer":
-            columns = saved["head_scores"] if name == "head_scores" else saved["localization"]["table"]
-            figures = {} if name == "head_scores" else saved["localization"]["figures"]
-            rows += [
-                {"name": twin.name} | dict(zip(columns, row, strict=True)) | figures
-                for row in zip(*columns.values(), strict=True)
-            ]
+            rows += [{"name": twin.name} | row for row in _rows(saved, name)]
+            if name not in saved:
+                without_zero.append(twin.name)
     if absent and missing == "raise":
+        command = f"`python -m dyckinterp analyze {RunFolder(folder).quoted}`, or " if folder else ""
         raise checks.NotFound(
-            f"not analysed yet: {checks.listing(absent)}. Run `python -m dyckinterp analyze DIR`, or di.analyze(pop)."
+            f"not analysed yet, or only by an older method: {checks.listing(absent)}. Run {command}di.analyze(pop)."
         )
-    result = pd.DataFrame(rows) if rows else pd.DataFrame({"name": []})
-    if name == "head_effects":
-        return result.filter(regex=r"^(name|layer|head|(id|ood)_(intact|change_uniform|change_mean))$")
-    return result
+    if without_zero:
+        warnings.warn(
+            f"the stored head effects of {checks.count(len(without_zero), 'twin')} lack the `zero` columns of "
+            "di.head_effects. Where you have the weights, pop.map(di.head_effects) gives them.",
+            stacklevel=3,
+        )
+    return pd.DataFrame(rows) if rows else pd.DataFrame({"name": []})
 
 
 def localization(folder: Path | None, twin: Twin) -> Localization | None:

@@ -11,6 +11,7 @@ import numpy as np
 from dyckinterp.language import rules
 from dyckinterp.language.datasets import Splits
 from dyckinterp.twins.config import TwinConfig
+from dyckinterp.twins.origin import Origin
 from dyckinterp.twins.run_folder import RunFolder
 from dyckinterp.twins.twin_file import Recipe, Record, TwinFileError
 from dyckinterp.twins.weights import Weights
@@ -30,6 +31,9 @@ class Source(Protocol):
     def snapshots(self) -> list[int]:
         """The values that `at` can take."""
 
+    def origin(self) -> Origin | None:
+        """Where its data is, or None if the standard data serves."""
+
 
 @dataclass(frozen=True)
 class FolderSource:
@@ -46,6 +50,9 @@ class FolderSource:
         if record.sha256 != self.sha256:
             raise TwinFileError(f"{self.name} has changed since its population was loaded. Call load_population again.")
         return record.weights
+
+    def origin(self) -> Origin | None:
+        return Origin(self.recipe, self.folder)
 
     def snapshots(self) -> list[int]:
         return sorted({self.examples, *(at for at in self.folder.snapshots(self.name) if at < self.examples)})
@@ -86,7 +93,7 @@ class Twin:
         weights = self.source.weights(at)  # before the slow import, in case there are none
         from dyckinterp.models import any_model
 
-        return any_model.build(self.config, weights, device, fold_ln)
+        return any_model.build(self.config, weights, device, fold_ln, self.source.origin())
 
     @property
     def snapshots(self) -> list[int]:

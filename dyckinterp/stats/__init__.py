@@ -9,11 +9,13 @@ from dyckinterp.stats.dynamics import convergence
 from dyckinterp.stats.embedding import agreement, embed
 from dyckinterp.stats.head_types import head_types, predict_rule
 from dyckinterp.stats.replication import published_cells, replication
+from dyckinterp.stats.shared_edges import circuits
 from dyckinterp.stats.shares import means, rule_shares, share
 from dyckinterp.stats.variance import variance_components
 
 __all__ = [
     "agreement",
+    "circuits",
     "compare",
     "convergence",
     "embed",

@@ -46,10 +46,9 @@ def agreement(twins: Twins, rule: Rule | Mapping[str, Rule] | None = None, split
     said = _answers(twins, split)
     strings = said.columns.tolist()
     verdicts = {name: function(encode(strings)) for name, function in rules.RULES.items()}
-    for name, function in (rule if isinstance(rule, Mapping) else {} if rule is None else {"own": rule}).items():
-        verdicts[name] = np.array([function(string) for string in strings] if callable(function) else [None])
-        if verdicts[name].shape != (len(strings),) or not np.isin(verdicts[name], [0, 1]).all():
-            raise ValueError(f"the rule {name!r} must be a function that gives True or False for every string.")
+    if rule is not None:
+        own = rule if isinstance(rule, Mapping) else {"own": rule}
+        verdicts |= {name: rules.verdicts(function, strings) for name, function in own.items()}
     shares = {name: (said.to_numpy() == verdict).mean(1) for name, verdict in verdicts.items()}
     beside = {"id_acc": twins.table["id_acc"].to_numpy()} if isinstance(twins, Population) else {}
     return pd.DataFrame({"name": said.index, **beside, **shares})

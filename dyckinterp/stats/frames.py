@@ -18,7 +18,9 @@ FAMILY = ("arch", "n_layers", "n_heads", "hidden", "weight_decay", "d_model", "l
 
 
 def as_list(columns: Columns) -> list[str]:
-    return [] if columns is None else list(columns) if pd.api.types.is_list_like(columns) else [columns]  # type: ignore[list-item]
+    if columns is None:
+        return []
+    return list(map(checks.as_written, columns if pd.api.types.is_list_like(columns) else [columns]))
 
 
 def _checked(frame: Any, needed: Iterable[str]) -> pd.DataFrame:
@@ -26,9 +28,13 @@ def _checked(frame: Any, needed: Iterable[str]) -> pd.DataFrame:
         raise ValueError(f"expected a Population or a DataFrame, not {type(frame).__name__}.")
     if frame.empty:
         raise ValueError("there are no rows to work on: the population or the table is empty.")
+    # An index such as `name` is a column like any other, and a float32 weight decay is the one that was meant.
+    named_index = [name for name in frame.index.names if name is not None and name not in frame]
+    frame = (frame.reset_index(named_index) if named_index else frame).reset_index(drop=True)
+    for column in frame.select_dtypes(["float32", "float16"]):
+        frame[column] = frame[column].to_numpy().astype(str).astype(float)
     for column in needed:
         checks.one_of("the column", column, map(str, frame.columns))
-    frame = frame.reset_index(drop=True)
     for column in {"id_acc", "ood_acc"} & set(frame.columns):
         frame[column] = numbers(frame, column)
         if not frame[column].dropna().between(0, 1).all():

@@ -49,6 +49,8 @@ def settings(options: Options) -> Slurm:
         raise ValueError("a shard uses one GPU: ask for gpus=1 and more shards.")
     if options.names_gpus and not slurm.gpus:
         raise ValueError("a GPU --device goes with --slurm gpus=1.")
+    if "%" in str(options.out.absolute()):
+        raise ValueError(f"Slurm reads the % in {options.out.absolute()} as a pattern. Choose an --out without one.")
     if options.isa and slurm.gpus:
         raise ValueError("--isa is for the CPU: drop it, or drop --slurm gpus=1.")
     return slurm
@@ -112,6 +114,7 @@ def start(sweep: Sweep, slurm: Slurm) -> list[Any]:
     # A job starts in this directory, where a train.py of the user's would shadow this package.
     root = shlex.quote(str(Path(__file__).parents[2]))
     setup = [f'export PYTHONSAFEPATH=1 PYTHONPATH={root}"${{PYTHONPATH:+:$PYTHONPATH}}"']
+    setup.append(f"export SRUN_CPUS_PER_TASK={slurm.cpus}")  # Slurm 22.05 to 23.02 do not pass `cpus` on to srun
     try:
         executor = submitit.AutoExecutor(out / "slurm", cluster=slurm.cluster, slurm_max_num_timeout=MOST_REQUEUES)
         executor.update_parameters(

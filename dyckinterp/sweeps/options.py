@@ -178,9 +178,9 @@ def _switch(key: str, value: Any) -> bool:
 
 
 def _several(key: str, value: Any) -> tuple[Any, ...]:
-    value = value.tolist() if hasattr(value, "tolist") else value
+    value = checks.as_written(value)
     several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
-    values = tuple(itertools.islice(value, MAX_TWINS + 1)) if several else (value,)
+    values = tuple(map(checks.as_written, itertools.islice(value, MAX_TWINS + 1))) if several else (value,)
     if len(values) > MAX_TWINS:
         raise ValueError(f"{flag_of(key)} has too many values; the limit is {MAX_TWINS:,} twins a sweep.")
     if not values:

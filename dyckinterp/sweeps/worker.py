@@ -8,10 +8,12 @@ import os
 import queue
 import signal
 import threading
+import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from dyckinterp import checks
 from dyckinterp.training import gpu_loop, loop
 from dyckinterp.training.choice import Choice
 from dyckinterp.training.ledger import Ledger
@@ -62,7 +64,9 @@ def main() -> None:
             train = gpu_loop.train if choice.is_cuda_kernel else loop.train
             train(ledger, [TwinConfig.from_name(name) for name in task["names"]], choice)
         except Exception as error:  # such as a device out of memory: it fails these twins, not the sweep
-            reason = str(error) if isinstance(error, OSError) else f"{type(error).__name__}: {error}"
+            if not checks.is_meant(error):
+                traceback.print_exc()
+            reason = str(error) if checks.is_meant(error) else f"{type(error).__name__}: {error}"
             for name in task["names"]:
                 tell(name, "failed", reason[:300])
         if not stop.is_set():

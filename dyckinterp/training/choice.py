@@ -1,6 +1,5 @@
 """What each engine can train and at what cost, and the choice among them."""
 
-import platform
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -118,18 +117,8 @@ def choose(config: TwinConfig, engine: str, device: str, isa: str | None) -> tup
         on_cpu_kernel = device == "cpu" and not ENGINES[name].uses_torch
         reason = ENGINES[name].refusal(config, device)
         if reason is None and on_cpu_kernel and engine == "auto" and isa is None:
-            reason = _why_not_the_cpu_kernel()
+            reason = cpu.why_not()
         if reason is None:
             return Choice(name, device, cpu.pick_isa(isa) if on_cpu_kernel else None), next(iter(reasons), None)
         reasons.append(reason)
     raise AssertionError("the hooked engine trains anything")
-
-
-def _why_not_the_cpu_kernel() -> str | None:
-    try:
-        fastest = cpu.pick_isa(None)
-    except cpu.KernelMissing as error:
-        return str(error)
-    if (fastest, platform.machine()) == ("portable", "x86_64"):
-        return "without AVX2 and FMA the kernel is slower still, though --engine native keeps its bits"
-    return None

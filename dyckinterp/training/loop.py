@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
+from dyckinterp.files import spare_descriptors
 from dyckinterp.training.choice import Choice
 from dyckinterp.training.ledger import SAVE_SECONDS, Dropped, Ledger
 from dyckinterp.training.order import Order
@@ -18,6 +19,12 @@ CALL_EXAMPLES = 50_000
 
 def train(ledger: Ledger, configs: Sequence[TwinConfig], choice: Choice) -> None:
     """Bring twins of one shape and batch size to the schedule's length."""
+    size = spare_descriptors()  # each twin holds a lock open
+    for first in range(0, len(configs), size):
+        _train_together(ledger, configs[first : first + size], choice)
+
+
+def _train_together(ledger: Ledger, configs: Sequence[TwinConfig], choice: Choice) -> None:
     with ExitStack() as locks:
         records = [record for config in configs if (record := ledger.claim(config, locks))]
         last = ledger.schedule.steps(configs[0].batch_size)

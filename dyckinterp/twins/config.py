@@ -126,7 +126,10 @@ class TwinConfig:
 
 def canonical(name: str) -> str:
     """The one spelling of a twin's name (`wd0e0` becomes `wd0`). Other text is returned as it is."""
-    return TwinConfig.from_name(name).name if _NAME.fullmatch(name) else name
+    try:
+        return TwinConfig.from_name(name).name
+    except ValueError:
+        return name
 
 
 def spell(number: float) -> str:

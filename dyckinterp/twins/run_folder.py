@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import secrets
+import shlex
 import warnings
 from collections import Counter
 from contextlib import suppress
@@ -12,7 +13,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from dyckinterp import checks
-from dyckinterp.files import as_path, lock, write_whole
+from dyckinterp.files import as_path, listing, lock, write_whole
 from dyckinterp.language.datasets import SPLITS, Dataset, Splits, make_data
 from dyckinterp.language.sampling import LENGTH_OPTIONS
 from dyckinterp.twins import twin_file
@@ -34,17 +35,23 @@ def recipe_of(data: Splits) -> Recipe:
 class RunFolder:
     path: Path
 
+    @property
+    def quoted(self) -> str:
+        """The path as a word of a shell command."""
+        text = str(self.path)
+        return shlex.quote(f"./{text}" if text.startswith(("-", "~")) else text)
+
     def twin_file(self, name: str) -> Path:
         return self.path / "twins" / f"{name}{SUFFIX}"
 
     def twin_files(self) -> list[Path]:
-        return sorted((self.path / "twins").glob(f"[!.]*{SUFFIX}"))
+        return listing(self.path / "twins", SUFFIX)
 
     def snapshot_file(self, name: str, examples: int) -> Path:
         return self.path / "snapshots" / name / f"{examples}{SUFFIX}"
 
     def snapshots(self, name: str) -> list[int]:
-        files = (self.path / "snapshots" / name).glob(f"*{SUFFIX}")
+        files = listing(self.path / "snapshots" / name, SUFFIX)
         return sorted(int(file.stem) for file in files if file.stem.isdecimal())
 
     def lock_file(self, name: str) -> Path:
@@ -79,7 +86,7 @@ class RunFolder:
         if recipe is None:
             raise FileNotFoundError(
                 f"{self.path} is not a run folder: it has no recipe.json and no twins. "
-                f"`python -m train.sweep --out {self.path}` makes one."
+                f"`python -m train.sweep --out {self.quoted}` makes one."
             )
         return recipe
 
@@ -88,7 +95,7 @@ class RunFolder:
         if found not in (None, recipe):
             raise ValueError(
                 f"{self.path} is for twins trained on {found}, but this sweep asks for {recipe}. "
-                f"A folder has one recipe: use the folder's, with --data {self.path}, or choose another --out."
+                f"A folder has one recipe: use the folder's, with --data {self.quoted}, or choose another --out."
             )
 
     def prepare(self, recipe: Recipe, data: Splits) -> None:

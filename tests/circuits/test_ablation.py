@@ -139,3 +139,12 @@ def test_head_effects_do_not_take_their_means_from_the_strings_that_they_score()
         found = di.head_effects(model, data.ood_test, "mean", means_from=source).iloc[0]
         expected = di.accuracy(di.ablate(model, (0, 0), "mean", source), data.ood_test)
         assert found["data_intact"] + found["data_change_mean"] == pytest.approx(expected)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_default_warns_only_when_the_mean_misleads():
+    model = di.load("L1-H2-wd0-i0-s2")
+    with pytest.warns(UserWarning, match=r"to 0\.80\d here, but zeroing leaves 1\.000.*method='zero'"):
+        by_default = di.ablate(model, head=0)
+    assert di.accuracy(by_default, di.make_data()) == di.accuracy(di.ablate(model, 0, "mean"), di.make_data())
+    assert di.accuracy(di.ablate(model, head=1), di.make_data()) < 0.9  # this head is needed, so there is no warning

@@ -29,3 +29,22 @@ def test_the_users_hooks_stay_and_ours_go_even_after_an_exception(call):
         with pytest.raises(ZeroDivisionError):
             CALLS[call](model)
         assert hooks_on(model) == 1
+
+
+IGNORING = {
+    "ablate": lambda model: di.predict(di.ablate(model, 0, "zero"), EDGES).tolist(),
+    "head_effects": lambda model: di.head_effects(model, SMALL).to_dict(),
+    "localize": lambda model: di.localize(model, SMALL).summary,
+    "patch over edges": lambda model: di.patch(model, "count", "edges", SMALL)["effect"].tolist(),
+}
+
+
+@pytest.mark.filterwarnings("ignore:the model hardly tells")
+@pytest.mark.parametrize("call", IGNORING)
+def test_what_ignores_the_users_hooks_says_so(call):
+    model = random_model(n_heads=2, d_model=16)
+    expected = IGNORING[call](model)
+    model.add_hook("hook_embed", lambda value, hook: -value)
+    with pytest.warns(UserWarning, match=f"{call} works on the model's weights, and ignores the hooks"):
+        assert IGNORING[call](model) == expected
+    assert hooks_on(model) == 1

@@ -7,7 +7,9 @@ from cases import ROOT
 
 from dyckinterp.population.population import Population
 from dyckinterp.sweeps import summary
-from train.study import main, results, slices
+from train.study import results
+from train.study.__main__ import main
+from train.study.build import slices
 
 PAGE = (ROOT / "docs/results.md").read_text(encoding="utf-8")
 

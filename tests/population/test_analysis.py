@@ -1,8 +1,10 @@
 import pandas as pd
 import pytest
+from cases import FIRST_SYMBOL_TWIN
 
 import dyckinterp as di
 from dyckinterp.__main__ import main
+from dyckinterp.population import stored
 
 
 def test_analyze_stores_each_twin_and_redoes_only_what_is_missing(folder):
@@ -12,10 +14,31 @@ def test_analyze_stores_each_twin_and_redoes_only_what_is_missing(folder):
     assert main(["analyze", str(folder), "--workers", "1"]) == 0
     pd.testing.assert_frame_equal(population.analysis("head_scores"), population.map(di.head_scores, workers=1))
     effects = population.analysis("head_effects")
-    pd.testing.assert_frame_equal(effects, population.map(di.head_effects, workers=1)[effects.columns])
+    pd.testing.assert_frame_equal(effects, population.map(di.head_effects, workers=1))
 
     damaged, *others = sorted((folder / "analysis").iterdir())
     content, before = damaged.read_bytes(), [file.stat().st_ino for file in others]
     damaged.write_bytes(content[:50])
     di.analyze(folder, workers=1)
     assert damaged.read_bytes() == content and [file.stat().st_ino for file in others] == before
+
+
+def test_a_new_format_makes_the_shipped_analyses_stale_too(study, monkeypatch):
+    assert len(study[:1].analysis()) == 2
+    monkeypatch.setattr(stored, "FORMAT", stored.FORMAT + 1)
+    with pytest.raises(LookupError, match="older method"):
+        study[:1].analysis()
+
+
+def test_stored_head_effects_without_zeroing_say_so(study):
+    twins = study[[FIRST_SYMBOL_TWIN]]
+    with pytest.warns(UserWarning, match="lack the `zero` columns"):
+        effects = twins.analysis("head_effects")
+    pd.testing.assert_frame_equal(effects, twins.map(di.head_effects, workers=1)[effects.columns])
+
+
+def test_an_analysis_that_cannot_be_read_is_an_error_and_not_absent(folder):
+    population = di.load_population(folder)
+    (folder / "analysis" / f"{population[0].sha256}.json").mkdir(parents=True)
+    with pytest.raises(IsADirectoryError):
+        population.analysis(missing="skip")

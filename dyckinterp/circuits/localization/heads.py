@@ -5,7 +5,7 @@ from dyckinterp.circuits.localization.result import Localization
 from dyckinterp.circuits.localization.trials import Trials
 from dyckinterp.circuits.localization.units import localize_units
 from dyckinterp.language import rules
-from dyckinterp.language.datasets import Data, Dataset, Splits, as_dataset, make_data
+from dyckinterp.language.datasets import Data, Dataset, Splits, Strings, as_dataset
 from dyckinterp.language.rules import CONVERGED_ACCURACY
 from dyckinterp.language.tokens import CLOSE, OPEN
 from dyckinterp.models import any_model
@@ -31,25 +31,25 @@ def localize(model: Model, data: Data = None) -> Localization:
     Returns:
         A Localization, which prints as a summary.
     """
-    tests = _tests(data)
-    if isinstance(any_model.checked(model), HookedLSTM):
-        return localize_units(any_model.clone(model), {split: tests[split] for split in evidence.SCORED})
-    trials = Trials(model, tests)  # type: ignore[arg-type]
+    model = any_model.without_hooks(model, "localize")
+    tests = _tests(any_model.data_for(model, data))
+    if isinstance(model, HookedLSTM):
+        return localize_units(model, {split: tests[split] for split in evidence.SCORED})
+    trials = Trials(model, tests)
     carriers, counters = trials.first_symbol(), trials.counting(trials.heads)
     first_symbol, counting, others = carriers.best, counters.best, counters.sets[1:]
-    if counting and trials.kept(trials.without(counting)) >= CONVERGED_ACCURACY:
+    if counting and trials.kept_if_enough(trials.without(counting)) >= CONVERGED_ACCURACY:
         others += [found for found in trials.counting(trials.without(counting)).sets if found not in others]
 
     figures = evidence.figures(trials, first_symbol, counting) | {"exact": carriers.exact and counters.exact}
     table = evidence.table(trials, first_symbol, counting, others)
-    summary = wording.summary(trials.intact.cfg.model_name, carriers, counters, others, figures, table)
+    summary = wording.summary(any_model.name_of(model), carriers, counters, others, figures, table)
     return Localization(list(first_symbol), list(counting), table, figures, summary, list(map(list, others)))
 
 
-def _tests(data: Data) -> dict[str, Dataset]:
-    if data is None or isinstance(data, Splits):
-        splits = data or make_data()
-        return {name.removesuffix("_test"): test for name, test in splits.tests.items()}
+def _tests(data: Splits | Strings) -> dict[str, Dataset]:
+    if isinstance(data, Splits):
+        return {name.removesuffix("_test"): test for name, test in data.tests.items()}
     mixed = as_dataset(data)
     ood = rules.equal_count(mixed.tokens) & ~rules.nested(mixed.tokens)
     if set(mixed.labels[~ood].tolist()) != {False, True} or set(mixed.tokens[ood, 1].tolist()) != {OPEN, CLOSE}:

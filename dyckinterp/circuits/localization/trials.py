@@ -10,11 +10,14 @@ from dyckinterp.circuits.localization.wording import SMALLEST_GAP
 from dyckinterp.circuits.sites import all_heads
 from dyckinterp.language import rules
 from dyckinterp.language.rules import CONVERGED_ACCURACY
+from dyckinterp.models.transformer import HookedTransformer
 from dyckinterp.twins.config import Head
 
 
 class Trials(Lesions):
     """Unless it says `mean`, an ablation here is uniform."""
+
+    intact: HookedTransformer
 
     @property
     def heads(self) -> list[Head]:
@@ -36,6 +39,10 @@ class Trials(Lesions):
         """ID accuracy with every other head mean-ablated."""
         return self.accuracy("id", self.without(tuple(heads)), "mean")
 
+    def kept_if_enough(self, heads: Iterable[Head]) -> float:
+        """As `kept`, except that a failure may be cut short. The search never ranks one failure against another."""
+        return self.accuracy_if_above(CONVERGED_ACCURACY, "id", self.without(tuple(heads)), "mean")
+
     def counts_without(self, heads: HeadSet) -> bool:
         return self.accuracy("id", heads, "zero") >= CONVERGED_ACCURACY
 
@@ -47,4 +54,4 @@ class Trials(Lesions):
     def counting(self, among: list[Head]) -> Found:
         if self.accuracy("id") < CONVERGED_ACCURACY:
             return Found([], exact=True)
-        return smallest(among, self.kept, CONVERGED_ACCURACY, grow=False)
+        return smallest(among, self.kept_if_enough, CONVERGED_ACCURACY, grow=False)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from dyckinterp.circuits.ablation import hold_units, mean_outputs
+from dyckinterp.circuits.lesions import Lesions
 from dyckinterp.circuits.localization.bootstrap import mean_with_interval
 from dyckinterp.circuits.localization.result import Localization
 from dyckinterp.circuits.localization.wording import spell_heads
@@ -13,9 +13,7 @@ from dyckinterp.circuits.probes import gather
 from dyckinterp.language import rules
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.tokens import OPEN, Tokens, depths
-from dyckinterp.models import any_model
 from dyckinterp.models.hook_names import hook_names
-from dyckinterp.models.inference import predict
 from dyckinterp.models.lstm import HookedLSTM
 from dyckinterp.twins.config import Head
 
@@ -38,12 +36,10 @@ def depth_correlations(model: HookedLSTM, tokens: Tokens) -> dict[Head, float]:
 
 
 def localize_units(model: HookedLSTM, tests: Mapping[str, Dataset]) -> Localization:
-    means = mean_outputs(model, tests["id"])
+    lesions = Lesions(model, tests)
 
     def right(split: str, units: Sequence[Head] = ()) -> rules.Answers:
-        ablated = any_model.clone(model)
-        hold_units(ablated, units, means)
-        return rules.answers(predict(ablated, tests[split])) == tests[split].labels
+        return lesions.right(split, units, "mean")
 
     correlation = depth_correlations(model, tests["id"].tokens)
     ranked = list(correlation)

@@ -1,6 +1,7 @@
 """Loads the C++ kernel with ctypes, and is the only door to it."""
 
 import ctypes
+import platform
 from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Any, NamedTuple
@@ -85,6 +86,17 @@ def pick_isa(isa: str | None) -> str:
     if isa is not None and checks.one_of("isa", isa, ISAS) not in supported:
         raise ValueError(f"this processor has no {isa}. Valid here: {checks.listing(supported)}.")
     return isa or supported[0]
+
+
+def why_not() -> str | None:
+    """Why torch is the better choice on this machine, or None."""
+    try:
+        fastest = pick_isa(None)
+    except KernelMissing as error:
+        return str(error)
+    if (fastest, platform.machine()) == ("portable", "x86_64"):
+        return "without AVX2 and FMA the kernel is slower still, though --engine native keeps its bits"
+    return None
 
 
 def spin(isa: str, rounds: int) -> float:

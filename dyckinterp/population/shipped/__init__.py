@@ -11,11 +11,13 @@ import numpy as np
 import pandas as pd
 
 from dyckinterp import checks
+from dyckinterp.files import listing
 from dyckinterp.language.datasets import make_data
 from dyckinterp.population.population import Population
 from dyckinterp.population.twin import Twin
 from dyckinterp.twins import twin_file
 from dyckinterp.twins.config import STUDY_EXAMPLES, TwinConfig
+from dyckinterp.twins.origin import Origin
 from dyckinterp.twins.run_folder import RunFolder, regrown_folder
 from dyckinterp.twins.twin_file import HISTORY, SUFFIX, Recipe
 from dyckinterp.twins.weights import Weights
@@ -46,7 +48,7 @@ class ZooSource:
         else:
             file = self.regrown.twin_file(self.name)
             command = f"python -m train.sweep --twins {self.name}" + ("" if final else f" --snapshot-every {at}")
-            call = f"train.regrow({self.name!r}" + (")" if final else f", snapshot_every={at})")
+            call = f"di.regrow({self.name!r}" + (")" if final else f", snapshot_every={at})")
             found = self.regrown.read_twin(self.name, Recipe("released", make_data().sha256)) if file.exists() else None
             if found is None or found.examples < STUDY_EXAMPLES:
                 raise FileNotFoundError(
@@ -61,6 +63,9 @@ class ZooSource:
             )
         return record.weights if at is None or final else self.regrown.read_snapshot(record, at).weights
 
+    def origin(self) -> Origin | None:
+        return None
+
     def snapshots(self) -> list[int]:
         return sorted({STUDY_EXAMPLES, *self.regrown.snapshots(self.name)})
 
@@ -69,10 +74,13 @@ def source_of(name: str, sha256: str | None) -> ZooSource:
     return ZooSource(name, sha256, RunFolder(regrown_folder().absolute()))
 
 
-def study() -> Population:
+def study(may_be_empty: bool = False) -> Population:
     data, twins = make_data(), []
     sha256 = data.sha256
-    for file in (FOLDER / "study").glob("*.parquet"):
+    files = listing(FOLDER / "study", ".parquet")
+    if not files and not may_be_empty:
+        raise FileNotFoundError(f"the shipped study is missing from {FOLDER}. Install dyckinterp again.")
+    for file in files:
         for saved in pd.read_parquet(file).to_dict("records"):
             if saved["data_sha256"] != sha256:
                 raise ValueError(

@@ -8,7 +8,7 @@ from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.tokens import Tokens
 from dyckinterp.models import any_model
 from dyckinterp.models.devices import full_float32
-from dyckinterp.models.inference import logits_of
+from dyckinterp.models.inference import torch_logits
 from dyckinterp.training.engines import State
 from dyckinterp.twins.twin_file import Record
 
@@ -42,7 +42,7 @@ class HookedEngine:
         return torch.stack([self.take_step(batch) for batch in batches]).cpu().numpy()[None]
 
     def score(self, tokens: Tokens) -> Float[np.ndarray, "1 string 2"]:
-        return logits_of(self.model, tokens)[None]
+        return torch_logits(self.model, tokens)[None]
 
     def states(self) -> list[State]:
         def copy(moment: str | None) -> dict[str, np.ndarray]:

@@ -1,12 +1,6 @@
-"""`python -m train.published_inits`: a control for the cell where our study is furthest from the published one.
-
-It trains 2-layer twins with weight decay 0.01 on our data and orders, from the initial weights that the authors'
-five seeds give. Nothing is saved, since a twin's name promises our own draw of its weights.
-"""
+"""Trains twins from the initial weights that the authors' seeds give."""
 
 import math
-import sys
-from collections.abc import Sequence
 from dataclasses import replace
 
 import pandas as pd
@@ -14,7 +8,6 @@ import torch
 from torch import nn
 from tqdm import tqdm
 
-from dyckinterp.commands import shell
 from dyckinterp.language import rules
 from dyckinterp.language.datasets import Splits, make_data
 from dyckinterp.language.tokens import CONTEXT, SYMBOLS
@@ -81,12 +74,3 @@ def control() -> None:
     ]
     table = pd.DataFrame({config.name: accuracies(config, data) for config in tqdm(configs, unit="twin")}).T
     print(pd.concat([table, table.agg(["mean", "std"])]).to_string(float_format="{:.3f}".format))
-
-
-def main(arguments: Sequence[str] | None = None) -> int:
-    shell.Parser(prog="python -m train.published_inits", description=__doc__).parse_args(arguments)
-    return shell.run(control)
-
-
-if __name__ == "__main__":
-    sys.exit(main())

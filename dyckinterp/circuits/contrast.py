@@ -1,0 +1,104 @@
+"""How a twin tells the two sides of some pairs apart, which is what patching sets out to explain."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+
+from dyckinterp import checks
+from dyckinterp.language import rules
+from dyckinterp.language.datasets import Data
+from dyckinterp.language.pairs import BUILDERS, Pairs
+from dyckinterp.models import any_model
+from dyckinterp.models.any_model import Model
+from dyckinterp.models.inference import finite, logits_of
+
+Metric = Callable[[Float[torch.Tensor, "string 2"]], Any]
+Logits = Float[np.ndarray, "string 2"]
+SMALLEST_DIFFERENCE = 0.01  # in logits; a share of less than this is noise
+FEWEST_TOLD_APART = 0.05
+SMALLEST_CHANGE = 0.001  # in a typical pair's P(True)
+
+
+def pairs_for(model: Model, pairs: Pairs | str, data: Data) -> Pairs:
+    if isinstance(pairs, Pairs):
+        return pairs
+    return BUILDERS[checks.one_of("the kind of pair", pairs, BUILDERS)](any_model.data_for(model, data))
+
+
+def halves(pairs: Pairs, seed: int, most_first: int, most_second: int) -> tuple[Pairs, Pairs]:
+    """Pairs to choose on, and pairs to report on. No clean string is in both."""
+    _, groups = np.unique(pairs.clean.tokens, axis=0, return_inverse=True)
+    if groups.max() < 3:
+        raise ValueError("this needs pairs with 4 or more different clean strings, since it holds half of them out.")
+    random = np.random.RandomState(checks.seed(seed))
+    rank = random.permutation(groups.max() + 1)[groups.ravel()]
+    order, cut = random.permutation(len(pairs)), min(most_first, (groups.max() + 1) // 2)
+    return pairs[order[rank[order] < cut][:most_first]], pairs[order[rank[order] >= cut][:most_second]]
+
+
+def mean_metric(logits: Logits, metric: Metric | None = None) -> float:
+    """By default the metric is the logit of True less that of False."""
+    if metric is None:
+        return float(np.mean(logits[:, 1] - logits[:, 0]))
+    if not callable(metric):
+        raise ValueError(f"the metric must be a function of the logits, not {type(metric).__name__}.")
+    values = torch.as_tensor(metric(torch.tensor(logits, dtype=torch.float32))).detach().double()
+    if values.shape != (len(logits),) or not values.isfinite().all():
+        raise ValueError(
+            f"the metric must turn logits of shape {list(logits.shape)} into a finite number for each string, "
+            f"and it gave shape {list(values.shape)}. An example is `lambda logits: logits.softmax(-1)[:, 1]`."
+        )
+    return float(values.mean())
+
+
+def answers(logits: Logits) -> rules.Answers:
+    return rules.answers(rules.probability(logits))
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """The intact twin's logits on both sides."""
+
+    clean: Logits
+    corrupt: Logits
+
+    @classmethod
+    def of(cls, model: Model, pairs: Pairs) -> "Contrast":
+        return cls(finite(logits_of(model, pairs.clean.tokens)), finite(logits_of(model, pairs.corrupt.tokens)))
+
+    @property
+    def differs(self) -> rules.Answers:
+        return answers(self.clean) != answers(self.corrupt)
+
+    @property
+    def told_apart(self) -> float:
+        """The share of pairs whose two strings get different answers."""
+        return float(self.differs.mean())
+
+    @property
+    def difference(self) -> float:
+        return mean_metric(self.clean) - mean_metric(self.corrupt)
+
+    @property
+    def is_noise(self) -> bool:
+        return abs(self.difference) < SMALLEST_DIFFERENCE
+
+    @property
+    def is_slight(self) -> bool:
+        """Whether there is nothing to explain. A sure twin's logits may differ a good deal with no effect on it."""
+        change = np.median(abs(rules.probability(self.clean) - rules.probability(self.corrupt)))
+        return self.is_noise or bool(self.told_apart < FEWEST_TOLD_APART and change < SMALLEST_CHANGE)
+
+    def warn(self, consequence: str, stacklevel: int = 3) -> str:
+        """Say that there is nothing to explain. Returns that sentence."""
+        message = (
+            f"the model hardly tells these pairs apart: {self.told_apart:.0%} get different answers, and the logits "
+            f"differ by {self.difference:.2g}. There is nothing to explain, so {consequence}."
+        )
+        warnings.warn(message, stacklevel=stacklevel)
+        return message

@@ -1,0 +1,192 @@
+"""Learns a subspace that carries the difference within pairs: distributed alignment search (arXiv 2303.02536)."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from dyckinterp import checks
+from dyckinterp.circuits.contrast import FEWEST_TOLD_APART, Contrast, answers, halves, pairs_for
+from dyckinterp.circuits.runner import in_hooks
+from dyckinterp.circuits.runner.edits import Edit, Positions, Subspace
+from dyckinterp.circuits.runner.run import Runner
+from dyckinterp.circuits.sites import positions_in
+from dyckinterp.language.datasets import Data
+from dyckinterp.language.pairs import Pairs
+from dyckinterp.language.tokens import PAD, Tokens
+from dyckinterp.models import any_model
+from dyckinterp.models.any_model import Model
+from dyckinterp.models.caching import cache
+from dyckinterp.models.devices import full_float32
+from dyckinterp.models.hook_names import has_two_position_axes, hook_names
+from dyckinterp.models.inference import logits_of
+from dyckinterp.models.lstm import HookedLSTM
+
+MOST_PAIRS = 512  # to learn from, and again to report on
+FEWEST_PAIRS = 8
+BATCH_SIZE, RATE = 64, 0.02
+RANDOM_SUBSPACES = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Interchange:
+    """A learned subspace, and how well swapping it swaps the answer on pairs that it was not learned from.
+
+    Attributes:
+        at: The hook point.
+        subspace: Orthonormal directions, as an array of [feature, rank].
+        accuracy: The share of swaps, made in both directions, after which the answer is that of the donor's side.
+        random: The same for random subspaces of that rank.
+        full: The same for swapping the whole activation.
+        told_apart: The share of all pairs whose two strings the twin answers differently. Only those are used.
+        n: The held-out pairs behind the accuracies.
+        note: Why there is no result, if there is none.
+    """
+
+    at: str
+    subspace: Float[np.ndarray, "feature rank"]
+    accuracy: float
+    random: float
+    full: float
+    told_apart: float
+    n: int
+    note: str = ""
+
+    @property
+    def rank(self) -> int:
+        return self.subspace.shape[1]
+
+    def __repr__(self) -> str:
+        if self.note:
+            return f"No subspace of {self.at}: {self.note}"
+        return (
+            f"Rank {self.rank} of {len(self.subspace)} at {self.at}: interchange accuracy {self.accuracy:.2f} on "
+            f"{self.n} held-out pairs.\nA random subspace gives {self.random:.2f} and a full swap {self.full:.2f}. "
+            f"The twin tells {self.told_apart:.0%} of all the pairs apart."
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        """The row that `pop.map(interchange)` stacks.
+
+        Returns:
+            One row, with all but the subspace itself.
+        """
+        columns = ("at", "rank", "accuracy", "random", "full", "told_apart", "n", "note")
+        return pd.DataFrame([{column: getattr(self, column) for column in columns}])
+
+
+@dataclass(frozen=True)
+class _Swaps:
+    """Each pair in both directions, with the answer that the donor's side stands for."""
+
+    base: Tokens
+    donor: Tokens
+    wanted: np.ndarray
+
+    @classmethod
+    def of(cls, pairs: Pairs, clean_is_true: bool) -> "_Swaps":
+        clean, corrupt = pairs.clean.tokens, pairs.corrupt.tokens
+        wanted = np.repeat([clean_is_true, not clean_is_true], len(pairs))
+        return cls(np.vstack([corrupt, clean]), np.vstack([clean, corrupt]), wanted)
+
+
+def interchange(
+    model: Model,
+    pairs: Pairs | str = "count",
+    at: str | None = None,
+    rank: int = 1,
+    data: Data = None,
+    *,
+    positions: int | Iterable[int] | None = None,
+    steps: int = 100,
+    seed: int = 0,
+) -> Interchange:
+    """Learn a subspace of a hook point which, taken from a pair's other string, brings that string's answer with it.
+
+    It uses the pairs whose two strings the twin answers differently, learns on half, and reports on the other half.
+
+    Args:
+        model: A transformer or an LSTM. Hooks on it play no part.
+        pairs: Pairs, or `"first_symbol"`, `"count"` or `"nesting"` to build them from `data`.
+        at: One hook point. The default is the first layer's output, or in an LSTM its cell state.
+        rank: The subspace's dimension.
+        data: Splits or strings. The default is the twin's own data.
+        positions: Where to swap, as for `patch`. The default is everywhere.
+        steps: Steps of Adam. It starts from the directions in which the pairs differ most.
+        seed: The seed of the split, the batches and the random subspaces.
+
+    Returns:
+        An Interchange. If the twin hardly tells the pairs apart, its accuracies are NaN, and there is a warning.
+    """
+    model = any_model.without_hooks(model, "interchange")
+    hook = _one_hook(
+        model, at or ("blocks.0.hook_cell" if isinstance(model, HookedLSTM) else "blocks.0.hook_resid_post")
+    )
+    width = cache(model, "()", hook)[hook][0, 0].numel()
+    rank, steps = checks.whole("rank", rank, 1, width), checks.whole("steps", steps, 0, 100_000)
+    pairs, chosen = pairs_for(model, pairs, data), positions_in(positions)
+    contrast = Contrast.of(model, pairs)
+    if contrast.told_apart < FEWEST_TOLD_APART:
+        note = contrast.warn("no subspace is learned")
+        return Interchange(hook, np.full((width, rank), np.nan), np.nan, np.nan, np.nan, contrast.told_apart, 0, note)
+    if contrast.differs.sum() < FEWEST_PAIRS:
+        raise ValueError(
+            f"this needs {FEWEST_PAIRS} pairs that the twin tells apart, and has {contrast.differs.sum()}."
+        )
+
+    training, held_out = halves(pairs[contrast.differs], seed, MOST_PAIRS, MOST_PAIRS)
+    clean_is_true = bool(answers(Contrast.of(model, training).clean).mean() >= 0.5)
+    random = np.random.RandomState(seed)
+    learned = _learn(model, _Swaps.of(training, clean_is_true), hook, chosen, rank, steps, random)
+    controls = [_orthonormal(torch.tensor(random.normal(size=(width, rank)))) for _ in range(RANDOM_SUBSPACES)]
+
+    swaps = _Swaps.of(held_out, clean_is_true)
+    runs = [[Edit(Subspace(hook, basis), "donor", chosen)] for basis in (learned, torch.eye(width), *controls)]
+    accuracy, full, *by_chance = (
+        float(np.mean(answers(logits) == swaps.wanted)) for logits in Runner(model, swaps.base, swaps.donor).scan(runs)
+    )
+    return Interchange(
+        hook, learned.numpy(), accuracy, float(np.mean(by_chance)), full, contrast.told_apart, len(held_out)
+    )
+
+
+def _one_hook(model: Model, at: str) -> str:
+    names = hook_names(model, at)
+    if len(names) > 1:
+        raise ValueError(f"`at` must name one hook point. Valid: {checks.listing(names, 80)}.")
+    if has_two_position_axes(names[0]):
+        raise ValueError(f"{names[0]} has no fixed features to find a subspace of. Try hook_q, hook_k or hook_z.")
+    return names[0]
+
+
+def _orthonormal(directions: Float[Tensor, "feature rank"]) -> Float[Tensor, "feature rank"]:
+    return torch.linalg.qr(directions.float()).Q
+
+
+@torch.enable_grad()
+@full_float32()
+def _learn(
+    model: Model, swaps: _Swaps, hook: str, positions: Positions, rank: int, steps: int, random: np.random.RandomState
+) -> Float[Tensor, "feature rank"]:
+    base, donor = cache(model, swaps.base, hook), cache(model, swaps.donor, hook)
+    differences = (donor[hook] - base[hook]).flatten(2)[base.tokens != PAD].float().cpu()
+    largest = torch.linalg.eigh(differences.T @ differences).eigenvectors[:, -rank:]
+    # A little noise lets it leave a start that is exactly at right angles to what matters.
+    directions = (largest + 0.01 * torch.tensor(random.normal(size=largest.shape)).float()).requires_grad_()
+    adam, wanted = torch.optim.Adam([directions], RATE), torch.tensor(swaps.wanted).long()
+    margins = torch.tensor(np.diff(logits_of(model, swaps.donor))[:, 0]).float()
+    for _ in range(steps):
+        rows = random.randint(len(wanted), size=BATCH_SIZE)
+        edit = Edit(Subspace(hook, _orthonormal(directions)), "donor", positions)
+        logits = in_hooks.logits(model, base.tokens[rows], [edit], {hook: donor[hook][rows]}, {}).float().cpu()
+        # Cross-entropy alone rewards overshooting, through directions that the twin itself never uses. So the swap
+        # must also give the donor's own logit difference.
+        missed = (logits[:, 1] - logits[:, 0] - margins[rows]) / margins.std()
+        loss = torch.nn.functional.cross_entropy(logits, wanted[rows]) + missed.square().mean()
+        (directions.grad,) = torch.autograd.grad(loss, directions)  # the model's own gradients stay as they are
+        adam.step()
+    return _orthonormal(directions.detach())

@@ -1,0 +1,94 @@
+"""Makes edits with hooks in the model's own forward pass: for an LSTM, a subspace, or a user's own hooks."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from dyckinterp.circuits.runner.edits import (
+    Edit,
+    HeadOutput,
+    Means,
+    MlpOutput,
+    Neuron,
+    Residual,
+    Subspace,
+    Unit,
+    chosen_places,
+)
+from dyckinterp.language.tokens import END, PAD, Tokens
+from dyckinterp.models import any_model
+from dyckinterp.models.any_model import Model
+from dyckinterp.models.caching import activations
+from dyckinterp.models.lstm import HookedLSTM
+
+_ALL = slice(None)
+
+
+def place_of(edit: Edit) -> tuple[str, tuple[Any, ...]]:
+    """The hook point, and the site's index within one position's activation."""
+    site = edit.site
+    if isinstance(site, HeadOutput):
+        return f"blocks.{site.layer}.attn.hook_{'q' if edit.replacement == 'uniform' else 'z'}", (site.head, _ALL)
+    if isinstance(site, MlpOutput):
+        return f"blocks.{site.layer}.hook_mlp_out", (_ALL,)
+    if isinstance(site, Neuron):
+        return f"blocks.{site.layer}.mlp.hook_post", (site.index,)
+    if isinstance(site, Residual):
+        return f"blocks.{site.layer}.hook_resid_pre", (_ALL,)
+    if isinstance(site, Unit):
+        return f"blocks.{site.layer}.hook_hidden", (site.index,)
+    if isinstance(site, Subspace):
+        return site.hook, ()
+    raise ValueError("edges can be patched only in a transformer that is built as ours are, with no module changed.")
+
+
+def logits(
+    model: Model, tokens: Int[Tensor, "batch pos"], edits: Sequence[Edit], donor: dict[str, Tensor], means: Means
+) -> Float[Tensor, "batch 2"]:
+    """`donor` has the other strings' activations, by hook name. Gradients flow through this."""
+    hooks = [(place_of(edit)[0], _hook(edit, tokens, donor, means, isinstance(model, HookedLSTM))) for edit in edits]
+    with model.hooks(hooks):  # type: ignore[arg-type]
+        return any_model.answer_logits(model, tokens)
+
+
+def _hook(edit: Edit, tokens: Tensor, donor: dict[str, Tensor], means: Means, by_step: bool) -> Callable[..., Tensor]:
+    name, index = place_of(edit)
+    places = None if edit.positions is None else chosen_places(tokens, edit.positions)
+
+    def change(value: Tensor, hook: Any) -> Tensor:
+        now = hook.ctx["position"] if by_step else _ALL  # an LSTM's hooks see one position at a time
+        if isinstance(edit.site, Subspace):
+            basis = edit.site.basis.to(value)
+            difference = (donor[name][:, now] - value).flatten(1 if by_step else 2)
+            changed = value + (difference @ basis @ basis.T).view_as(value)
+        else:
+            changed = value.clone()
+            if edit.replacement == "donor":
+                changed[..., *index] = donor[name][:, now][..., *index]
+            else:
+                changed[..., *index] = means[name][index] if edit.replacement == "mean" else 0
+        if places is None:
+            return changed
+        where = places[:, now]
+        return torch.where(where.view(*where.shape, *[1] * (value.ndim - where.ndim)), changed, value)
+
+    return change
+
+
+def means_of(model: Model, tokens: Tokens) -> Means:
+    """The mean output of every head, MLP and neuron, or of every LSTM unit."""
+    is_lstm = isinstance(model, HookedLSTM)
+    endings = ("hook_hidden",) if is_lstm else ("hook_z", "hook_mlp_out", "hook_post", "hook_resid_pre")
+    names = [name for name in model.hook_dict if name.endswith(endings)]
+    totals, counts = dict.fromkeys(names, torch.zeros((), dtype=torch.float64)), dict.fromkeys(names, 0)
+    for _, batch, values in activations(model, tokens, names):
+        for name in names:
+            # Only END's output of a transformer's last layer reaches the answer.
+            in_last_layer = not is_lstm and name.startswith(f"blocks.{model.cfg.n_layers - 1}.")
+            counted = values[name][batch == END if in_last_layer and "resid" not in name else batch != PAD]
+            totals[name] = totals[name] + counted.cpu().double().sum(0)
+            counts[name] += len(counted)
+    return {name: (totals[name] / counts[name]).to(next(model.parameters())) for name in names}

@@ -1,0 +1,106 @@
+"""TransformerLens's ActivationCache, for strings of different lengths."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+from transformer_lens import ActivationCache, HookedTransformer
+from transformer_lens.utilities import Slice
+
+from dyckinterp.language.tokens import END, PAD
+from dyckinterp.models import any_model
+from dyckinterp.models.any_model import Model
+from dyckinterp.models.hook_names import has_two_position_axes
+
+
+def by_position(name: str, values: Tensor) -> Float[Tensor, "batch pos ..."]:
+    return values.transpose(1, 2) if has_two_position_axes(name) else values
+
+
+def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
+    """An inherited method on the residual stream, which refuses where it would give a plausible wrong answer."""
+    signature = inspect.signature(method)
+
+    @functools.wraps(method)
+    def guarded(cache: "StringCache", *args: Any, **kwargs: Any) -> Any:
+        any_model.transformer_only(cache.model, method.__name__)
+        given = signature.bind(cache, *args, **kwargs).arguments
+        positions = Slice.unwrap(given.get("pos_slice")).slice
+        numbers = [positions.start, positions.stop] if isinstance(positions, slice) else np.ravel(positions).tolist()
+        if any(number is not None and number < 0 for number in numbers) and not cache.mask.all():
+            raise ValueError(
+                "these strings differ in length, so a position counted from the back is PAD in the shorter ones. "
+                "Use cache.at_end(name), index by cache.end, or cache strings of one length."
+            )
+        if method is ActivationCache.apply_ln_to_stack and not _misses_no_gain(cache.model, given):
+            raise ValueError(
+                "this would leave out LayerNorm's gain and bias. Use di.attribute, or load the twin with fold_ln=True."
+            )
+        return method(cache, *args, **kwargs)
+
+    return guarded
+
+
+def _misses_no_gain(model: HookedTransformer, given: dict[str, Any]) -> bool:
+    """Whether there is no gain to miss: it is folded away, or the final LayerNorm itself is run again."""
+    is_final = given.get("layer") in (None, -1, model.cfg.n_layers)
+    return model.cfg.normalization_type == "LNPre" or (is_final and given.get("recompute_ln", False))
+
+
+class StringCache(ActivationCache):
+    """An ActivationCache that knows its strings. Positions run to the longest string's END."""
+
+    def __init__(self, activations: dict[str, Tensor], model: Model, strings: list[str], tokens: Tensor) -> None:
+        super().__init__(activations, model, has_batch_dim=tokens.ndim == 2)
+        self.strings = strings
+        self._set_tokens(tokens)
+
+    def _set_tokens(self, tokens: Int[Tensor, "*batch pos"]) -> None:
+        self.tokens = tokens
+        self.end: Int[Tensor, " *batch"] = (tokens == END).int().argmax(-1)
+        self.mask: Bool[Tensor, "*batch pos"] = tokens != PAD  # START, the brackets and END
+
+    def at_end(self, name: Any) -> Float[Tensor, "..."]:
+        """An activation at each string's END; of an attention pattern, END's row [batch, head, key]."""
+        values = self[name]
+        full_name = next(key for key, tensor in self.cache_dict.items() if tensor is values)
+        tokens = self.tokens.to(values.device)
+        if self.has_batch_dim:
+            return any_model.at_end(by_position(full_name, values), tokens)
+        return any_model.at_end(by_position(full_name, values[None]), tokens[None])[0]
+
+    def remove_batch_dim(self) -> "StringCache":
+        if self.has_batch_dim and len(self.strings) != 1:
+            raise ValueError(f"this cache has {len(self.strings)} strings. Pick one with apply_slice_to_batch_dim(i).")
+        super().remove_batch_dim()
+        self._set_tokens(self.tokens.flatten())
+        return self
+
+    def apply_slice_to_batch_dim(self, batch_slice: Any) -> "StringCache":
+        chosen = batch_slice if isinstance(batch_slice, Slice) else Slice(batch_slice)
+        sliced = super().apply_slice_to_batch_dim(chosen)
+        if not self.has_batch_dim:
+            return StringCache(sliced.cache_dict, self.model, self.strings, self.tokens)
+        rows = np.atleast_1d(np.arange(len(self.strings))[chosen.slice])
+        return StringCache(
+            sliced.cache_dict, self.model, [self.strings[row] for row in rows], chosen.apply(self.tokens)
+        )
+
+    def to(self, device: Any) -> "StringCache":
+        super().to(device)
+        self._set_tokens(self.tokens.to(device))
+        return self
+
+    accumulated_resid = _guarded(ActivationCache.accumulated_resid)
+    apply_ln_to_stack = _guarded(ActivationCache.apply_ln_to_stack)
+    compute_head_results = _guarded(ActivationCache.compute_head_results)
+    decompose_resid = _guarded(ActivationCache.decompose_resid)
+    get_full_resid_decomposition = _guarded(ActivationCache.get_full_resid_decomposition)
+    get_neuron_results = _guarded(ActivationCache.get_neuron_results)
+    logit_attrs = _guarded(ActivationCache.logit_attrs)
+    stack_head_results = _guarded(ActivationCache.stack_head_results)
+    stack_neuron_results = _guarded(ActivationCache.stack_neuron_results)

@@ -1,0 +1,123 @@
+"""The picture of a circuit: its graph by layer, beside its faithfulness curve."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import plotly.graph_objects as go
+from plotly.subplots import make_subplots
+
+import dyckinterp as di
+from dyckinterp.circuits.circuit import Circuit
+from dyckinterp.circuits.graph import EMBED, LOGITS, Edge, node_of
+from dyckinterp.plot.style import INK, finish, nothing, text
+
+if TYPE_CHECKING:
+    from dyckinterp.models.transformer import HookedTransformer
+
+Point = tuple[float, float]
+SUPPORTS, OPPOSES, FAINT = "#2166AC", "#B2182B", "#C8C8C8"
+# Each of a head's inputs has its own place under the head, as a share of the head's width, and its own line.
+PORTS = {"q": (-0.3, "dot"), "k": (0.0, "dash"), "v": (0.3, "solid")}
+HALF_HEIGHT = 0.16  # of a node, in rows
+WIDEST = 7  # pixels, for an effect of 1
+
+
+def circuit(found: Circuit | HookedTransformer) -> go.Figure:
+    """A circuit's graph, from the embedding at the bottom to the logits at the top, and its faithfulness curve.
+
+    An edge's width shows how much faithfulness is lost without it. Blue edges support the answer, and red ones oppose
+    it. An edge into a head arrives at q (dotted), k (dashed) or v (solid).
+
+    Args:
+        found: What `find_circuit` returns, or a model.
+
+    Returns:
+        A plotly Figure.
+    """
+    if not isinstance(found, Circuit):
+        found = di.find_circuit(found)
+    title, remark = map(text, found.summary)
+    if found.note:
+        return nothing(title, remark.replace(". ", ".<br>"))
+
+    figure = make_subplots(cols=2, column_widths=[0.62, 0.38], horizontal_spacing=0.09)
+    places, width = _places(found), min(0.16, 0.8 / found.shape[1])
+    for row in found.edges.sort_values("effect", key=abs).itertuples():
+        _draw_edge(figure, Edge(row.source, row.target), row.effect, places, width)
+    _draw_nodes(figure, found, places, width)
+    _draw_curve(figure, found)
+    _draw_key(figure)
+    top = places[LOGITS][1]
+    figure.update_xaxes(visible=False, range=[-0.05, 1.05], col=1)
+    figure.update_yaxes(visible=False, range=[-0.3, top + 0.3], col=1)
+    return finish(figure, title, height=max(480, int(230 + 75 * top)), remark=remark).update_layout(margin_l=20)
+
+
+def _places(found: Circuit) -> dict[str, Point]:
+    layers, heads = found.shape
+    places = {EMBED: (0.5, 0.0), LOGITS: (0.5, 2.0 * layers + 1)}
+    for node in found.graph.nodes.values():
+        if node.head is None:
+            places[node.name] = 0.5, 2 * node.layer + 2
+        else:
+            places[node.name] = (node.head + 0.5) / heads, 2 * node.layer + 1
+    return places
+
+
+def _draw_edge(figure: go.Figure, edge: Edge, effect: float, places: dict[str, Point], width: float) -> None:
+    shift, dash = PORTS.get(edge.target.rpartition(".")[2], (0.0, "solid"))
+    start = np.add(places[edge.source], (0, HALF_HEIGHT))
+    end = np.add(places[node_of(edge.target)], (shift * width, -HALF_HEIGHT))
+    # An edge that skips rows bows outward, so that it does not seem to pass through the nodes between.
+    skipped = round(end[1] - start[1]) - 1
+    side = 1 if start[0] + end[0] >= 1 else -1
+    bend = (start + end) / 2 + (side * min(0.4, 0.14 * skipped), 0)
+    along = np.linspace(0, 1, 25)[:, None]
+    x, y = ((1 - along) ** 2 * start + 2 * along * (1 - along) * bend + along**2 * end).T
+    line = {"color": SUPPORTS if effect >= 0 else OPPOSES, "width": 0.8 + WIDEST * min(abs(effect), 1)}
+    line["dash"] = {"dot": "3px,3px", "dash": "11px,4px"}.get(dash, dash)  # plotly's own grow with the width
+    hover = f"{edge}: {effect:+.3f}<extra></extra>"
+    figure.add_scatter(x=x, y=y, mode="lines", line=line, name=str(edge), hovertemplate=hover, showlegend=False)
+
+
+def _draw_nodes(figure: go.Figure, found: Circuit, places: dict[str, Point], width: float) -> None:
+    targets = set(found.edges["target"])
+    used = {*found.edges["source"], *map(node_of, targets)}
+    for name, (x, y) in places.items():
+        colour = INK if name in used else FAINT
+        corners = {"x0": x - width / 2, "x1": x + width / 2, "y0": y - HALF_HEIGHT, "y1": y + HALF_HEIGHT}
+        layer = "above" if name in used else "below"
+        figure.add_shape(type="rect", **corners, line={"color": colour, "width": 1}, fillcolor="white", layer=layer)
+        figure.add_annotation(x=x, y=y, text=name, showarrow=False, font_color=colour)
+        for letter, (shift, _) in PORTS.items():
+            if f"{name}.{letter}" in targets:
+                place = {"x": x + shift * width, "y": y - HALF_HEIGHT, "yanchor": "top"}
+                figure.add_annotation(**place, text=f"<b>{letter}</b>", showarrow=False, bgcolor="white", borderpad=0)
+
+
+def _draw_curve(figure: go.Figure, found: Circuit) -> None:
+    curve, size = found.curve[found.curve["edges"] > 0], len(found.edges)
+    shared = {"row": 1, "col": 2, "hovertemplate": "%{x} edges: %{y:.3f}"}
+    figure.add_scatter(
+        x=curve["edges"], y=curve["faithfulness"], name="circuits tried", mode="lines+markers", line_color=INK, **shared
+    )
+    star = {"symbol": "star", "size": 15, "color": "#E69F00", "line": {"color": INK, "width": 1}}
+    figure.add_scatter(x=[size], y=[found.faithfulness], name="this circuit", mode="markers", marker=star, **shared)
+    cross = {"symbol": "x-thin", "size": 7, "line": {"color": "#888888", "width": 1}}
+    figure.add_scatter(
+        x=[size] * len(found.random), y=found.random, name="random circuits", mode="markers", marker=cross, **shared
+    )
+    ticks = [step * 10**power for power in range(4) for step in (1, 2, 5)]
+    figure.update_xaxes(title="Edges", type="log", tickvals=ticks, col=2)
+    figure.update_yaxes(title="Faithfulness on held-out pairs", zerolinecolor="#999999", col=2)
+
+
+def _draw_key(figure: go.Figure) -> None:
+    lines = {"supports": {"color": SUPPORTS, "width": 4}, "opposes": {"color": OPPOSES, "width": 4}}
+    lines |= {f"into {letter}": {"color": INK, "dash": dash} for letter, (_, dash) in PORTS.items()}
+    for name, line in lines.items():
+        figure.add_scatter(x=[None], y=[None], mode="lines", line=line, name=name, legendrank=1)
+    at_the_foot = {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"}
+    figure.update_layout(legend=at_the_foot | {"font": {"size": 11}, "itemclick": False})

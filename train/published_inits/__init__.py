@@ -1,0 +1,1 @@
+"""`python -m train.published_inits --help` says what this does."""
