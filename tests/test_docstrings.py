@@ -10,7 +10,8 @@ import dyckinterp as di
 
 def public_functions():
     for module in (di, di.stats, di.plot, di.rules):
-        for name in getattr(module, "__all__", dir(module)):
+        defined = [name for name, found in vars(module).items() if getattr(found, "__module__", "") == module.__name__]
+        for name in getattr(module, "__all__", defined):
             found = getattr(module, name)
             members = vars(found).items() if inspect.isclass(found) else [(name, found)]
             for member_name, member in members:

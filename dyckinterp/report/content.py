@@ -1,5 +1,6 @@
 """Computes what goes into a report: its tables, figures and typical twins."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pandas as pd
@@ -11,7 +12,9 @@ from dyckinterp.population import stored
 from dyckinterp.population.population import Population
 from dyckinterp.population.twin import Twin
 from dyckinterp.report.findings import findings
+from dyckinterp.report.profiles import command_on
 from dyckinterp.stats.comparison import MOST_LEVELS, holm
+from dyckinterp.stats.dynamics import distance_from_typical
 from dyckinterp.stats.frames import converged, varying
 from dyckinterp.twins.config import D_MODEL
 
@@ -70,7 +73,8 @@ def build(population: Population) -> Content:
         "heatmap-decay": plot.heatmap_by_weight_decay(population),
         "variance": plot.variance_components(tables["variance"]),
     }
-    exhibits = [_exhibit(population, population[name], figures) for name in _typical(good.table)]
+    exhibits = [_exhibit(population, population[name], figures) for name in _typical(good)]
+    _share_one_scale(figures[name] for exhibit in exhibits for name in exhibit.figures)
     return Content(population, findings(population, tables), tables, figures, exhibits)
 
 
@@ -99,20 +103,25 @@ def _tests(table: pd.DataFrame) -> pd.DataFrame:
     return tests[[*first, *tests.columns.difference(first, sort=False)]].assign(p_holm=holm(tests["p_value"]))
 
 
-def _typical(table: pd.DataFrame) -> list[str]:
-    """For each rule, the twin nearest its median OOD accuracy: a transformer with weights, if there is one."""
-    names = []
-    for rule in rules.LABELS:
-        group = table[table["rule"] == rule]
-        order = pd.DataFrame(
-            {
-                "absent": ~group.get("shipped", pd.Series(True, group.index)),
-                "lstm": group["arch"] == "lstm",
-                "distance": (group["ood_acc"] - group["ood_acc"].median()).abs().round(2),
-            }
-        )
-        names += group["name"][order.sort_values(list(order), kind="stable").index[:1]].tolist()
-    return names
+def _typical(population: Population) -> list[str]:
+    """For each rule, the twin whose training was most like the others': a transformer with weights, if there is one."""
+    if not len(population):
+        return []
+    table = population.table
+    order = {
+        "absent": ~table.get("shipped", pd.Series(True, table.index)),
+        "lstm": table["arch"] == "lstm",
+        "distance": table["name"].map(distance_from_typical(population)),
+    }
+    best = table.assign(**order).sort_values(list(order), kind="stable").groupby("rule")["name"].first()
+    return [best[rule] for rule in rules.LABELS if rule in best]
+
+
+def _share_one_scale(figures: Iterable[go.Figure]) -> None:
+    maps = [trace for figure in figures for trace in figure.data if trace.type == "heatmap"]
+    highest = max((trace.zmax for trace in maps), default=1)
+    for trace in maps:
+        trace.zmax = highest
 
 
 def _exhibit(population: Population, twin: Twin, figures: dict[str, go.Figure]) -> Exhibit:
@@ -132,6 +141,6 @@ def _exhibit(population: Population, twin: Twin, figures: dict[str, go.Figure]) 
         own[f"{twin.rule.lower()}-circuit"] = plot.localization(found)
         summary += found.summary[1:]
     else:
-        summary.append("Run `python -m dyckinterp analyze DIR` to see its circuit here.")
+        summary.append(f"Run `{command_on(population, 'analyze')}` to see its circuit here.")
     figures |= own
     return Exhibit(twin, summary, list(own))

@@ -6,11 +6,13 @@ import pandas as pd
 
 from dyckinterp import checks
 from dyckinterp.language import rules
+from dyckinterp.language.datasets import make_data
 from dyckinterp.population.population import Population
 from dyckinterp.stats.claims import SIGNIFICANT
 from dyckinterp.stats.frames import SEEDS, converged
 from dyckinterp.stats.replication import AGREES, DIFFERS, UNTESTED
 from dyckinterp.twins.config import spell
+from dyckinterp.twins.run_folder import RunFolder
 
 MOST_NAMED = 4  # comparisons in one sentence
 FACTOR_NAMES = {
@@ -57,9 +59,9 @@ def _outcome(twins: pd.DataFrame, good: pd.DataFrame, unreadable: int) -> str:
     left_out = {"unconverged": len(twins) - len(good) - unfinished, "unfinished": unfinished, "unreadable": unreadable}
     others = [f"{n:,} {what}" for what, n in left_out.items() if n]
     text = f"{len(good):,} of {checks.count(len(twins) - unfinished, 'finished twin')} ended at "
-    text += "0.99 accuracy or more in distribution."
+    text += "0.99 accuracy or more in distribution (ID)."
     if len(good):
-        text += f" Out of distribution they split into {_tally(good['rule'])}."
+        text += f" Out of distribution (OOD) they split into {_tally(good['rule'])}."
     if others:
         text += f" Left out of the statistics: {_and(others)}."
     return text
@@ -149,7 +151,7 @@ def _first_symbol(good: pd.DataFrame, localized: pd.DataFrame | None) -> str:
 def _replication(table: pd.DataFrame) -> str:
     claims = {verdict: table["claim"][table["verdict"] == verdict].tolist() for verdict in (AGREES, DIFFERS, UNTESTED)}
     if len(claims[UNTESTED]) == len(table):
-        return f"This run tests none of the {len(table)} published claims; the last table says what each one needs."
+        return f"This run tests none of the {len(table)} published claims."
     agreed, differing, untested = claims.values()
     parts = []
     if agreed:
@@ -160,3 +162,18 @@ def _replication(table: pd.DataFrame) -> str:
     if untested:
         parts.append(f"does not test {len(untested)}")
     return f"Of the {len(table)} published claims, this run {_and(parts)}."
+
+
+def commands_for_untested(population: Population, table: pd.DataFrame) -> list[str]:
+    """A small run that tests every published claim, if this one does not."""
+    if not (table["verdict"] == UNTESTED).any():
+        return []
+    out = "runs/paper"
+    if population.folder is not None and population.data.sha256 == make_data().sha256:
+        out = RunFolder(population.folder).quoted
+    return [
+        f"python -m train.sweep --out {out} --preset paper --init-seeds 0 1 --shuffle-seeds 0 1",
+        f"python -m train.sweep --out {out} --preset paper-lstm --hidden 128 --weight-decay 0 --shuffle-seeds 0",
+        f"python -m dyckinterp analyze {out}",
+        f"python -m dyckinterp report {out}",
+    ]

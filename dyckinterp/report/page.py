@@ -14,13 +14,18 @@ from plotly.offline import get_plotlyjs
 from dyckinterp import plot
 from dyckinterp.files import as_csv
 from dyckinterp.language import rules
+from dyckinterp.population.population import Population
 from dyckinterp.report.content import Content
-from dyckinterp.report.findings import factor_name
+from dyckinterp.report.findings import commands_for_untested, factor_name
+from dyckinterp.report.profiles import HEAD_COLUMNS, profiles
+from dyckinterp.stats.frames import converged
+from dyckinterp.stats.replication import DIFFERS
 from dyckinterp.twins.config import spell
 from dyckinterp.twins.run_folder import recipe_of
 
 FOLDER = Path(__file__).parent
 MOST_DOWNLOAD_ROWS = 5_000
+INTERVAL = "95% interval"
 _TWIN_COLUMNS = [
     "name",
     "rule",
@@ -60,26 +65,38 @@ def _shown(column: str, value: Any) -> str:
     return f"{value:,}" if isinstance(value, int | np.integer) else str(value)
 
 
-def _view(table: pd.DataFrame, *columns: str) -> dict[str, Any]:
-    """Headings, and rows of (text, the number to sort by). Columns that are absent or blank are dropped."""
+def _view(table: pd.DataFrame, *columns: str, order: dict[str, pd.Series] | None = None) -> dict[str, Any]:
+    """Headings, and rows of (text, the number to sort by). Columns that are absent or blank are dropped.
+
+    `order` has the numbers for columns that do not sort by their own values. A cell without one sorts last.
+    """
+    order = dict(order or {})
     if "low" in table:
-        table = table.assign(
-            **{
-                "95% interval": [
-                    None if pd.isna(low) else f"{low:.2f} to {high:.2f}"
-                    for low, high in zip(table["low"], table["high"], strict=True)
-                ]
-            }
-        )
+        ends = zip(table["low"], table["high"], strict=True)
+        table = table.assign(**{INTERVAL: [None if pd.isna(low) else f"{low:.2f} to {high:.2f}" for low, high in ends]})
+        order[INTERVAL] = table["low"]
     kept = [column for column in columns if column in table and (column != "note" or table[column].any())]
-    rows = [
-        [
-            (_shown(column, value), value if pd.api.types.is_number(value) and pd.notna(value) else None)
-            for column, value in zip(kept, row, strict=True)
-        ]
-        for row in table[kept].astype(object).itertuples(index=False)
-    ]
-    return {"headings": [_HEADINGS.get(column, column.replace("_", " ")) for column in kept], "rows": rows}
+    cells = []
+    for column in kept:
+        values = table[column].astype(object)
+        numbers = [_number(value) for value in order.get(column, values)]
+        cells.append(list(zip((_shown(column, value) for value in values), numbers, strict=True)))
+    headings = [_HEADINGS.get(column, column.replace("_", " ")) for column in kept]
+    return {"headings": headings, "rows": list(zip(*cells, strict=True))}
+
+
+def _number(value: Any) -> Any:
+    """None for text, and NaN for what is missing."""
+    if pd.isna(value):
+        return "NaN"
+    return value if pd.api.types.is_number(value) else None
+
+
+def _twins_view(table: pd.DataFrame, population: Population) -> dict[str, Any]:
+    in_grid = {twin.name: place for place, twin in enumerate(sorted(population, key=lambda twin: twin.config.order))}
+    # A twin at chance that says False to everything has an OOD accuracy of 1, which means nothing.
+    order = {"name": table["name"].map(in_grid), "ood_acc": table["ood_acc"].where(converged(table))}
+    return _view(table, *_TWIN_COLUMNS, order=order)
 
 
 def _rules_view(shares: pd.DataFrame) -> dict[str, Any]:
@@ -122,7 +139,7 @@ def render(content: Content) -> str:
             "p_value",
             "p_holm",
             "effect",
-            "95% interval",
+            INTERVAL,
             "note",
         ),
         "variance": _view(
@@ -132,19 +149,19 @@ def render(content: Content) -> str:
             "component",
             "variance",
             "share",
-            "95% interval",
+            INTERVAL,
             "n",
             "n_left_out",
             "note",
         ),
-        "twins": _view(tables["twins"], *_TWIN_COLUMNS),
+        "twins": _twins_view(tables["twins"], population),
         "cells": _view(
             tables["cells"],
             "n_layers",
             "weight_decay",
             "published_mean",
             "mean",
-            "95% interval",
+            INTERVAL,
             "published_sd",
             "sd",
             "n",
@@ -154,7 +171,7 @@ def render(content: Content) -> str:
     }
     if "prediction" in tables:
         views["prediction"] = _view(
-            tables["prediction"], "predictor", "scheme", "auroc", "95% interval", "folds", "n", "n_left_out", "note"
+            tables["prediction"], "predictor", "scheme", "auroc", INTERVAL, "folds", "n", "n_left_out", "note"
         )
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(FOLDER), autoescape=True, undefined=jinja2.StrictUndefined
@@ -165,6 +182,11 @@ def render(content: Content) -> str:
         recipe=recipe_of(population.data),
         lengths=sorted(set(tables["twins"]["examples"][tables["twins"]["finished"]])),
         views=views,
+        differing=tables["replication"][tables["replication"]["verdict"] == DIFFERS].to_dict("records"),
+        commands=commands_for_untested(population, tables["replication"]),
+        profiles=profiles(population),
+        head_headings=["head", "roles", *HEAD_COLUMNS.values()],
+        rules=rules,
         downloads={
             name: base64.b64encode(as_csv(table)).decode()
             for name, table in tables.items()

@@ -20,6 +20,7 @@ from dyckinterp.stats.head_types import predict_rule
 Outcome = tuple[str, bool]  # our figure in words, and whether it agrees
 SIGNIFICANT = 0.05
 LONG_LAG = 100_000  # examples between ID and OOD convergence: a tenth of the run
+_DIRECTIONS = {-1: "a fall in OOD accuracy", 0: "no clear effect", 1: "a rise in OOD accuracy"}
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,10 @@ def _converge(evidence: Evidence) -> Outcome:
     if points.isna().any():
         return f"{points.isna().sum()} of {len(points)} never do", False
     in_time = points <= 385_000
-    return f"all {len(points)} by {points.max():,}; {in_time.sum()} by 385,000", bool(in_time.all())
+    text = f"all {len(points)} converge by {points.max():,} examples"
+    if not in_time.all():
+        text += f", but only {in_time.sum()} by 385,000"
+    return text, bool(in_time.all())
 
 
 def _two_peaks(evidence: Evidence) -> Outcome:
@@ -105,7 +109,13 @@ def _matters(factor: str, groups: list[list[float]], signs: tuple[int, int, int]
         if len(depths) < len(DEPTHS):
             text += f"; tested at {len(depths)} of {len(DEPTHS)} depths"
         ours = np.sign(found["effect"]) * (found["p_value"] < SIGNIFICANT)
-        return text, ours.tolist() == [signs[depth - 1] for depth in depths]
+        published = [signs[depth - 1] for depth in depths]
+        departures = [
+            f"at {checks.count(depth, 'layer')}, {_DIRECTIONS[sign]} where the paper has {_DIRECTIONS[theirs]}"
+            for depth, sign, theirs in zip(depths, ours, published, strict=True)
+            if sign != theirs
+        ]
+        return f"{'; '.join(departures)} ({text})" if departures else text, not departures
 
     return test
 

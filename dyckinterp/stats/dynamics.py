@@ -80,3 +80,16 @@ def _one(curve: pd.DataFrame) -> dict[str, Any]:
         ),
         "lag": ood_point - id_point,
     }
+
+
+def distance_from_typical(population: Population) -> pd.Series:
+    """By name: how far a twin's OOD accuracy lies from the median of its rule and architecture, over all of training.
+
+    A twin that ends where its rule's others do may still have spent most of its training under another rule.
+    """
+    table = population.table
+    curves = population.history.merge(table[["name", "rule", "arch"]])
+    if curves["name"].nunique() < len(table):  # some twins come without a history
+        curves = table.assign(examples=0)
+    median = curves.groupby(["rule", "arch", "examples"])["ood_acc"].transform("median")
+    return (curves["ood_acc"] - median).abs().groupby(curves["name"]).mean()

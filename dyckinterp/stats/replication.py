@@ -61,9 +61,8 @@ def published_cells(twins: Twins) -> pd.DataFrame:
     """
     ours = Evidence(twins).transformers
     if ours.empty:
-        found = pd.DataFrame(
-            columns=["n_layers", "weight_decay", "n", "n_left_out", "mean", "sd", "low", "high", "note"]
-        )
+        columns = ["n_layers", "weight_decay", "n", "n_left_out", "mean", "sd", "low", "high", "note"]
+        found = pd.DataFrame(columns=columns, dtype=float).astype({"note": str})
     else:
         found = means(ours, by=["n_layers", "weight_decay"])
     cells = _CELLS.merge(found.astype({"n_layers": int, "weight_decay": float}), how="left")

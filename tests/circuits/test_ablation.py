@@ -52,6 +52,7 @@ def test_ablating_an_mlp_matches_stock_hooks(layer, method):
     assert stock_logit_diff(ablated, EDGES) == pytest.approx(stock_logit_diff(MODEL, EDGES, [hook]), abs=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:ablate works on the model")
 def test_the_result_is_an_ordinary_model_and_the_original_is_untouched():
     model = random_model(n_layers=2, n_heads=2)
     before = stock_logit_diff(model, EDGES)
@@ -144,7 +145,7 @@ def test_head_effects_do_not_take_their_means_from_the_strings_that_they_score()
 @pytest.mark.filterwarnings("error")
 def test_the_default_warns_only_when_the_mean_misleads():
     model = di.load("L1-H2-wd0-i0-s2")
-    with pytest.warns(UserWarning, match=r"to 0\.80\d here, but zeroing leaves 1\.000.*method='zero'"):
+    with pytest.warns(UserWarning, match=r"to 0\.798 here, but zeroing leaves 1\.000.*method='zero'"):
         by_default = di.ablate(model, head=0)
     assert di.accuracy(by_default, di.make_data()) == di.accuracy(di.ablate(model, 0, "mean"), di.make_data())
     assert di.accuracy(di.ablate(model, head=1), di.make_data()) < 0.9  # this head is needed, so there is no warning

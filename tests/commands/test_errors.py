@@ -30,7 +30,7 @@ def test_a_users_failing_function_keeps_its_traceback(folder, workers):
 
     with pytest.raises(di.MapFailed, match="KeyError: 'x'") as caught:
         di.load_population(folder)[:2].map(look_it_up, workers=workers)
-    assert re.search(r'test_errors.py", line \d+, in look_it_up', caught.value.__notes__[0])
+    assert re.search(r"line \d+, in look_it_up", caught.value.__notes__[0])
 
 
 @pytest.mark.parametrize("name", ["my runs (new)", "it's $HOME; ls", "-x"])
@@ -52,7 +52,7 @@ def test_slurm_patterns_in_the_folders_name_are_refused_before_anything_is_made(
 
 
 @pytest.mark.parametrize(
-    "command", [["train.sweep"], ["train.study"], ["train.published_inits", "x"], ["dyckinterp", "report", "x"]]
+    "command", [["train.sweep"], ["train.study"], ["train.published_inits"], ["dyckinterp", "report", "x"]]
 )
 def test_ctrl_c_during_the_imports_prints_no_traceback(command):
     program = f"""

@@ -25,6 +25,8 @@ def saved(content, name="mine.csv"):
             CLEAN.replace("true", yes).replace("false", no)
             for yes, no in [("TRUE", "FALSE"), ("1", "0"), ("1.0", "0.0"), ("yes", "No")]
         ),
+        "# " + CLEAN.replace("true", f"{1:.18e}").replace("false", f"{0:.18e}"),  # as numpy.savetxt writes it
+        *(f"{title}\n{CLEAN}" for title in ("Strings of (),,", "(),made today,", "Brackets,(),")),
         CLEAN.replace(",", ";").replace("true", "1,0").replace("false", "0,0"),
         "sep=;\n" + CLEAN.replace(",", ";"),
         "sep=:\n" + CLEAN.replace(",", ":"),
@@ -116,3 +118,16 @@ def test_a_stray_nul_is_not_taken_for_utf_16(padding):
     assert di.read_splits(saved("notes\0\n" + CLEAN + padding)) == EXPECTED
     with pytest.raises(ValueError, match=r"line 3.*holds '\\x00'"):
         di.read_splits(saved(CLEAN.replace("((,", "((\0,") + padding))
+
+
+@pytest.mark.parametrize("between", ["\t", " \t ", "\v", ",", ";"])
+def test_two_values_on_a_line_are_never_joined(between):
+    with pytest.raises(ValueError, match=r"mine\.csv"):
+        di.read_strings(saved(f"()\n(()){between}())(\n"))
+    with pytest.raises(ValueError, match="row 0"):
+        di.read_strings(pd.DataFrame({"string": [f"(()){between}())("]}))
+
+
+def test_groups_of_brackets_between_spaces_are_joined_with_a_warning():
+    with pytest.warns(UserWarning, match="line 1.*read as one string"):
+        assert di.read_strings(saved("(()) ())(\n")).strings == ["(())())("]

@@ -31,7 +31,10 @@ def test_the_opening_steps_of_a_transformer_lens_tutorial():
 
     logits, cache = model.run_with_cache("(())", remove_batch_dim=True)
     assert logits[0, -1, :2].argmax() == 1
-    assert cache["pattern", 0].shape == (2, 6, 6) and cache["pattern", 0][0, -1].argmax() != 0
+    assert cache["pattern", 0].shape == (2, 6, 6)
+    assert torch.allclose(
+        cache["pattern", 0][:, -1], di.cache(model, ["(())", "()()()"]).at_end(("pattern", 0))[0, :, :6]
+    )
 
     pairs = di.first_symbol_pairs()[:20]
     clean, corrupt = model.to_tokens(pairs.clean.strings), model.to_tokens(pairs.corrupt.strings)

@@ -25,6 +25,6 @@ def test_analyses_default_to_the_twins_own_data(folder):
 
 def test_a_twin_file_away_from_its_data_says_that_the_data_is_missing(folder):
     model = di.load(shutil.copy(folder / "twins" / f"{NAME}.safetensors", "."))
-    with pytest.raises(FileNotFoundError, match="missing.*data="):
+    with pytest.raises(FileNotFoundError, match=r"missing.*data="):
         di.localize(model)
     assert len(di.localize(model, SMALL).table) == 2

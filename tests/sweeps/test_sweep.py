@@ -262,3 +262,22 @@ def test_an_unshipped_twin_regrows_to_its_checksum_and_then_loads(study, capsys)
     record.weights["ln_final.b"] += 1
     twin_file.save(record, file)
     assert main(["--twins", name, "--no-report"]) == 1 and "DIFFERS" in capsys.readouterr().err
+
+
+def test_slurm_jobs_pass_their_cores_on_to_srun(monkeypatch):
+    submitit, settings = pytest.importorskip("submitit"), {}
+    monkeypatch.setattr(submitit.AutoExecutor, "update_parameters", lambda _, **given: settings.update(given))
+    monkeypatch.setattr(submitit.AutoExecutor, "submit_array", lambda *_: [])
+    cluster.start(Sweep.of(resolve({**LONG, "out": "run"})), cluster.Slurm(cpus=6, cluster="local"))
+    assert "export SRUN_CPUS_PER_TASK=6" in settings["local_setup"]
+
+
+def test_a_stack_larger_than_the_limit_on_open_files_trains():
+    program = """
+import resource, dyckinterp as di
+resource.setrlimit(resource.RLIMIT_NOFILE, (130, 130))
+grid = dict(layers=1, heads=2, d_model=8, weight_decay=0, init_seeds=range(140), examples=8)
+how = dict(data=di.make_data(train_size=8, test_size=4), engine="stacked", stack_size=140, workers=1, out="run")
+print(len(di.run_sweep(**grid, **how, report=False, quiet=True)))
+"""
+    assert python("-c", program).stdout == "140\n"

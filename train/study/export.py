@@ -11,6 +11,7 @@ from dyckinterp.files import write_whole
 from dyckinterp.language import rules
 from dyckinterp.population import shipped
 from dyckinterp.population.population import Population
+from dyckinterp.stats.dynamics import distance_from_typical
 from dyckinterp.stats.evidence import GRID
 from dyckinterp.twins import twin_file
 from dyckinterp.twins.twin_file import Record
@@ -39,6 +40,8 @@ def picks(study: Population) -> list[str]:
     2. an LSTM, a converged one if there is any;
     3. at each depth, a twin of each rule;
     4. at each depth above 1, a twin with a violation head, and one with a sign-matching head.
+
+    Last comes the most typical EQUAL-COUNT twin, for the report, since the first ones came to that rule late.
     """
     table = study.table.sort_values(["init_seed", "shuffle_seed", "weight_decay", "n_heads", "n_layers"], kind="stable")
     lstms, table = table[table["arch"] == "lstm"], table[table["arch"] == "transformer"]
@@ -55,6 +58,7 @@ def picks(study: Population) -> list[str]:
         for _, kind in among.groupby(["n_layers", column]):
             if not kind["name"].isin(chosen).any():
                 chosen.append(kind["name"].iloc[0])
+    chosen.append(distance_from_typical(study.where(arch="transformer", rule=rules.EQUAL_COUNT)).idxmin())
     sizes = pd.Series({name: 4 * parameter_count(study[name].config) + _FILE_OVERHEAD for name in chosen})
     return sizes.index[sizes.cumsum() <= WEIGHT_BYTES].tolist()
 
