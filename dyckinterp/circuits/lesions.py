@@ -21,7 +21,7 @@ from dyckinterp.models.transformer import HookedTransformer
 from dyckinterp.twins.config import Head
 
 METHODS = ("mean", "zero", "uniform")
-SAMPLE = 64  # strings on which a hopeless ablation is given up
+SAMPLE = slice(None, None, 16)  # the strings on which a hopeless ablation is given up
 
 
 class Lesions:
@@ -36,7 +36,7 @@ class Lesions:
         self._means_from = tests.get("id") if means_from is None else as_dataset(means_from)
         means = cache(lambda: means_of(model, self.reference.tokens))
         self._runners = {split: Runner(model, test.tokens, means=means) for split, test in tests.items()}
-        self._samples = {split: Runner(model, test.tokens[:SAMPLE], means=means) for split, test in tests.items()}
+        self._samples = {split: Runner(model, test.tokens[SAMPLE], means=means) for split, test in tests.items()}
         self._answers: dict[object, rules.Answers] = {}
 
     @property
@@ -47,11 +47,17 @@ class Lesions:
         site = Unit if isinstance(self.intact, HookedLSTM) else HeadOutput
         return tuple(Edit(site(*head), method) for head in sorted(heads))  # type: ignore[arg-type]
 
+    def prepare(self, split: str, ablations: Iterable[tuple[Iterable[Head], str]]) -> None:
+        """Run several ablations together, so that they share the layers before their edits."""
+        runs = dict.fromkeys(self._edits(heads, method) for heads, method in ablations)
+        if new := [edits for edits in runs if (split, edits) not in self._answers]:
+            for edits, logits in zip(new, self._runners[split].scan(new), strict=True):
+                self._answers[split, edits] = answers(logits)
+
     def answers(self, split: str, heads: Iterable[Head] = (), method: str = "uniform") -> rules.Answers:
-        edits = self._edits(heads, method)
-        if (split, edits) not in self._answers:
-            self._answers[split, edits] = answers(self._runners[split].logits(edits))
-        return self._answers[split, edits]
+        heads = list(heads)
+        self.prepare(split, [(heads, method)])
+        return self._answers[split, self._edits(heads, method)]
 
     def right(self, split: str, heads: Iterable[Head] = (), method: str = "uniform") -> rules.Answers:
         return self.answers(split, heads, method) == self.tests[split].labels
@@ -63,7 +69,7 @@ class Lesions:
         """The accuracy, or some number below `level` if the errors on a few strings already rule that level out."""
         heads, labels = list(heads), self.tests[split].labels
         if (split, edits := self._edits(heads, method)) not in self._answers:
-            at_best = 1 - np.sum(answers(self._samples[split].logits(edits)) != labels[:SAMPLE]) / len(labels)
+            at_best = 1 - np.sum(answers(self._samples[split].logits(edits)) != labels[SAMPLE]) / len(labels)
             if at_best < level - 1e-9:
                 return float(at_best)
         return self.accuracy(split, heads, method)
@@ -112,7 +118,9 @@ def head_effects(
     model = any_model.without_hooks(any_model.transformer_only(model, "head_effects"), "head_effects")
     lesions, heads = Lesions(model, named_tests(any_model.data_for(model, data)), means_from), all_heads(model)
     table = pd.DataFrame(heads, columns=["layer", "head"])
+    single = [([head], method) for head in heads for method in chosen if method != "resample"]
     for split in lesions.tests:
+        lesions.prepare(split, [([], "zero"), *single])
         table[f"{split}_intact"] = lesions.accuracy(split)
     for method in chosen:
         for split in lesions.tests:

@@ -87,7 +87,7 @@ def logits_of(model: Model, tokens: Tokens, batch_size: int = BATCH_SIZE) -> Flo
     checks.whole("batch_size", batch_size, 1, 10**9)
     config = plain.plain_config(model)
     if config is not None and plain.kernel_can_score(config, tensors := plain.tensors_of(model, config)):
-        return plain.kernel_logits(config, tensors, tokens)
+        return plain.kernel_logits(config, [tensors], tokens)[0]
     return torch_logits(model, tokens, batch_size)
 
 

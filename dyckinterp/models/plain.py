@@ -3,6 +3,7 @@
 A user may hook a model, swap a module or change its config. Then only the model's own forward pass is right.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -90,8 +91,12 @@ def kernel_can_score(config: TwinConfig, tensors: Tensors) -> bool:
     return in_float32 and not torch.is_autocast_enabled("cpu") and not (packing.unsupported(config) or cpu.why_not())
 
 
-def kernel_logits(config: TwinConfig, tensors: Tensors, tokens: Tokens) -> Float[np.ndarray, "string 2"]:
+def kernel_logits(
+    config: TwinConfig, variants: Sequence[Tensors], tokens: Tokens
+) -> Float[np.ndarray, "variant string 2"]:
     shape = cpu.Shape.of(config)
-    (flat,) = packing.pack(shape, {name: tensor.numpy() for name, tensor in tensors.items()})
-    logits = cpu.score(cpu.pick_isa(None), shape, flat, np.ascontiguousarray(tokens)).astype(np.float64)
-    return logits if config.hidden else logits + tensors["unembed.b_U"][:2].numpy()  # the kernel has no output bias
+    flat = packing.pack(shape, *({name: tensor.numpy() for name, tensor in each.items()} for each in variants))
+    logits = cpu.score_variants(cpu.pick_isa(None), shape, flat, np.ascontiguousarray(tokens)).astype(np.float64)
+    if config.arch == "transformer":  # the kernel has no output bias
+        logits += np.array([each["unembed.b_U"][None, :2].numpy() for each in variants])
+    return logits

@@ -27,6 +27,10 @@ edits = strategies.one_of(
     strategies.builds(Edit, strategies.builds(Neuron, either, strategies.integers(0, 63)), values, places),
     strategies.builds(Edit, strategies.builds(Residual, either), strategies.just("donor"), places),
 )
+DEEP = random_model(**SHAPE | {"n_layers": 3})
+edits_in_weights = strategies.builds(
+    Edit, strategies.builds(HeadOutput, strategies.integers(0, 2), either), strategies.sampled_from(["zero", "uniform"])
+)
 
 
 @given(strategies.lists(strategies.lists(edits, max_size=4, unique_by=lambda edit: edit.site), min_size=1, max_size=4))
@@ -112,11 +116,18 @@ CHANGES = {
 @pytest.mark.skipif(bool(kernel_fault()), reason="needs the kernel")
 @pytest.mark.parametrize("change", CHANGES)
 def test_predict_follows_any_change_to_a_model(change, monkeypatch):
-    model, calls, score = random_model(**SHAPE), [], cpu.score
+    model, calls, score = random_model(**SHAPE), [], cpu.score_variants
     before = di.predict(model, EDGES)
-    monkeypatch.setattr(cpu, "score", lambda *arguments: calls.append(1) or score(*arguments))
+    monkeypatch.setattr(cpu, "score_variants", lambda *arguments: calls.append(1) or score(*arguments))
     make, on_the_kernel = CHANGES[change]
     make(model)
     after = di.predict(model, EDGES)
     assert after == pytest.approx(1 / (1 + np.exp(-stock_logit_diff(model, EDGES))), abs=1e-5)
     assert after != pytest.approx(before, abs=1e-4) and bool(calls) == on_the_kernel
+
+
+@given(strategies.lists(strategies.lists(edits_in_weights, max_size=3, unique_by=lambda edit: edit.site), max_size=6))
+def test_runs_that_share_layers_in_the_kernel_equal_each_run_alone(runs):
+    runner = Runner(DEEP, SMALL.ood_test.tokens)
+    together = runner.scan(runs)
+    assert all(np.array_equal(logits, runner.logits(run)) for logits, run in zip(together, runs, strict=True))

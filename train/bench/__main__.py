@@ -8,9 +8,9 @@ from dyckinterp import checks
 from dyckinterp.commands import shell
 
 PARTS = {
-    "engines": "a training step on every engine, beside the baselines (the default; 1 minute)",
-    "sweeps": "scoring and saving, worker memory, and two workers against one (about 5 minutes)",
-    "probing": "ablate, localize, predict, map and the report (about 5 minutes)",
+    "engines": "a training step on every engine, beside the baselines (the default; 2 minutes)",
+    "sweeps": "scoring and saving, worker memory, and two workers against one (about 8 minutes)",
+    "probing": "the analyses, beside stock TransformerLens hooks, and the report (about 10 minutes)",
 }
 
 
@@ -20,12 +20,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument(
         "--device", default="cpu", help="also time the engines on this device and, on cuda, the paper's sweep"
     )
+    parser.add_argument("--write", action="store_true", help="run every part, and put the table in docs/performance.md")
     options = parser.parse_args(arguments)
 
     def run() -> None:
-        for part in [checks.one_of("the part", part, PARTS) for part in options.parts or ["engines"]]:
+        from train.bench import table
+
+        parts = checks.some_of("the part", options.parts, PARTS) or ["engines"]
+        rows = []
+        print(table.heading())
+        for part in PARTS if options.write else parts:
             module = import_module(f"train.bench.{part}")
-            module.run(options.device) if part == "engines" else module.run()
+            for row in module.run(options.device) if part == "engines" else module.run():
+                print(row, flush=True)
+                rows.append(row)
+        if options.write:
+            table.write(rows)
 
     return shell.run(run)
 

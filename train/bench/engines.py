@@ -1,11 +1,8 @@
 """Times a training step on every engine, side by side on one core."""
 
 import itertools
-import platform
-import re
 import time
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -20,18 +17,13 @@ from dyckinterp.training.ledger import new_record
 from dyckinterp.twins.config import BATCH_SIZE, D_MODEL, TwinConfig
 from dyckinterp.twins.twin_file import Recipe
 from train.bench import baselines, gpu
+from train.bench.table import Row
 
 DEPTHS, HEADS = (1, 2, 3), (2, 4)
 ROUNDS, ROUND_SECONDS = 5, 0.15
 GPU_STACK = 45  # the paper's twins of one shape
 STOCK = "stock HookedTransformer"
 Runner = Callable[[np.ndarray], int]  # takes batches [step, batch], and returns the twin-steps done
-
-
-def processor() -> str:
-    info = Path("/proc/cpuinfo")
-    found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return found[1] if found else platform.processor()
 
 
 def _baseline(step: baselines.Step, device: str = "cpu") -> Runner:
@@ -99,12 +91,12 @@ def _peak_flops(isa: str) -> float:
     return max(rate() for _ in range(5))
 
 
-def run(device: str) -> None:
+def run(device: str) -> Iterator[Row]:
     shapes = [TwinConfig(n_layers=depth, n_heads=heads) for depth, heads in itertools.product(DEPTHS, HEADS)]
     on_cuda_kernel = {}
     if is_cuda(device):
         try:
-            gpu.whole_sweep(device)
+            yield gpu.whole_sweep(device)
             on_cuda_kernel = gpu.steps(device, shapes)
         except (GpuUnusable, ChildProcessError) as error:
             print(f"The CUDA kernel is left out: {error}.")
@@ -117,30 +109,26 @@ def run(device: str) -> None:
         isas = []
     train = make_data().train
     batches = np.arange(4096 * BATCH_SIZE).reshape(-1, BATCH_SIZE)
-    print(f"{processor()}, one core, torch {torch.__version__}.")
-    print(f"Milliseconds per twin per step of {BATCH_SIZE} strings; the mean of 2 and 4 heads.\n", flush=True)
 
     times = {}
     for shape in shapes:
         times[shape.n_layers, shape.n_heads] = row = _milliseconds(_contestants(shape, train, device, isas), batches)
         if on_cuda_kernel:
             row[f"native ({device}, full)"] = on_cuda_kernel[shape]
-    table = pd.DataFrame(times).T.groupby(level=0).mean().T.rename(columns="{} layer".format)
-    table["sum"] = table.sum(axis=1)
-    table["speed-up"] = (table.loc[STOCK, "sum"] / table["sum"]).map("{:.1f}x".format)
-    print(table.to_string(float_format="{:.4f}".format), end="\n\n")
+    table = pd.DataFrame(times).T.groupby(level=0).mean().T  # a row a contestant, and a column a depth
+    spelled = {name: " / ".join(f"{ms:.3g}" for ms in row) + " ms" for name, row in table.iterrows()}
+    totals = table.sum(axis=1)
+    for name in table.index.drop(STOCK):
+        yield Row(f"a step at 1 / 2 / 3 layers: {name}", spelled[name], spelled[STOCK], totals[STOCK] / totals[name])
     for isa in (isa for isa in isas if isa != "portable"):
-        reached = _product_flops(train, batches) / table.loc[f"native ({isa})", "sum"] * 1e3
-        peak = _peak_flops(isa)
-        print(
-            f"{isa}: weight products alone run at {reached / 1e9:.0f} "
-            f"of a peak {peak / 1e9:.0f} GFLOP/s ({reached / peak:.0%})."
-        )
+        reached, peak = _product_flops(train, batches) / totals[f"native ({isa})"] * 1e3, _peak_flops(isa)
+        yield Row(f"weight products on native ({isa})", f"{reached / peak:.0%} of the core's {peak / 1e9:.0f} GFLOP/s")
 
     config = TwinConfig("lstm", n_layers=2, hidden=128)
     lstms = {"bare nn.LSTM": _baseline(baselines.bare_lstm(config, train))}
     for choice in (Choice("hooked"), *(Choice("native", isa=isa) for isa in isas if isa != "portable")):
         lstms[str(choice)] = _engine(choice, config, train)
-    listed = ", ".join(f"{name} {ms:.2f} ms" for name, ms in _milliseconds(lstms, batches).items())
-    print(f"LSTM, 2 layers of 128: {listed}.")
+    (_, bare), *others = _milliseconds(lstms, batches).items()
+    for name, ms in others:
+        yield Row(f"a step of an LSTM, 2 layers of 128: {name}", f"{ms:.3g} ms", f"{bare:.3g} ms", bare / ms)
     torch.set_num_threads(threads)

@@ -13,11 +13,12 @@ from dyckinterp.kernel.gpu.launcher import TIMERS
 from dyckinterp.sweeps import child
 from dyckinterp.training import gpu_check
 from dyckinterp.twins.config import TwinConfig
+from train.bench.table import Row
 
 TIMING_SECONDS = 0.5
 
 
-def whole_sweep(device: str) -> None:
+def whole_sweep(device: str) -> Row:
     """Call it before this process opens a context, which would keep the sweep off a GPU in exclusive mode."""
     child.call(gpu_check.check, device, [TwinConfig(n_heads=2)], seconds=600)  # so that the build is not timed
     with TemporaryDirectory() as scratch:
@@ -26,7 +27,7 @@ def whole_sweep(device: str) -> None:
         subprocess.run([*child.python_running("train.sweep"), *flags, "--out", Path(scratch, "run")], check=True)
         seconds, study = time.perf_counter() - began, load_population()
         same = sum(twin.sha256 == study[twin.name].sha256 for twin in load_population(Path(scratch, "run")))
-    print(f"The paper's 270 transformers took {seconds:.0f} s, and {same} have their shipped checksums.\n", flush=True)
+    return Row(f"the paper's 270 transformers on {device}", f"{seconds:.0f} s, {same} with their shipped checksums")
 
 
 def steps(device: str, shapes: list[TwinConfig]) -> dict[TwinConfig, float]:

@@ -1,6 +1,7 @@
 """What a sweep costs beyond its training steps."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,6 +16,7 @@ from dyckinterp.twins.config import STUDY_EXAMPLES, TwinConfig
 from dyckinterp.twins.run_folder import RunFolder
 from dyckinterp.twins.twin_file import Recipe
 from train.bench.isolated import measure
+from train.bench.table import Row
 
 _ONE_TWIN = """
 from pathlib import Path
@@ -44,15 +46,15 @@ def _overhead(config: TwinConfig, examples: int, folder: Path) -> float:
     return (time.perf_counter() - between) / (between - began) - 1
 
 
-def run() -> None:
+def run() -> Iterator[Row]:
     with TemporaryDirectory() as scratch:
         root, twin = Path(scratch), TwinConfig(n_heads=2)
-        for depth, examples in ((1, STUDY_EXAMPLES), (2, 200_000), (3, 100_000)):
-            added = _overhead(replace(twin, n_layers=depth), examples, root / "overhead")
-            print(f"Scoring and saving add {added:.0%} at depth {depth}.", flush=True)
+        lengths = {1: STUDY_EXAMPLES, 2: 200_000, 3: 100_000}
+        added = [_overhead(replace(twin, n_layers=n), examples, root / "overhead") for n, examples in lengths.items()]
+        yield Row("scoring and saving at 1 / 2 / 3 layers", " / ".join(f"{each:+.0%}" for each in added))
         for examples in (STUDY_EXAMPLES, 10 * STUDY_EXAMPLES):
             work = "loop.train(ledger, [di.TwinConfig(n_heads=2)], Choice('native'))"
-            megabytes = measure(work, _ONE_TWIN, root / f"memory{examples}", examples)[1]
-            print(f"Training one twin natively for {examples:,} examples peaks at {megabytes:.0f} MB.", flush=True)
+            seconds, megabytes = measure(work, _ONE_TWIN, root / f"memory{examples}", examples)
+            yield Row(f"one 1-layer twin of {examples:,} examples", f"{seconds:.0f} s, {megabytes:.0f} MB")
         one, two = (measure(_SWEEP, "", root / f"workers{workers}", workers)[0] for workers in (1, 2))
-        print(f"8 one-layer twins: {one:.0f} s on one worker, {two:.0f} s on two ({one / two:.2f}x).")
+        yield Row("a sweep of 8 one-layer twins, on one worker / two", f"{one:.0f} / {two:.0f} s")

@@ -36,6 +36,9 @@ def table(trials: Trials, first_symbol: HeadSet, counting: HeadSet, others: list
     closes = trials.tests[trials.gap_split].tokens[:, 1] == CLOSE
     # A FIRST-SYMBOL head's mean holds a share of "the first bracket closes", which no nested string has.
     misleading = set(first_symbol) & set(counting) if trials.counts_without(first_symbol) else set()
+    for split in SCORED:
+        trials.prepare(split, [([head], method) for head in trials.heads for method in ("uniform", "mean")])
+    trials.prepare("id", [(trials.without((head,)), "mean") for head in trials.heads])
     rows = []
     for index, head in enumerate(trials.heads):
         row: dict[str, Any] = {"layer": head[0], "head": head[1], "roles": ""}

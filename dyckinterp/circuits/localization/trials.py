@@ -49,7 +49,13 @@ class Trials(Lesions):
     def first_symbol(self) -> Found:
         if self.gap() < SMALLEST_GAP:
             return Found([], exact=True)
-        return smallest(self.heads, lambda heads: -abs(self.gap(heads)), np.nextafter(-self.gap() / 2, 0), grow=True)
+
+        def prepare(sets: list[HeadSet]) -> None:
+            self.prepare(self.gap_split, [(heads, "uniform") for heads in sets])
+
+        return smallest(
+            self.heads, lambda heads: -abs(self.gap(heads)), np.nextafter(-self.gap() / 2, 0), True, prepare
+        )
 
     def counting(self, among: list[Head]) -> Found:
         if self.accuracy("id") < CONVERGED_ACCURACY:

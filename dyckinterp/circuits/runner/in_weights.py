@@ -1,6 +1,6 @@
 """Makes edits in a transformer's weights. The kernel can then score them, and `ablate` can return a model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 
@@ -28,3 +28,14 @@ def edit_weights(weights: Tensors, edits: Iterable[Edit], means: Means) -> None:
             if to_mean:
                 weights[f"{mlp}.b_out"] += means[f"{mlp}.hook_post"][site.index] * weights[f"{mlp}.W_out"][site.index]
             weights[f"{mlp}.W_out"][site.index] = 0
+
+
+def edited(weights: Tensors, edits: Iterable[Edit], means: Means) -> Tensors:
+    result = {name: tensor.clone() for name, tensor in weights.items()}
+    edit_weights(result, edits, means)
+    return result
+
+
+def by_layer(edits: Sequence[Edit], layers: int) -> list[list[str]]:
+    """A key that sorts runs with the same edits in their first layers next to each other."""
+    return [sorted(str(edit) for edit in edits if vars(edit.site)["layer"] == layer) for layer in range(layers)]

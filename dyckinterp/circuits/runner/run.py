@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from dyckinterp.circuits.runner import in_hooks
 from dyckinterp.circuits.runner.edits import Edit, Means, Subspace
 from dyckinterp.circuits.runner.in_graph import EditedRuns
-from dyckinterp.circuits.runner.in_weights import edit_weights
+from dyckinterp.circuits.runner.in_weights import by_layer, edited
 from dyckinterp.circuits.runner.intact import IntactRun
 from dyckinterp.language.tokens import Tokens
 from dyckinterp.models import plain
@@ -21,6 +21,7 @@ from dyckinterp.models.inference import batches, finite
 from dyckinterp.twins.config import TwinConfig
 
 BATCH_SIZE = 128
+VARIANT_BYTES = 20 * 10**6  # of edited weights, which the kernel scores together
 MOST_KEPT_STRINGS = 256  # up to this many, activations are kept from one call to the next
 
 
@@ -78,15 +79,23 @@ class Runner:
         if self._plain is None or any(isinstance(edit.site, Subspace) for edit in edits):
             self._scan_with_hooks(runs, edits, result)
         elif self.donor is None and all(edit.is_in_weights for edit in edits) and plain.kernel_can_score(*self._plain):
-            for index, run in enumerate(runs):
-                weights = {name: tensor.clone() for name, tensor in self._plain[1].items()}
-                edit_weights(weights, run, self._means_for(run))
-                result[index] = plain.kernel_logits(self._plain[0], weights, self.tokens)
+            self._scan_in_weights(runs, result)
         else:
             for rows, graph in self._graphs():
                 for index, run in enumerate(runs):
                     result[index, rows] = graph.logits(run).cpu().numpy()
         return finite(result)
+
+    def _scan_in_weights(self, runs: Sequence[Sequence[Edit]], result: np.ndarray) -> None:
+        assert self._plain is not None
+        config, intact = self._plain
+        # The kernel reuses the layers that a run shares with the one before it, so like runs go side by side.
+        order = sorted(range(len(runs)), key=lambda index: by_layer(runs[index], config.n_layers))
+        at_once = max(1, VARIANT_BYTES // sum(tensor.nbytes for tensor in intact.values()))
+        for first in range(0, len(order), at_once):
+            chosen = order[first : first + at_once]
+            variants = [edited(intact, runs[index], self._means_for(runs[index])) for index in chosen]
+            result[chosen] = plain.kernel_logits(config, variants, self.tokens)
 
     def _means_for(self, edits: Sequence[Edit]) -> Means:
         return self.means() if any(edit.replacement == "mean" for edit in edits) else {}

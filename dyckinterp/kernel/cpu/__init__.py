@@ -57,6 +57,7 @@ class Job(ctypes.Structure):
         ("step", ctypes.c_int64),
         ("rate", ctypes.c_double),
         ("decay", ctypes.c_double),
+        ("variants", ctypes.c_int64),
     )
 
 
@@ -114,9 +115,10 @@ def _address(array: Any, dtype: type, shape: tuple[int, ...], written: bool = Fa
 
 
 def _run(isa: str, shape: Shape, weights: np.ndarray, tokens: np.ndarray, out: np.ndarray, **fields: Any) -> None:
+    variants = fields.setdefault("variants", 1)
     job = Job(
         shape=tuple(checks.whole("a dimension", size, 0, 2**20) for size in shape),
-        parameters=np.size(weights),
+        parameters=np.size(weights) // variants,
         weights=_address(weights, np.float32, (np.size(weights),)),
         strings=len(tokens),
         tokens=_address(tokens, np.uint8, (len(tokens), CONTEXT)),
@@ -130,6 +132,15 @@ def _run(isa: str, shape: Shape, weights: np.ndarray, tokens: np.ndarray, out: n
 def score(isa: str, shape: Shape, weights: np.ndarray, tokens: np.ndarray) -> Float[np.ndarray, "string 2"]:
     logits = np.empty((len(tokens), 2), np.float32)
     _run(isa, shape, weights, tokens, logits, task=0)
+    return logits
+
+
+def score_variants(
+    isa: str, shape: Shape, weights: Float[np.ndarray, "variant parameter"], tokens: np.ndarray
+) -> Float[np.ndarray, "variant string 2"]:
+    """As `score` on each of several transformers. Leading layers that neighbours share are computed once."""
+    logits = np.empty((checks.whole("the variants", len(weights), 1, 2**20), len(tokens), 2), np.float32)
+    _run(isa, shape, weights.reshape(-1), tokens, logits, task=0, variants=len(weights))
     return logits
 
 

@@ -68,6 +68,8 @@ const char* fault_in(const Job& job) {
     if (job.strings < 0 || !job.weights || !job.tokens || !job.out) return "an array is missing";
     for (int64_t i = 0; i < job.strings; i++)
         if (!well_formed(job.tokens + i * CONTEXT)) return "a token row is not START, brackets, END";
+    if (job.variants < 1 || (job.variants > 1 && (job.task != SCORE || shape.hidden)))
+        return "only transformers that are scored can have several variants";
     if (job.task == SCORE) return nullptr;
     if (!job.labels || !job.first || !job.second) return "an array is missing";
     if (job.batch < 1 || job.batch > job.strings || job.strings % job.batch)

@@ -52,6 +52,7 @@ struct Job {
     int64_t batch;
     int64_t step;           // Adam steps already taken
     double rate, decay;
+    int64_t variants = 1;   // SCORE can take several transformers at once: `weights` and `out` then hold as many
 };
 
 namespace avx512 { void run(const Job& job); double spin(int64_t rounds); }

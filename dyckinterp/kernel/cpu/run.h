@@ -9,17 +9,28 @@
 #include "transformer.h"
 #include "lstm.h"
 
+// A variant runs only from the first layer in which it differs from the variant before it.
 template <class Model>
 void score(const Job& job) {
+    constexpr bool HAS_VARIANTS = std::is_same_v<Model, Transformer>;
     std::vector<String> strings(job.strings);
     sort_strings(job.tokens, 0, job.strings, strings.data());
     Model model(job, Rows::MOST_STRINGS);
+    const auto weights_of = [&job](int64_t variant) { return job.weights + variant * job.parameters; };
+    std::vector<int> first_change(job.variants, -1);
+    if constexpr (HAS_VARIANTS)
+        for (int64_t v = 1; v < job.variants; v++) first_change[v] = model.first_change(weights_of(v - 1), weights_of(v));
+
     for (int64_t first = 0; first < job.strings; first += Rows::MOST_STRINGS) {
         const int count = int(std::min<int64_t>(Rows::MOST_STRINGS, job.strings - first));
-        model.forward(&strings[first], count, false);
-        for (int s = 0; s < count; s++)
-            for (int answer = 0; answer < 2; answer++)
-                job.out[2 * strings[first + s].index + answer] = model.logit(s, answer);
+        for (int64_t v = 0; v < job.variants; v++) {
+            model.p.learner.weights = weights_of(v);
+            if (first_change[v] < 0) model.forward(&strings[first], count, false);
+            else if constexpr (HAS_VARIANTS) model.forward_from(first_change[v], false);
+            for (int s = 0; s < count; s++)
+                for (int answer = 0; answer < 2; answer++)
+                    job.out[2 * (v * job.strings + strings[first + s].index) + answer] = model.logit(s, answer);
+        }
     }
 }
 

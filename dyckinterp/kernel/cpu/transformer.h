@@ -88,9 +88,23 @@ struct Transformer {
             const float *token = vectors[batch.cell_token[r]], *position = vectors[VOCABULARY + batch.cell_position[r]];
             for (int c = 0; c < width; c += LANES) store(embedded[r] + c, load(token + c) + load(position + c));
         }
-        Matrix x = embedded;
-        for (size_t i = 0; i < early.size(); i++) x = early[i].forward(p, batch, input_of(i), x, training);
-        norm.forward(p, last.forward(p, batch, input_of(early.size()), x, training), count);
+        forward_from(0, training);
+    }
+
+    void forward_from(size_t layer, bool training) {
+        Matrix x = layer == 0 ? embedded : early[layer - 1].out;
+        for (size_t i = layer; i < early.size(); i++) x = early[i].forward(p, batch, input_of(i), x, training);
+        norm.forward(p, last.forward(p, batch, input_of(early.size()), x, training), batch.size);
+    }
+
+    // The first layer in which two sets of weights differ, or else the last. It is -1 if their embeddings differ.
+    int first_change(const float* these, const float* those) const {
+        int layer = -1;
+        for (const LayerLayout& next : layout.layers) {
+            if (std::memcmp(these, those, sizeof(float) * next.ln1.gain.offset)) break;
+            layer++;
+        }
+        return layer;
     }
 
     float logit(int s, int answer) const { return dot(norm.out[s], p[layout.unembedding][answer], width); }
