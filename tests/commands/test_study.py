@@ -24,7 +24,8 @@ def test_the_package_holds_the_whole_study_at_full_length(study):
 
 def test_the_results_page_has_the_studys_numbers(study):
     stale = PAGE.replace("| 60 of 60 | agrees |", "| 59 of 60 | differs |").replace("| 0.350 (0.22) | 30 |", "| | |")
-    assert "59 of 60" in stale and "0.350 (0.22)" not in stale
+    stale = stale.replace("<!--late-->24<", "<!--late-->3<")
+    assert "<!--late-->3<" in stale and "59 of 60" in stale and "0.350 (0.22)" not in stale
     assert results.filled_in(stale, study) == PAGE, "run `python -m train.study L1-i0`"
 
 

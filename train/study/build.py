@@ -39,7 +39,7 @@ def build(names: Sequence[str], out: Path) -> None:
         print(f"{name} is now in {shipped.FOLDER}: commit it.", flush=True)
     if results.PAGE.exists():  # a wheel has no docs
         write_whole(results.PAGE, results.filled_in(results.PAGE.read_text(encoding="utf-8"), shipped.study()).encode())
-        print(f"The tables in {results.PAGE} are up to date. Check its text and figure against them.")
+        print(f"The figures in {results.PAGE} are up to date. Check its words and the README against them.")
 
 
 def _train(twins: list[str], out: Path) -> None:

@@ -1,4 +1,4 @@
-"""Fills in the tables of docs/results.md from the study, so that none of their numbers is typed."""
+"""Fills in the tables and figures of docs/results.md from the study, so that none of them is typed."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -6,16 +6,21 @@ from pathlib import Path
 
 from dyckinterp import stats
 from dyckinterp.population.population import Population
+from dyckinterp.stats.evidence import DEPTHS
 from dyckinterp.stats.replication import DIFFERS, UNTESTED
 from dyckinterp.twins.config import spell
+from train.study.figures import figures_of
 
 PAGE = Path(__file__).parents[2] / "docs" / "results.md"
 
 
 def filled_in(page: str, study: Population) -> str:
-    """The page with new rows in its two tables, which are found by their last column's title."""
+    """A table is found by its last column's title, and a figure in the text is written `<!--name-->value<!---->`."""
     page = _with_rows(page, "verdict", _claims(study))
-    return _with_rows(page, "95% interval", _cells(study))
+    page = _with_rows(page, "95% interval", _cells(study))
+    page = _with_rows(page, "their interaction", _variances(study))
+    figures = figures_of(study)
+    return re.sub(r"<!--(\w+)-->.*?<!---->", lambda found: f"<!--{found[1]}-->{figures[found[1]]}<!---->", page)
 
 
 def _claims(study: Population) -> Iterable[Sequence[object]]:
@@ -28,6 +33,12 @@ def _cells(study: Population) -> Iterable[Sequence[object]]:
     for row in stats.published_cells(study).itertuples():
         published, ours = f"{row.published_mean:.3f} ({row.published_sd:.2f})", f"{row.mean:.3f} ({row.sd:.2f})"
         yield row.n_layers, spell(row.weight_decay), published, row.n, ours, f"{row.low:.2f} to {row.high:.2f}"
+
+
+def _variances(study: Population) -> Iterable[Sequence[object]]:
+    for layers in DEPTHS:
+        pooled = stats.variance_components(study.where(arch="transformer", n_layers=layers)).query("family == 'pooled'")
+        yield layers, *(f"{row.share:.0%} ({row.share_low:.0%} to {row.share_high:.0%})" for row in pooled.itertuples())
 
 
 def _with_rows(page: str, last_title: str, rows: Iterable[Sequence[object]]) -> str:
