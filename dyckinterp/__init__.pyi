@@ -8,8 +8,12 @@ from .circuits.head_scores import head_scores as head_scores
 from .circuits.interchange import Interchange as Interchange
 from .circuits.interchange import interchange as interchange
 from .circuits.lesions import head_effects as head_effects
+from .circuits.likeness import barrier as barrier
+from .circuits.likeness import similarity as similarity
 from .circuits.localization.heads import localize as localize
 from .circuits.localization.result import Localization as Localization
+from .circuits.mixing import interpolate as interpolate
+from .circuits.mixing import transplant as transplant
 from .circuits.patching import patch as patch
 from .circuits.patching import path_patch as path_patch
 from .circuits.probes import probe as probe
@@ -35,6 +39,7 @@ from .models.inference import logit_diff as logit_diff
 from .models.inference import predict as predict
 from .models.inference import to_tokens as to_tokens
 from .models.lstm import HookedLSTM as HookedLSTM
+from .models.saving import save as save
 from .population.analysis import analyze as analyze
 from .population.loading import load as load
 from .population.loading import load_population as load_population
@@ -44,6 +49,7 @@ from .population.released import load_mingpt as load_mingpt
 from .population.twin import Twin as Twin
 from .report import write_report as write_report
 from .sweeps.run import SweepFailed as SweepFailed
+from .sweeps.run import fork as fork
 from .sweeps.run import regrow as regrow
 from .sweeps.run import run_sweep as run_sweep
 from .twins.config import TwinConfig as TwinConfig

@@ -31,7 +31,7 @@ def is_meant(error: BaseException) -> bool:
 
 def as_written(value: Any) -> Any:
     """A number of NumPy's, torch's or `decimal`'s as the Python number that was meant: float32's 0.001 is 0.001."""
-    if hasattr(value, "detach") and not value.ndim:
+    if hasattr(value, "detach") and getattr(value, "ndim", None) == 0:
         value = value.detach().cpu().numpy()
     if getattr(value, "ndim", None) == 0:
         return float(str(value[()])) if value.dtype.kind == "f" else value.item()

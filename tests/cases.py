@@ -16,8 +16,8 @@ import dyckinterp as di
 from dyckinterp.kernel import cpu
 from dyckinterp.language.tokens import CLOSE, OPEN
 from dyckinterp.models import any_model
+from dyckinterp.training.beginnings import new_record
 from dyckinterp.training.choice import Choice
-from dyckinterp.training.ledger import new_record
 from dyckinterp.training.order import Order
 from dyckinterp.twins.twin_file import Recipe
 from dyckinterp.twins.weights import checksum

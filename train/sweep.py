@@ -3,7 +3,6 @@
 import argparse
 import sys
 from collections.abc import Sequence
-from dataclasses import fields
 from typing import Any
 
 import dyckinterp as di
@@ -12,7 +11,7 @@ from dyckinterp.commands import shell
 
 def parser() -> shell.Parser:
     """A flag for each field of `Options`. Only the flags that are given reach the sweep, so a config file can count."""
-    from dyckinterp.sweeps.options import Options, flag_of
+    from dyckinterp.sweeps.options import flag_of, flags
 
     result = shell.Parser(
         prog="python -m train.sweep",
@@ -22,7 +21,7 @@ def parser() -> shell.Parser:
     )
     result.add_argument("--config", metavar="FILE", help="a TOML file whose keys are these flags")
     groups: dict[str | None, Any] = {None: result}
-    for field in fields(Options):
+    for field in flags():
         declared = dict(field.metadata)
         title, flag = declared.pop("group"), declared.pop("flag", flag_of(field.name))
         if title not in groups:

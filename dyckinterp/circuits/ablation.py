@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from typing import Any, Literal, TypeVar
 
 from dyckinterp import checks
+from dyckinterp.circuits.graph import head_name, mlp_name
 from dyckinterp.circuits.lesions import METHODS
 from dyckinterp.circuits.runner.edits import Edit, HeadOutput, Means, MlpOutput, Neuron, Site, Unit
 from dyckinterp.circuits.runner.in_weights import edit_weights
 from dyckinterp.circuits.runner.run import means_of
 from dyckinterp.circuits.sites import Heads, heads_in, mlps_in, neurons_in, units_in
 from dyckinterp.language.datasets import Data, Dataset, Splits, as_dataset
-from dyckinterp.models import any_model
+from dyckinterp.models import any_model, identity
 from dyckinterp.models.inference import accuracy
 from dyckinterp.models.lstm import HookedLSTM
 from dyckinterp.models.transformer import HookedTransformer
@@ -19,6 +20,7 @@ from dyckinterp.models.transformer import HookedTransformer
 Method = Literal["mean", "zero", "uniform"]
 AnyModel = TypeVar("AnyModel", HookedTransformer, HookedLSTM)
 NOTABLE_LOSS = 0.01  # of ID accuracy
+_DONE = {"mean": "mean-ablated", "zero": "zeroed", "uniform": "made uniform"}
 
 
 class _Default(str):
@@ -100,7 +102,18 @@ def _ablated(model: Any, sites: list[Site], method: Method, means: Means) -> Any
             result.hold(site.layer, site.index, float(value))
         else:
             edit_weights(dict(result.named_parameters()), [Edit(site, method)], means)
-    return result
+    if not sites:
+        return result
+    what = checks.listing(map(_spelled, sites), 4)
+    return identity.named(result, f"{identity.name_of(model)} with {what} {_DONE[method]}")
+
+
+def _spelled(site: Any) -> str:
+    if isinstance(site, MlpOutput):
+        return mlp_name(site.layer)
+    if isinstance(site, HeadOutput):
+        return head_name(site.layer, site.head)
+    return f"L{site.layer}{'U' if isinstance(site, Unit) else 'N'}{site.index}"
 
 
 def _id_test(model: Any, data: Data) -> Dataset:

@@ -15,6 +15,7 @@ from dyckinterp.circuits.runner.run import Runner
 from dyckinterp.language.datasets import Data
 from dyckinterp.language.pairs import Pairs
 from dyckinterp.models import any_model
+from dyckinterp.models.identity import name_of
 from dyckinterp.models.transformer import HookedTransformer
 
 SEARCH_PAIRS, HELD_OUT_PAIRS = 128, 512
@@ -110,11 +111,7 @@ def find_circuit(
     search, held_out = (
         _Trial(model, half) for half in halves(pairs_for(model, pairs, data), seed, SEARCH_PAIRS, HELD_OUT_PAIRS)
     )
-    name, shape, told_apart = (
-        model.cfg.model_name,
-        (model.cfg.n_layers, model.cfg.n_heads),
-        held_out.contrast.told_apart,
-    )
+    name, shape, told_apart = (name_of(model), (model.cfg.n_layers, model.cfg.n_heads), held_out.contrast.told_apart)
     for trial in (held_out, search):
         if trial.contrast.is_slight:
             note = trial.contrast.warn("there is no circuit")

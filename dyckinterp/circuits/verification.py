@@ -5,17 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Int
 from tqdm import tqdm
 
 from dyckinterp import checks
 from dyckinterp.language import rules
-from dyckinterp.language.tokens import MAX_LENGTH, Tokens, decode, from_brackets
+from dyckinterp.language.tokens import MAX_LENGTH, Tokens, decode, end_positions, from_brackets
 from dyckinterp.models import any_model
 from dyckinterp.models.any_model import Model
+from dyckinterp.models.identity import name_of
 from dyckinterp.models.inference import finite, logits_of
 
 LONGEST = 28  # half a billion strings, which take a 3-layer twin some hours
-CHUNK = 2**15
+CHUNK_BRACKETS = 14  # so that a chunk has 32,766 strings
 RULES = rules.RULES | {rules.FIRST_SYMBOL: rules.equal_count_first_symbol}
 
 
@@ -77,7 +79,7 @@ def verify(
     Returns:
         A Verification.
     """
-    name = any_model.name_of(any_model.checked(model))
+    name = name_of(any_model.checked(model))
     longest, most = (
         checks.whole("max_length", max_length, 1, LONGEST),
         checks.whole("counterexamples", counterexamples, 1, 10**7),
@@ -87,26 +89,39 @@ def verify(
     else:
         rule_name, verdicts = rule, RULES[checks.one_of("the rule", rule, RULES)]
 
-    rows, found = [], list[str]()
-    with tqdm(
-        total=2 ** (longest + 1) - 2, unit="string", unit_scale=True, disable=not progress, leave=False, delay=3
-    ) as bar:
-        for length in range(1, longest + 1):
-            accepted = rejected = 0
-            for tokens in _every_string(length):
-                said = rules.answers(rules.probability(finite(logits_of(model, tokens))))
-                wrong = said != verdicts(tokens)
-                accepted, rejected = accepted + int((wrong & said).sum()), rejected + int((wrong & ~said).sum())
-                found += decode(tokens[wrong][: most - len(found)])
-                bar.update(len(tokens))
-            rows.append((length, 2**length, accepted + rejected, accepted, rejected))
-    table = pd.DataFrame(rows, columns=["length", "strings", "wrong", "wrongly_accepted", "wrongly_rejected"])
-    return Verification(name, rule_name, table, found)
+    lengths = range(1, longest + 1)
+    accepted, rejected = np.zeros((2, longest + 1), int)
+    found: dict[int, list[str]] = {length: [] for length in lengths}
+    style = {"unit": "string", "unit_scale": True, "leave": False, "delay": 3, "disable": not progress}
+    with tqdm(total=2 ** (longest + 1) - 2, **style) as bar:
+        for tokens in _every_string(longest):
+            said = rules.answers(rules.probability(finite(logits_of(model, tokens))))
+            wrong, sizes = said != verdicts(tokens), end_positions(tokens) - 1
+            accepted += np.bincount(sizes[wrong & said], minlength=longest + 1)
+            rejected += np.bincount(sizes[wrong & ~said], minlength=longest + 1)
+            for length in np.unique(sizes[wrong]):
+                room = most - sum(len(found[shorter]) for shorter in range(1, length + 1))
+                found[length] += decode(tokens[wrong & (sizes == length)][: max(room, 0)])
+            bar.update(len(tokens))
+    table = pd.DataFrame({"length": lengths, "strings": [2**length for length in lengths]})
+    table = table.assign(wrong=(accepted + rejected)[1:], wrongly_accepted=accepted[1:], wrongly_rejected=rejected[1:])
+    return Verification(name, rule_name, table, [string for each in found.values() for string in each][:most])
 
 
-def _every_string(length: int) -> Iterator[Tokens]:
-    """In alphabetical order, in which neighbours share the most of their prefixes, and so of the kernel's work."""
-    for first in range(0, 2**length, CHUNK):
-        numbers = np.arange(first, min(first + CHUNK, 2**length), dtype=np.uint64) << np.uint64(64 - length)
-        closing = np.unpackbits(numbers.astype(">u8").view(np.uint8).reshape(-1, 8), axis=1)[:, :MAX_LENGTH]
-        yield from_brackets(closing.view(bool), np.full(len(numbers), length))
+def _every_string(longest: int) -> Iterator[Tokens]:
+    """A chunk is all the strings that continue one prefix, since the kernel computes what they share only once."""
+    prefix_length = max(0, longest - CHUNK_BRACKETS)
+    if prefix_length:
+        yield from _every_string(prefix_length)
+    for prefix in range(2**prefix_length):
+        tails = range(1, longest - prefix_length + 1)
+        yield np.vstack(
+            [_strings(np.arange(prefix << tail, (prefix + 1) << tail), prefix_length + tail) for tail in tails]
+        )
+
+
+def _strings(numbers: Int[np.ndarray, " string"], length: int) -> Tokens:
+    """Each number's binary digits as brackets, with 1 for `)`."""
+    closing = np.zeros((len(numbers), MAX_LENGTH), bool)
+    closing[:, :length] = numbers[:, None] >> np.arange(length)[::-1] & 1
+    return from_brackets(closing, np.full(len(numbers), length))

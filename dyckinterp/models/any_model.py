@@ -11,7 +11,7 @@ from transformer_lens import HookedTransformer
 
 from dyckinterp.language.datasets import Data, Splits, Strings, make_data
 from dyckinterp.language.tokens import END
-from dyckinterp.models import devices, lstm, transformer
+from dyckinterp.models import devices, identity, lstm, transformer
 from dyckinterp.models.lstm import HookedLSTM
 from dyckinterp.models.text_input import reads_padding
 from dyckinterp.twins.config import TwinConfig
@@ -22,7 +22,12 @@ Model = HookedTransformer | HookedLSTM
 
 
 def build(
-    config: TwinConfig, weights: Weights, device: str = "cpu", fold_ln: bool = False, origin: Origin | None = None
+    config: TwinConfig,
+    weights: Weights,
+    device: str = "cpu",
+    fold_ln: bool = False,
+    origin: Origin | None = None,
+    at: int | None = None,
 ) -> Model:
     device = devices.available(device)
     model: Any
@@ -33,13 +38,13 @@ def build(
     else:
         model = lstm.build(config, weights, device)
     model.origin = origin
-    return model
+    return identity.give(model, identity.of_twin(config, at))
 
 
 def clone(model: Any) -> Any:
     """The same weights in a model of their own, with no hooks."""
     result: Any = lstm.clone(model) if isinstance(checked(model), HookedLSTM) else transformer.clone(model)
-    result.origin = getattr(model, "origin", None)
+    result.origin, result.identity = getattr(model, "origin", None), identity.identity_of(model)
     return result
 
 
@@ -49,10 +54,6 @@ def data_for(model: Model, data: Data) -> Splits | Strings:
         return data
     origin = getattr(checked(model), "origin", None)
     return make_data() if origin is None else origin.data()
-
-
-def name_of(model: Model) -> str:
-    return model.cfg.name if isinstance(model, HookedLSTM) else model.cfg.model_name
 
 
 def has_hooks(model: Model) -> bool:

@@ -17,7 +17,7 @@ from dyckinterp.language.tokens import SYMBOLS, numbers_in
 from dyckinterp.models import text_input
 from dyckinterp.models.devices import full_float32
 from dyckinterp.twins.config import TwinConfig
-from dyckinterp.twins.weights import Weights, shapes
+from dyckinterp.twins.weights import Weights
 
 STEP_HOOKS = ("input_gate", "forget_gate", "cell_gate", "output_gate", "cell", "hidden")
 
@@ -271,7 +271,7 @@ class HookedLSTM(HookedRootModule):
 
 def build(config: TwinConfig, weights: Weights, device: str = "cpu") -> HookedLSTM:
     model = HookedLSTM(config)
-    model.load_state_dict(model.state_dict() | {name: torch.tensor(weights[name]) for name in shapes(config)})
+    model.load_state_dict(model.state_dict() | {name: torch.tensor(array) for name, array in weights.items()})
     return model.to(device)
 
 

@@ -21,13 +21,14 @@ from dyckinterp.plot.style import (
     text,
 )
 from dyckinterp.population.population import Population
-from dyckinterp.stats.frames import Twins, converged, table_of
+from dyckinterp.stats.frames import Twins, converged, table_of, unforked
 
 NONE_CONVERGED = "No finished twin has reached 0.99 ID accuracy."
 
 
 def _converged(twins: Twins, *needed: str) -> tuple[pd.DataFrame, int]:
     table = table_of(twins, "ood_acc", *needed)
+    table = table[unforked(table)]
     kept = table[converged(table) & table[["ood_acc", *needed]].notna().all(axis=1)]
     return kept, len(table) - len(kept)
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 from dyckinterp import checks
 from dyckinterp.files import PathLike, as_path
-from dyckinterp.population.twin import FolderSource, Twin, describe
+from dyckinterp.population.twin import FolderSource, Twin, describe, earlier_weights
 from dyckinterp.twins import twin_file
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.origin import Origin
-from dyckinterp.twins.run_folder import RunFolder
+from dyckinterp.twins.run_folder import RunFolder, folder_of
 
 if TYPE_CHECKING:
     from dyckinterp.models.any_model import Model
@@ -21,8 +21,9 @@ def load(twin: PathLike, *, at: int | None = None, device: str = "cpu", fold_ln:
     """Open one twin's model.
 
     Args:
-        twin: The path of a twin's file, or the name of a twin of the shipped study.
-        at: The number of examples after which to take the weights, from a snapshot. The default is the end of training.
+        twin: The path of a twin's file or of a saved model, or the name of a twin of the shipped study.
+        at: The number of examples after which to take the weights: any multiple of the batch size. Without a snapshot
+            there, the twin is trained again up to that point. The default is the end of training.
         device: A torch device, such as `"cpu"` or `"cuda"`.
         fold_ln: Whether to fold LayerNorm into the weights, and centre those that write to the stream. Predictions stay
             the same. TransformerLens's `logit_attrs` and `apply_ln_to_stack` are silently wrong without it.
@@ -39,13 +40,18 @@ def load(twin: PathLike, *, at: int | None = None, device: str = "cpu", fold_ln:
         near = checks.suggest(path.name, (file.name for file in path.parent.glob(f"*{twin_file.SUFFIX}")))
         raise FileNotFoundError(f"there is no file {path}.{near}")
     record = twin_file.read(path)
-    above = path.absolute().parent.parent
-    folder = RunFolder(above.parent if above.name == "snapshots" and path.stem.isdecimal() else above)
-    if at is not None:
-        record = folder.read_snapshot(record, at)
-    from dyckinterp.models import any_model
+    folder = folder_of(path)
+    if record.description is not None and at is not None:
+        raise ValueError(f"{path} is a saved model, which has no training to go back in. Drop `at`.")
+    weights = record.weights if at is None else earlier_weights(record, folder, at)
+    from dyckinterp.models import any_model, saving
 
-    return any_model.build(record.config, record.weights, device, fold_ln, Origin(record.recipe, folder))
+    origin = Origin(record.recipe, folder)
+    if record.description is not None:
+        return saving.rebuild(record, device, fold_ln, origin)
+    if at is None and path.stem.isdecimal():  # a snapshot's own file
+        at = record.examples
+    return any_model.build(record.config, weights, device, fold_ln, origin, at)
 
 
 def _by_name(name: str, at: int | None, device: str, fold_ln: bool) -> Model:
@@ -55,7 +61,7 @@ def _by_name(name: str, at: int | None, device: str, fold_ln: bool) -> Model:
     weights = shipped.source_of(config.name, study[name].sha256 if name in study else None).weights(at)
     from dyckinterp.models import any_model
 
-    return any_model.build(config, weights, device, fold_ln)
+    return any_model.build(config, weights, device, fold_ln, at=at)
 
 
 def load_population(path: PathLike | None = None, *, skip_damaged: bool = False) -> Population:

@@ -16,11 +16,11 @@ from dyckinterp import checks
 from dyckinterp.language import rules
 from dyckinterp.language.datasets import Splits
 from dyckinterp.population import stored
-from dyckinterp.population.twin import Twin
-from dyckinterp.twins.config import ARCHS, canonical
-from dyckinterp.twins.twin_file import HISTORY
+from dyckinterp.population.twin import Twin, history_columns
+from dyckinterp.twins.config import ARCHS, OPTIMIZERS, canonical
 
-_KNOWN_VALUES = {"rule": rules.LABELS, "arch": ARCHS}
+_WHOLE_NUMBERS = ("n_heads", "hidden", "numerics", "forked_at", "nudge")
+_KNOWN_VALUES = {"optimizer": OPTIMIZERS, "rule": rules.LABELS, "arch": ARCHS}
 
 
 class Population:
@@ -50,7 +50,7 @@ class Population:
         if not self._twins:
             return self._no_rows
         table = pd.DataFrame([twin.row for twin in self._twins.values()])
-        incomplete = [column for column in ("n_heads", "hidden", "numerics") if table[column].isna().any()]
+        incomplete = [column for column in _WHOLE_NUMBERS if column in table and table[column].isna().any()]
         return table.astype(dict.fromkeys(incomplete, "Int64"))
 
     @property
@@ -60,10 +60,10 @@ class Population:
 
     @property
     def history(self) -> pd.DataFrame:
-        """A row a twin and evaluation. `loss` is the mean training loss since the row before."""
+        """A row a twin and evaluation. `loss` is the mean since the row before, and `rule` the label at the time."""
         curves = [twin.curves for twin in self._twins.values()]
-        columns = {key: np.concatenate([curve[key] for curve in curves] or [np.empty(0)]) for key in HISTORY}
-        return pd.DataFrame({"name": np.repeat(self.names, [len(curve["examples"]) for curve in curves]), **columns})
+        names = np.repeat(self.names, [len(curve["examples"]) for curve in curves])
+        return pd.DataFrame({"name": names, **history_columns(curves)})
 
     @property
     def names(self) -> list[str]:
@@ -170,7 +170,7 @@ class Population:
         Args:
             function: It may return a DataFrame, anything with `to_frame()`, a dict or Series (one row), a list of
                 dicts, a list or array, or one value. If it has a `data` parameter, it is given `self.data`.
-            at: Numbers of examples, or `"all"`, to map over snapshots instead. The result then has `examples` too.
+            at: Numbers of examples, as for `load`, or `"all"` for every snapshot. The result then has `examples` too.
             workers: The number of processes. The default is one a core, or one on a GPU.
             device: A torch device, such as `"cpu"` or `"cuda"`.
             errors: With `"raise"`, twins that fail are named in a MapFailed, whose `partial` holds the other twins'

@@ -17,13 +17,14 @@ from dyckinterp.files import PathLike, as_path
 from dyckinterp.language.datasets import Dataset, Splits, make_data
 from dyckinterp.language.tables import read_table
 from dyckinterp.language.user_data import read_strings
-from dyckinterp.models import devices, transformer
+from dyckinterp.models import any_model, devices, identity, transformer
 from dyckinterp.models.checkpoint import read_state_dict
 from dyckinterp.models.inference import predict
 from dyckinterp.models.mingpt import convert
 from dyckinterp.models.transformer import HookedTransformer
 from dyckinterp.population.population import Population
 from dyckinterp.population.twin import Twin, describe
+from dyckinterp.training.trail import Trail
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.origin import Origin
 from dyckinterp.twins.twin_file import HISTORY, Recipe, Record
@@ -74,9 +75,8 @@ def load_mingpt(
     layers = [int(match[1]) for key in state if (match := re.match(r"transformer\.h\.(\d+)\.", key))]
     width = state.get("transformer.wte.weight", torch.empty(64)).shape[-1]
     config = listed or TwinConfig(n_layers=max(layers, default=0) + 1, n_heads=n_heads, d_model=width)
-    model = transformer.build(config, convert(state, config, path), devices.available(device), fold_ln)
-    model.cfg.model_name = path.stem
-    return model
+    model: Any = any_model.build(config, convert(state, config, path), device, fold_ln)
+    return identity.named(model, path.stem, init=None if listed is None else f"the authors' seed {listed.init_seed}")
 
 
 def _runs(table: Path) -> dict[str, TwinConfig]:
@@ -102,6 +102,12 @@ class CheckpointSource:
             )
         file = self.files[max(self.files) if at is None else at]
         return convert(read_state_dict(file), self.config, file)
+
+    def trail(self) -> Trail:
+        raise ValueError(
+            f"the authors' {self.config.name} was not trained here, so it cannot be forked. "
+            "To train on from its weights, use run_sweep(init_from=twin.model)."
+        )
 
     def origin(self) -> Origin | None:
         return None

@@ -15,13 +15,13 @@ from dyckinterp.report.findings import findings
 from dyckinterp.report.profiles import command_on
 from dyckinterp.stats.comparison import MOST_LEVELS, holm
 from dyckinterp.stats.dynamics import distance_from_typical
-from dyckinterp.stats.frames import converged, varying
+from dyckinterp.stats.frames import converged, is_fork, varying
 from dyckinterp.twins.config import D_MODEL
 
 CHEAP_HEADS = 8  # up to this many, a typical twin is localized on the spot, in seconds
 # An OOD string on which FIRST-SYMBOL says False and the depth goes negative twice.
 SHOWN_STRING = ")((()())))()(())(("
-FACTORS = ("n_heads", "hidden", "d_model", "lr", "batch_size", "readout", "examples")
+FACTORS = ("n_heads", "hidden", "d_model", "lr", "batch_size", "readout", "examples", "optimizer")
 
 
 @dataclass(frozen=True)
@@ -43,17 +43,36 @@ class Content:
 
 
 def build(population: Population) -> Content:
+    table, forked = population.table, is_fork(population.table)
+    tables = {"twins": table.merge(stats.convergence(population), how="left") if len(population.history) else table}
+    figures = {
+        "curves": plot.training_curves(population),
+        "heatmap-depth": plot.heatmap_by_depth(population),
+        "heatmap-decay": plot.heatmap_by_weight_decay(population),
+    }
+    if not forked.all():
+        _add_the_grid(population.where(~forked), tables, figures)
+    if forked.any():
+        tables["fate"] = stats.fate(table)
+        figures["fate"] = plot.fate(tables["fate"])
+    exhibits = [
+        _exhibit(population, population[name], figures) for name in _typical(population.where(converged(table)))
+    ]
+    _share_one_scale(figures[name] for exhibit in exhibits for name in exhibit.figures)
+    return Content(population, findings(population, tables), tables, figures, exhibits)
+
+
+def _add_the_grid(population: Population, tables: dict[str, pd.DataFrame], figures: dict[str, go.Figure]) -> None:
+    """All that takes twins as draws from a grid, which forks are not."""
     table = population.table
     good = population.where(converged(table))
     analysed = population.analysis("head_scores", missing="skip")
     embedded = stats.embed(good) if len(good) else None
-    twins = table.merge(stats.convergence(population), how="left") if len(population.history) else table
     if embedded is not None:
-        twins = twins.merge(embedded[["name", "cluster"]].astype({"cluster": "Int64"}), how="left")
+        tables["twins"] = tables["twins"].merge(embedded[["name", "cluster"]].astype({"cluster": "Int64"}), how="left")
 
-    tables = {
-        "twins": twins,
-        "rules": stats.rule_shares(table, by=["n_layers", "weight_decay"]),
+    tables |= {
+        "rules": stats.rule_shares(table, by=["n_layers", *varying(table, ["optimizer"]), "weight_decay"]),
         "tests": _tests(table),
         "variance": stats.variance_components(table),
         "replication": stats.replication(population),
@@ -63,19 +82,13 @@ def build(population: Population) -> Content:
     if len(analysed) and set(good.where(arch="transformer").names) <= set(analysed["name"]):
         tables["prediction"] = stats.predict_rule(table[table["arch"] == "transformer"], analysed)
         tables["localization"] = population.analysis(missing="skip")
-    figures = {
+    figures |= {
         "histogram": plot.ood_histogram(table),
         "embedding": plot.embedding(population, embedded),
         "depth": plot.ood_by_depth(table),
         "factors": plot.ood_by_factor(table),
-        "curves": plot.training_curves(population),
-        "heatmap-depth": plot.heatmap_by_depth(population),
-        "heatmap-decay": plot.heatmap_by_weight_decay(population),
         "variance": plot.variance_components(tables["variance"]),
     }
-    exhibits = [_exhibit(population, population[name], figures) for name in _typical(good)]
-    _share_one_scale(figures[name] for exhibit in exhibits for name in exhibit.figures)
-    return Content(population, findings(population, tables), tables, figures, exhibits)
 
 
 def _tests(table: pd.DataFrame) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from dyckinterp.language import rules
 from dyckinterp.language.datasets import make_data
 from dyckinterp.population.population import Population
 from dyckinterp.stats.claims import SIGNIFICANT
-from dyckinterp.stats.frames import SEEDS, converged
+from dyckinterp.stats.frames import SEEDS, converged, is_fork
 from dyckinterp.stats.replication import AGREES, DIFFERS, UNTESTED
 from dyckinterp.twins.config import spell
 from dyckinterp.twins.run_folder import RunFolder
@@ -42,16 +42,30 @@ def _place(arch: str, layers: float | None = None) -> str:
 
 
 def findings(population: Population, tables: dict[str, pd.DataFrame]) -> list[str]:
-    twins = tables["twins"]
+    everyone, sentences = tables["twins"], []
+    if len(everyone) < population.total:
+        sentences.append(f"This page is about a selection: {len(everyone):,} of {population.total:,} twins.")
+    if "fate" in tables:
+        sentences.append(_forks(everyone[is_fork(everyone)], tables["fate"]))
+    twins = everyone[~is_fork(everyone)]
+    if twins.empty:
+        return sentences
     good = twins[converged(twins)]
-    sentences = [_outcome(twins, good, len(population.left_out))]
-    if len(twins) < population.total:
-        sentences.insert(0, f"This page is about a selection: {len(twins):,} of {population.total:,} twins.")
+    sentences.append(_outcome(twins, good, len(population.left_out)))
     if len(good):
         sentences += [_by_depth(good), _factors(tables["tests"], good), _seeds(tables["variance"], good)]
     if population.data.rule_test is population.data.ood_test:  # else OOD accuracy says nothing of the heuristic
         sentences.append(_first_symbol(good, tables.get("localization")))
     return [sentence for sentence in (*sentences, _replication(tables["replication"])) if sentence]
+
+
+def _forks(forks: pd.DataFrame, fate: pd.DataFrame) -> str:
+    parents, ended = forks["parent"].nunique(), forks["rule"][forks["finished"]]
+    text = f"This run has {checks.count(len(forks), 'fork')} of {checks.count(parents, 'parent')}"
+    text += f", which end as {_tally(ended)}." if len(ended) else ", and none is finished."
+    if still_open := sorted(set(fate["parent"][fate["note"].str.contains("never settled")])):
+        text += f" The rule is still open at the last fork point of {checks.listing(still_open, MOST_NAMED)}."
+    return text + " Forks share their past, so the statistics on seeds and hyperparameters leave them out."
 
 
 def _outcome(twins: pd.DataFrame, good: pd.DataFrame, unreadable: int) -> str:

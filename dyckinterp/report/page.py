@@ -18,6 +18,7 @@ from dyckinterp.population.population import Population
 from dyckinterp.report.content import Content
 from dyckinterp.report.findings import commands_for_untested, factor_name
 from dyckinterp.report.profiles import HEAD_COLUMNS, profiles
+from dyckinterp.stats.forks import CONDITIONS
 from dyckinterp.stats.frames import converged
 from dyckinterp.stats.replication import DIFFERS
 from dyckinterp.twins.config import spell
@@ -31,6 +32,7 @@ _TWIN_COLUMNS = [
     "rule",
     "id_acc",
     "ood_acc",
+    "settled",
     "examples",
     "id_convergence",
     "ood_convergence",
@@ -51,6 +53,8 @@ _HEADINGS = {
     "p_value": "p",
     "p_holm": "p (Holm)",
     "auroc": "AUROC",
+    "ood_mean": "mean OOD",
+    "ood_sd": "its sd",
     "text": "what it says",
 }
 
@@ -59,7 +63,7 @@ def _shown(column: str, value: Any) -> str:
     if pd.isna(value):
         return "–"
     if isinstance(value, float):
-        if column in ("weight_decay", "n_layers", "a", "b"):
+        if column in ("weight_decay", "lr", "taught_share", "n_layers", "a", "b"):
             return spell(value)
         return f"{value:.2g}" if column.startswith("p_") else f"{value:.3f}"
     return f"{value:,}" if isinstance(value, int | np.integer) else str(value)
@@ -96,11 +100,15 @@ def _twins_view(table: pd.DataFrame, population: Population) -> dict[str, Any]:
     in_grid = {twin.name: place for place, twin in enumerate(sorted(population, key=lambda twin: twin.config.order))}
     # A twin at chance that says False to everything has an OOD accuracy of 1, which means nothing.
     order = {"name": table["name"].map(in_grid), "ood_acc": table["ood_acc"].where(converged(table))}
+    if "settled" in table and table["settled"].isna().all():  # older files do not say
+        table = table.drop(columns="settled")
     return _view(table, *_TWIN_COLUMNS, order=order)
 
 
 def _rules_view(shares: pd.DataFrame) -> dict[str, Any]:
-    keys = [column for column in ("arch", "n_layers", "weight_decay", "n", "n_left_out") if column in shares]
+    keys = [
+        column for column in ("arch", "n_layers", "optimizer", "weight_decay", "n", "n_left_out") if column in shares
+    ]
     cells = [
         f"{row.count}" + ("" if pd.isna(row.low) else f" ({row.low:.0%}–{row.high:.0%})") for row in shares.itertuples()
     ]
@@ -115,8 +123,7 @@ def _version() -> str:
         return ""
 
 
-def render(content: Content) -> str:
-    tables, population = content.tables, content.population
+def _grid_views(tables: dict[str, pd.DataFrame]) -> dict[str, Any]:
     tests, variance = tables["tests"], tables["variance"]
     if len(tests) and tests["p_value"].notna().any():  # the CSV keeps the rows with nothing to compare
         tests = tests.dropna(subset="p_value")
@@ -154,7 +161,6 @@ def render(content: Content) -> str:
             "n_left_out",
             "note",
         ),
-        "twins": _twins_view(tables["twins"], population),
         "cells": _view(
             tables["cells"],
             "n_layers",
@@ -173,6 +179,22 @@ def render(content: Content) -> str:
         views["prediction"] = _view(
             tables["prediction"], "predictor", "scheme", "auroc", INTERVAL, "folds", "n", "n_left_out", "note"
         )
+    return views
+
+
+def _fate_view(fate: pd.DataFrame) -> dict[str, Any]:
+    keys = [column for column in ("parent", *CONDITIONS, "forked_at") if column in fate]
+    return _view(fate[fate["count"] > 0], *keys, "rule", "count", "n", INTERVAL, "ood_mean", "ood_sd")
+
+
+def render(content: Content) -> str:
+    tables, population = content.tables, content.population
+    views = {"twins": _twins_view(tables["twins"], population)}
+    if "rules" in tables:
+        views |= _grid_views(tables)
+    if "fate" in tables:
+        views["fate"] = _fate_view(tables["fate"])
+    claims = tables.get("replication", pd.DataFrame({"verdict": []}))
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(FOLDER), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -182,8 +204,8 @@ def render(content: Content) -> str:
         recipe=recipe_of(population.data),
         lengths=sorted(set(tables["twins"]["examples"][tables["twins"]["finished"]])),
         views=views,
-        differing=tables["replication"][tables["replication"]["verdict"] == DIFFERS].to_dict("records"),
-        commands=commands_for_untested(population, tables["replication"]),
+        differing=claims[claims["verdict"] == DIFFERS].to_dict("records"),
+        commands=commands_for_untested(population, claims),
         profiles=profiles(population),
         head_headings=["head", "roles", *HEAD_COLUMNS.values()],
         rules=rules,

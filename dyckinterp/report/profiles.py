@@ -39,7 +39,8 @@ def _profile(population: Population, twin: Twin) -> dict[str, Any]:
 def _loading(twin: Twin) -> list[str]:
     source = twin.source
     if isinstance(source, FolderSource):
-        return [f"model = di.load({str(source.folder.twin_file(twin.name))!r})"]
+        remarks = ["# It began from saved weights, so its name alone cannot regrow it."] if twin.config.start else []
+        return [*remarks, f"model = di.load({str(source.folder.twin_file(twin.name))!r})"]
     if isinstance(source, CheckpointSource):
         return [f"model = di.load_mingpt({str(source.files[max(source.files)])!r}, n_heads={twin.n_heads})"]
     regrow = [] if twin.row.get("shipped") else [f"di.regrow({twin.name!r})  # once: its weights are not shipped"]

@@ -7,6 +7,7 @@ Every function returns a DataFrame. Where a number cannot be had, its `note` col
 from dyckinterp.stats.comparison import compare
 from dyckinterp.stats.dynamics import convergence
 from dyckinterp.stats.embedding import agreement, embed
+from dyckinterp.stats.forks import fate
 from dyckinterp.stats.head_types import head_types, predict_rule
 from dyckinterp.stats.replication import published_cells, replication
 from dyckinterp.stats.shared_edges import circuits
@@ -19,6 +20,7 @@ __all__ = [
     "compare",
     "convergence",
     "embed",
+    "fate",
     "head_types",
     "means",
     "predict_rule",

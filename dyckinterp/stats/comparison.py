@@ -17,7 +17,7 @@ from dyckinterp.stats.frames import (
     Twins,
     apart_by_arch,
     as_list,
-    converged,
+    counted,
     groups_of,
     notes,
     numbers,
@@ -63,7 +63,7 @@ def compare(
     others = [column for column in varying(table, (*FAMILY, *SEEDS)) if column != factor]
     rows = []
     for keys, group in groups_of(table, [column for column in apart_by_arch(table, within) if column != factor]):
-        usable = group[converged(group) & np.isfinite(group[value])]
+        usable = group[counted(group) & np.isfinite(group[value])]
         present = [name for name, members in levels.items() if group[factor].isin(members).any()]
         if len(present) < 2:
             why = f"nothing to compare: {checks.count(len(present), 'level')} of {factor} here"

@@ -8,7 +8,7 @@ import pandas as pd
 from dyckinterp.language.datasets import make_data
 from dyckinterp.population.population import Population
 from dyckinterp.stats.dynamics import convergence
-from dyckinterp.stats.frames import Twins, converged, table_of
+from dyckinterp.stats.frames import Twins, converged, is_fork, table_of
 from dyckinterp.stats.head_types import head_types
 from dyckinterp.twins.config import BATCH_SIZE, D_MODEL, LR, STUDY_EXAMPLES
 
@@ -17,7 +17,7 @@ LSTM_DEPTHS, HIDDEN = (2, 3), (128, 256)
 GRID = ["n_layers", "n_heads", "weight_decay"]  # what tells the paper's families apart
 FEWEST_IN_FAMILY, FEWEST_LSTMS = 4, 5
 LSTM_CONVERGED = 0.85  # the share of evaluations with ID accuracy above 0.99
-_RECIPE = {"examples": STUDY_EXAMPLES, "d_model": D_MODEL, "lr": LR, "batch_size": BATCH_SIZE}
+_RECIPE = {"examples": STUDY_EXAMPLES, "d_model": D_MODEL, "lr": LR, "batch_size": BATCH_SIZE, "optimizer": "adam"}
 _NEEDS = {
     "rule": "rule labels",
     "head_type": "`python -m dyckinterp analyze`",
@@ -47,7 +47,9 @@ class Evidence:
                 )
         if "gap" in table and "lag" not in table:  # a table that an earlier release wrote
             table["lag"] = table["gap"]
-        keep = table["ood_acc"].notna() & (not self.other_data)
+        keep = table["ood_acc"].notna() & ~is_fork(table) & (not self.other_data)
+        if "start_sha256" in table:
+            keep &= table["start_sha256"].isna()
         for column, standard in _RECIPE.items():
             keep &= table.get(column, standard) == standard
         lstm = table.get("arch", "transformer") == "lstm"

@@ -1,5 +1,6 @@
 """Takes a Population or a plain DataFrame, and decides which twins count."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
@@ -14,7 +15,19 @@ Twins: TypeAlias = Population | pd.DataFrame
 Columns = str | Iterable[str] | None
 SEEDS = ("init_seed", "shuffle_seed")
 # What twins must share to be one family, differing in their seeds alone.
-FAMILY = ("arch", "n_layers", "n_heads", "hidden", "weight_decay", "d_model", "lr", "batch_size", "readout", "examples")
+FAMILY: tuple[str, ...] = (
+    "arch",
+    "n_layers",
+    "n_heads",
+    "hidden",
+    "weight_decay",
+    "d_model",
+    "lr",
+    "batch_size",
+    "readout",
+    "examples",
+)
+FAMILY += ("optimizer", "start_sha256")
 
 
 def as_list(columns: Columns) -> list[str]:
@@ -83,6 +96,28 @@ def converged(table: pd.DataFrame) -> pd.Series:
     if "rule" in table:
         keep &= table["rule"] != UNCONVERGED
     return keep
+
+
+def is_fork(table: pd.DataFrame) -> pd.Series:
+    """A table without `parent` may still have names that say so."""
+    if "parent" in table:
+        return table["parent"].notna()
+    return table.get("name", pd.Series("", table.index)).astype(str).str.contains(r"-s\d+.*_at\d")
+
+
+def unforked(table: pd.DataFrame) -> pd.Series:
+    """The twins that may count as draws from a grid. Forks share their past, so they may not."""
+    if (forks := is_fork(table)).any():
+        warnings.warn(
+            "forks are left out, since they are no independent twins of a grid. di.stats.fate sums them up.",
+            stacklevel=3,
+        )
+    return ~forks
+
+
+def counted(table: pd.DataFrame) -> pd.Series:
+    """The twins that statistics over a grid use."""
+    return converged(table) & unforked(table)
 
 
 def varying(table: pd.DataFrame, columns: Iterable[str]) -> list[str]:

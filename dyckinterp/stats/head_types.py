@@ -9,7 +9,7 @@ from dyckinterp import checks
 from dyckinterp.circuits.localization.result import TYPE_SCORE
 from dyckinterp.population.population import Population
 from dyckinterp.stats import crossed
-from dyckinterp.stats.frames import Twins, converged, notes, table_of
+from dyckinterp.stats.frames import Twins, counted, notes, table_of
 
 TEST_SHARE = 120 / 270  # as in the follow-up study
 CELL = ["n_layers", "weight_decay"]
@@ -70,7 +70,7 @@ def predict_rule(twins: Twins, scores: pd.DataFrame | None = None, *, splits: in
 
     table = table_of(twins, "name", "ood_acc", *CELL)
     attention = table["name"].map(_best_scores(twins, scores, "id", ["hierarchical"])["hierarchical"])
-    kept = table[converged(table) & attention.notna() & table["ood_acc"].notna()]
+    kept = table[counted(table) & attention.notna() & table["ood_acc"].notna()]
     attention, nested = attention[kept.index].to_numpy(float), (kept["ood_acc"] >= 0.5).to_numpy()
     cells = kept.groupby(CELL, dropna=False).ngroup().to_numpy()
     factors = kept[[column for column in (*CELL, "n_heads") if column in kept]].assign(cell=cells)

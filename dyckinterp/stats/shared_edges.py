@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from dyckinterp.stats import crossed
-from dyckinterp.stats.frames import Columns, Twins, as_list, converged, groups_of, table_of
+from dyckinterp.stats.frames import Columns, Twins, as_list, counted, groups_of, table_of
 
 FIGURES = ["size", "depth", "faithfulness"]
 
@@ -27,7 +27,7 @@ def circuits(twins: Twins, found: pd.DataFrame, by: Columns = "rule") -> pd.Data
     table, figures = table_of(twins, "name", *as_list(by)), _by_twin(found)
     kinds, rows = figures.columns.drop(FIGURES), []
     for keys, group in groups_of(table, as_list(by)):
-        kept = group[converged(group) & group["name"].isin(figures.index)]
+        kept = group[counted(group) & group["name"].isin(figures.index)]
         own = figures.loc[kept["name"]].set_axis(kept.index)
         counts = {"n": len(kept), "n_left_out": len(group) - len(kept)}
         for measure in [*FIGURES, *own[kinds].sum().sort_values(ascending=False, kind="stable").index]:

@@ -12,11 +12,12 @@ from dyckinterp.stats.frames import (
     Twins,
     apart_by_arch,
     as_list,
-    converged,
+    counted,
     finished,
     groups_of,
     numbers,
     table_of,
+    unforked,
 )
 
 
@@ -32,7 +33,7 @@ def rule_shares(twins: Twins, by: Columns = None) -> pd.DataFrame:
     """
     table, rows = table_of(twins, "rule", *as_list(by)), []
     for keys, group in groups_of(table, apart_by_arch(table, by)):
-        kept = group[finished(group) & group["rule"].notna()]
+        kept = group[finished(group) & unforked(group) & group["rule"].notna()]
         rows += [keys | {"rule": rule} | _share_row(group, kept, kept["rule"] == rule) for rule in LABELS]
     return pd.DataFrame(rows)
 
@@ -54,7 +55,7 @@ def share(twins: Twins, condition: Callable[[pd.DataFrame], pd.Series], by: Colu
         raise ValueError("the condition must be a function of the table that gives True or False for each twin.")
     known = hits.notna() & (table["ood_acc"].notna() if "ood_acc" in table else True)
     for keys, group in groups_of(table, apart_by_arch(table, by)):
-        kept = group[converged(group) & known[group.index]]
+        kept = group[counted(group) & known[group.index]]
         rows.append(keys | _share_row(group, kept, hits[kept.index]))
     return pd.DataFrame(rows)
 
@@ -78,7 +79,7 @@ def means(twins: Twins, by: Columns = None, value: str = "ood_acc") -> pd.DataFr
     table, rows = table_of(twins, value, *as_list(by)), []
     table[value] = numbers(table, value)
     for keys, group in groups_of(table, apart_by_arch(table, by)):
-        kept = group[converged(group) & np.isfinite(group[value])]
+        kept = group[counted(group) & np.isfinite(group[value])]
         counts = {"n": len(kept), "n_left_out": len(group) - len(kept)}
         estimate = crossed.mean(kept, kept[value]).columns("mean")
         rows.append(keys | counts | {"mean": estimate["mean"], "sd": kept[value].std()} | estimate)

@@ -15,7 +15,7 @@ from dyckinterp.stats.frames import (
     Twins,
     apart_by_arch,
     as_list,
-    converged,
+    counted,
     groups_of,
     notes,
     numbers,
@@ -27,7 +27,15 @@ from dyckinterp.twins.config import spell
 COMPONENTS = ("init", "order", "interaction")
 DRAWS = 20_000
 TOO_WIDE = 0.5  # an interval on a share that is wider than this says little
-_SHORT = {"arch": "", "n_layers": "L", "n_heads": "H", "hidden": "h", "weight_decay": "wd", "readout": ""}
+_SHORT = {
+    "arch": "",
+    "n_layers": "L",
+    "n_heads": "H",
+    "hidden": "h",
+    "weight_decay": "wd",
+    "readout": "",
+    "optimizer": "",
+}
 _NUMBERS = [f"{name}{end}" for name in ("variance", "share") for end in ("", "_low", "_high")]
 
 
@@ -48,7 +56,7 @@ def variance_components(twins: Twins, value: str = "ood_acc", family: Columns = 
     """
     table = table_of(twins, value, *SEEDS, *as_list(family))
     table[value] = numbers(table, value)
-    usable = converged(table) & np.isfinite(table[value]) & table[list(SEEDS)].notna().all(axis=1)
+    usable = counted(table) & np.isfinite(table[value]) & table[list(SEEDS)].notna().all(axis=1)
     unfinished_apart = [column for column in FAMILY if column != "examples" or varying(table[usable], [column])]
     by = varying(table, unfinished_apart) if family is None else apart_by_arch(table, family)
 

@@ -16,19 +16,23 @@ class Backlog:
 
 
 def backlog_of(sweep: Sweep) -> Backlog:
-    seen, promised, unreadable = dict.fromkeys(sweep.configs, 0), set(), {}
+    seen, promised, unreadable = {config: config.forked_at for config in sweep.configs}, set(), {}
     for config in sweep.configs:
         try:
             if sweep.folder.twin_file(config.name).exists():
                 record = sweep.folder.read_twin(config.name, sweep.recipe)
                 seen[config] = record.examples
-                if record.engines[-1]["numerics"] is not None:
+                if record.engines and record.engines[-1]["numerics"] is not None:
                     promised.add(config)
         except (ValueError, OSError) as error:
             unreadable[config.name] = str(error)
             del seen[config]
     wanted = sweep.options.examples
-    left = {config: wanted - examples for config, examples in seen.items() if examples < wanted}
+    left = {
+        config: wanted - examples
+        for config, examples in seen.items()
+        if examples < wanted or not sweep.folder.twin_file(config.name).exists()  # a fork at the very end
+    }
     return Backlog(seen, left, promised, unreadable)
 
 
@@ -40,7 +44,8 @@ def notes_on(backlog: Backlog, sweep: Sweep) -> list[str]:
 
     def lacks_snapshots(config: TwinConfig, seen: int, every: int) -> bool:
         kept = {examples // every for examples in (*sweep.folder.snapshots(config.name), seen)}
-        return len(kept - {0}) < seen // max(every, config.batch_size)
+        step = max(every, config.batch_size)
+        return len(kept - {config.forked_at // every}) < seen // step - config.forked_at // step
 
     if every and (late := sum(lacks_snapshots(config, seen, every) for config, seen in backlog.seen.items() if seen)):
         notes.append(

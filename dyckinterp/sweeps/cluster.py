@@ -14,6 +14,7 @@ from dyckinterp import checks
 from dyckinterp.sweeps import disk, grid, local
 from dyckinterp.sweeps.backlog import backlog_of
 from dyckinterp.sweeps.options import Options
+from dyckinterp.sweeps.parents import Parent
 from dyckinterp.sweeps.sweep import Sweep
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.run_folder import RunFolder
@@ -82,12 +83,13 @@ class ShardJob:
     options: Options
     configs: list[TwinConfig]
     recipe: Recipe
+    parents: dict[TwinConfig, Parent]
 
     def __call__(self) -> dict[str, str]:
         print(f"Training in process {os.getpid()} on {platform.node()}.", flush=True)
         data = RunFolder(self.options.out).data(self.recipe)
         # Signals are submitit's: its handler requeues the job and exits, and the workers then save.
-        return local.train(Sweep(self.options, self.configs, data, self.recipe), signals=False)
+        return local.train(Sweep(self.options, self.configs, data, self.recipe, self.parents), signals=False)
 
     def checkpoint(self) -> Any:
         from submitit.helpers import DelayedSubmission
@@ -102,7 +104,7 @@ def start(sweep: Sweep, slurm: Slurm) -> list[Any]:
     options, out = sweep.options, sweep.options.out.absolute()
     device = options.device if options.names_gpus else ("cuda" if slurm.gpus else "cpu",)
     workers = options.workers or (1 if slurm.gpus else slurm.cpus)
-    inner = replace(options, out=out, data=None, slurm=None, device=device, workers=workers)
+    inner = replace(options, out=out, data=None, fork=None, init_from=None, slurm=None, device=device, workers=workers)
     parts = [part for index in range(slurm.shards) if (part := grid.shard(sweep.configs, index, slurm.shards))]
     names = {f"slurm_{key}": getattr(slurm, key) for key in ("partition", "account", "qos", "constraint")}
     sizes = {
@@ -123,7 +125,7 @@ def start(sweep: Sweep, slurm: Slurm) -> list[Any]:
             **{f"{slurm.cluster}_setup": setup},
             **{key: value for key, value in (names | sizes).items() if value},
         )
-        return executor.submit_array([ShardJob(inner, part, sweep.recipe) for part in parts])
+        return executor.submit_array([ShardJob(inner, part, sweep.recipe, sweep.parents) for part in parts])
     except RuntimeError as error:
         raise OSError(f"the jobs could not be submitted: {error}") from error
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from dyckinterp.sweeps import grid
 from dyckinterp.sweeps.backlog import Backlog
 from dyckinterp.sweeps.sweep import Sweep
+from dyckinterp.twins import twin_file
 
 
 def needed(sweep: Sweep, backlog: Backlog) -> int:
@@ -14,9 +15,10 @@ def needed(sweep: Sweep, backlog: Backlog) -> int:
     tests = 4 * sum(map(len, sweep.data.tests.values()))
     history = 32 * options.examples // options.eval_every
     total = 0 if (options.out / "data").exists() else 26 * len(sweep.data.train)
+    total += sum(12 * grid.size_of(config) * len(parent.points) for config, parent in sweep.parents.items())
     for config, left in backlog.left.items():
         weights = 4 * grid.size_of(config)
-        if not backlog.seen[config]:
+        if backlog.seen[config] == config.forked_at:
             total += 3 * weights + tests + history + 10_000
         if options.snapshot_every:
             snapshots = left // max(options.snapshot_every, config.batch_size)
@@ -41,3 +43,5 @@ def make_room(sweep: Sweep, backlog: Backlog) -> None:
             f"and {out} has {spell_size(free(out))} free. Free some, or choose another --out."
         )
     sweep.folder.prepare(sweep.recipe, sweep.data)
+    for start, record in sweep.starts.items():
+        twin_file.save(record, sweep.folder.start_file(start))

@@ -9,9 +9,9 @@ import numpy as np
 from dyckinterp.language.datasets import Splits
 from dyckinterp.sweeps import child, grid
 from dyckinterp.sweeps.sweep import Sweep
+from dyckinterp.training.beginnings import new_record
 from dyckinterp.training.choice import Choice
 from dyckinterp.training.gpu_check import Report, shape_to_check
-from dyckinterp.training.ledger import new_record
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.twin_file import Recipe
 

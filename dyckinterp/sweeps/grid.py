@@ -3,13 +3,15 @@
 import heapq
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from dyckinterp.sweeps.options import MAX_TWINS, Options
 from dyckinterp.training.choice import ENGINES
-from dyckinterp.twins.config import TwinConfig
+from dyckinterp.twins.config import START_DIGITS, TwinConfig
+from dyckinterp.twins.twin_file import Record
 from dyckinterp.twins.weights import parameter_count
 
 MAX_PARAMETERS = 100_000_000
@@ -19,24 +21,53 @@ def twins_of(options: Options) -> list[TwinConfig]:
     """Each twin once, in grid order."""
     if options.twins:
         _limited(len(options.twins))
-        configs = [TwinConfig.from_name(name) for name in options.twins]
-    else:
-        shapes: list[dict[str, Any]] = [
-            {"arch": arch, "hidden": size, "readout": options.readout} if arch == "lstm" else {"n_heads": size}
-            for arch in dict.fromkeys(options.arch)
-            for size in (options.hidden if arch == "lstm" else options.heads)
-        ]
-        axes = (shapes, options.layers, options.weight_decay, options.init_seeds, options.shuffle_seeds)
-        _limited(math.prod(map(len, axes)))
-        shared: dict[str, Any] = {"lr": options.lr, "batch_size": options.batch_size, "d_model": options.d_model}
-        configs = [
-            TwinConfig(n_layers=layers, weight_decay=decay, init_seed=init, shuffle_seed=shuffle, **shape, **shared)
-            for shape, layers, decay, init, shuffle in itertools.product(*axes)
-        ]
-    for config in configs:
+        return _listed(map(TwinConfig.from_name, options.twins))
+    shapes: list[dict[str, Any]] = [
+        {"arch": arch, "hidden": size, "readout": options.readout} if arch == "lstm" else {"n_heads": size}
+        for arch in dict.fromkeys(options.arch)
+        for size in (options.hidden if arch == "lstm" else options.heads)
+    ]
+    axes = {"n_layers": options.layers, "init_seed": options.init_seeds} | _conditions(options)
+    shared: dict[str, Any] = {"batch_size": options.batch_size, "d_model": options.d_model}
+    return _listed(TwinConfig(**shape, **point, **shared) for point in _points(axes, len(shapes)) for shape in shapes)
+
+
+def forks_of(options: Options, parents: Sequence[TwinConfig]) -> list[TwinConfig]:
+    """What was not given stays as it is in the parent."""
+    axes = {"at": options.at, "nudge": options.nudges, "teach": options.teach, "taught_share": options.shares}
+    axes = {key: values for key, values in axes.items() if values is not None} | _conditions(options, only_given=True)
+    return _listed(parent.fork(**point) for point in _points(axes, len(parents)) for parent in parents)
+
+
+def twins_from(options: Options, starts: Sequence[Record]) -> list[TwinConfig]:
+    """Twins that begin from saved models. What was not given is as in the twin that each model came from."""
+    axes = _conditions(options, only_given=True)
+    if "batch_size" in options.given:
+        axes["batch_size"] = (options.batch_size,)
+    no_fork: dict[str, Any] = {"parent": None, "forked_at": 0, "nudge": None, "teach": None, "taught_share": 0}
+    return _listed(
+        replace(start.config, start=start.sha256[:START_DIGITS], **no_fork, **point)
+        for point in _points(axes, len(starts))
+        for start in starts
+    )
+
+
+def _conditions(options: Options, only_given: bool = False) -> dict[str, Sequence[Any]]:
+    fields = {"weight_decay": "weight_decay", "shuffle_seeds": "shuffle_seed", "optimizer": "optimizer", "lr": "lr"}
+    return {field: getattr(options, key) for key, field in fields.items() if key in options.given or not only_given}
+
+
+def _points(axes: Mapping[str, Sequence[Any]], times: int) -> Iterator[dict[str, Any]]:
+    _limited(times * math.prod(map(len, axes.values())))
+    return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
+
+
+def _listed(configs: Iterable[TwinConfig]) -> list[TwinConfig]:
+    unique = set(configs)
+    for config in unique:
         if size_of(config) > MAX_PARAMETERS:
             raise ValueError(f"{config.name} has {size_of(config):,} parameters; the limit is {MAX_PARAMETERS:,}.")
-    return sorted(set(configs), key=lambda config: config.order)
+    return sorted(unique, key=lambda config: config.order)
 
 
 def _limited(twins: int) -> None:

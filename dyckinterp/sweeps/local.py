@@ -4,7 +4,7 @@ import warnings
 from collections import Counter
 
 from dyckinterp import checks
-from dyckinterp.sweeps import disk
+from dyckinterp.sweeps import disk, fork_points
 from dyckinterp.sweeps.forecast import duration
 from dyckinterp.sweeps.launch import launch
 from dyckinterp.sweeps.plan import Plan, make_plan
@@ -14,12 +14,14 @@ from dyckinterp.sweeps.sweep import Sweep
 def train(sweep: Sweep, signals: bool = True) -> dict[str, str]:
     """Returns the reason for each twin that failed. With `signals`, Ctrl-C and SIGTERM stop it in good order."""
     plan = make_plan(sweep)
+    fork_points.check_kin(sweep)
     disk.make_room(sweep, plan.backlog)
     if sweep.options.quiet:
         for note in plan.notes:
             warnings.warn(note, stacklevel=3)
     else:
         print(_overview(plan), flush=True)
+    fork_points.reach(sweep)
     return plan.backlog.unreadable | launch(plan, signals)
 
 
@@ -27,7 +29,9 @@ def dry_run(sweep: Sweep) -> None:
     plan = make_plan(sweep)
     for config in sweep.configs:
         seen = plan.backlog.seen.get(config)
-        state = plan.backlog.unreadable.get(config.name) or (f"at {seen:,} examples" if seen else "new")
+        state = plan.backlog.unreadable.get(config.name) or (
+            f"at {seen:,} examples" if seen != config.forked_at else "new"
+        )
         print(f"{config.name:<26} {state}")
     print(_overview(plan))
     needed, free = (disk.spell_size(size) for size in (disk.needed(sweep, plan.backlog), disk.free(sweep.options.out)))
@@ -45,4 +49,9 @@ def _overview(plan: Plan) -> str:
     if engines:
         parts.append(checks.count(sum(plan.workers.values()), "worker"))
     twins = f"{checks.count(len(plan.sweep.configs), 'twin')} of {options.examples:,} examples in {options.out}"
-    return "\n".join([f"{twins}: {', '.join(parts)}.", *plan.placement.remarks, *plan.notes])
+    lines = [f"{twins}: {', '.join(parts)}."]
+    if replayed := sum(fork_points.waiting(plan.sweep).values()):
+        lines.append(f"Before that, {replayed:,} of the parents' examples are replayed on the CPU.")
+    if any(config.start for config in plan.sweep.configs):
+        lines.append("These twins begin from saved weights, so their names alone cannot regrow them.")
+    return "\n".join([*lines, *plan.placement.remarks, *plan.notes])

@@ -4,7 +4,7 @@ import itertools
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import Field, dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,22 @@ from dyckinterp.kernel.cpu import ISAS
 from dyckinterp.language.sampling import LENGTH_OPTIONS
 from dyckinterp.training.choice import ENGINES, is_cuda
 from dyckinterp.training.schedule import Schedule
-from dyckinterp.twins.config import ARCHS, BATCH_SIZE, D_MODEL, LR, READOUTS, STUDY_EXAMPLES
+from dyckinterp.twins.config import ARCHS, BATCH_SIZE, D_MODEL, LESSONS, LR, READOUTS, STUDY_EXAMPLES
 from dyckinterp.twins.run_folder import regrown_folder
 
 MAX_TWINS = 100_000
 MAX_EVENTS = 100_000  # evaluations, or snapshots, of one twin
-AXES = ("arch", "layers", "heads", "hidden", "weight_decay", "init_seeds", "shuffle_seeds")
+AXES = ("arch", "layers", "heads", "hidden", "weight_decay", "init_seeds", "shuffle_seeds", "optimizer", "lr")
+_SHAPE = {"arch", "layers", "heads", "hidden", "d_model", "readout", "init_seeds"}
+_FOR_FORKS = ("at", "nudges", "teach", "shares")
+_LISTS = ("twins", "fork", "init_from", *_FOR_FORKS)
+# What each of these options decides, and so may not be given beside it.
+_DECIDES = {
+    "twins": {*AXES, *_SHAPE, "batch_size", "fork", "init_from"},
+    "fork": {*_SHAPE, "optimizer", "batch_size", "init_from"},
+    "init_from": _SHAPE,
+    "data": {"lengths"},
+}
 
 _PAPER = {"weight_decay": (0, 0.001, 0.01), "init_seeds": range(5), "shuffle_seeds": range(3)}
 PRESETS: dict[str, dict[str, Any]] = {
@@ -45,6 +55,9 @@ def _option(group: str | None, default: Any, help: str, **how: Any) -> Any:
 
 _general = partial(_option, None)
 _twins = partial(_option, "twins: every combination is trained", nargs="+", action="extend")
+_forks = partial(
+    _option, "forks: the same twin up to a point, and then every combination of changes", nargs="+", action="extend"
+)
 _training = partial(_option, "training")
 _hardware = partial(_option, "hardware")
 _NUMBER, _NAME = {"type": number, "metavar": "N"}, {"metavar": "NAME"}
@@ -55,7 +68,9 @@ class Options:
     """Each field is a flag, a key of the config file and an argument of `run_sweep`. The defaults are `quick`."""
 
     preset: str = _general("quick", "quick (the default: 8 twins), paper (270) or paper-lstm (180)", **_NAME)
-    out: Any = _general(None, "the run folder (default: runs/PRESET, or runs/regrown with --twins)", metavar="DIR")
+    out: Any = _general(
+        None, "the run folder (default: runs/PRESET, or runs/regrown with --twins, or runs/forks)", metavar="DIR"
+    )
     dry_run: bool = _general(False, "list the twins, time and disk to expect, and stop", action="store_true")
     report: bool = _general(True, "do not write report.html", flag="--no-report", action="store_false")
     quiet: bool = _general(False, "print only warnings and errors", action="store_true")
@@ -64,12 +79,22 @@ class Options:
     layers: tuple[int, ...] = _twins((1, 2), "depths", **_NUMBER)
     heads: tuple[int, ...] = _twins((2,), "head counts of transformers", **_NUMBER)
     hidden: tuple[int, ...] = _twins((128,), "hidden sizes of LSTMs", **_NUMBER)
-    weight_decay: tuple[float, ...] = _twins((0, 0.001), "coupled L2, as in torch.optim.Adam", **_NUMBER)
+    weight_decay: tuple[float, ...] = _twins((0, 0.001), "coupled L2 under adam, and decoupled under adamw", **_NUMBER)
     init_seeds: tuple[int, ...] = _twins((0, 1), "seeds of the initial weights", **_NUMBER)
     shuffle_seeds: tuple[int, ...] = _twins((0,), "seeds of the data order", **_NUMBER)
+    optimizer: tuple[str, ...] = _twins(("adam",), "adam (default), adamw", **_NAME)
+    lr: tuple[float, ...] = _twins((LR,), "learning rates (default: 0.0001)", action="store", **_NUMBER)
     twins: tuple[str, ...] | None = _twins(None, "these twins instead of a grid, such as L1-H2-wd0-i0-s0", **_NAME)
+    init_from: Any = _twins(None, "train on from these saved models, instead of from init seeds", metavar="FILE")
 
-    lr: float = _training(LR, "learning rate (default: 0.0001)", **_NUMBER)
+    fork: Any = _forks(
+        None, "parents, by name or file. --shuffle-seeds, --weight-decay and --lr then are changes", **_NAME
+    )
+    at: Any = _forks(None, "the examples after which to fork", **_NUMBER)
+    nudges: Any = _forks(None, "seeds, each of which moves one weight by one unit in the last place", **_NUMBER)
+    teach: Any = _forks(None, "the rule that labels taught examples, such as NESTED", metavar="RULE")
+    shares: Any = _forks(None, "the shares of later examples that are taught ones", **_NUMBER)
+
     batch_size: int = _training(BATCH_SIZE, "default: 8", **_NUMBER)
     d_model: int = _training(D_MODEL, "width, or an LSTM's embedding size (default: 64)", **_NUMBER)
     readout: str = _training(
@@ -105,6 +130,9 @@ class Options:
         metavar="KEY=VALUE",
     )
 
+    # No flag: the names of the options that were given. A fork or a saved model supplies the others.
+    given: frozenset[str] = frozenset()
+
     @property
     def names_gpus(self) -> bool:
         return self.device not in (("auto",), ("cpu",))
@@ -114,11 +142,15 @@ class Options:
         return Schedule(self.examples, self.eval_every, self.snapshot_every)
 
 
+def flags() -> list[Field[Any]]:
+    return [each for each in fields(Options) if each.metadata]
+
+
 def resolve(arguments: Mapping[str, Any]) -> Options:
     given = _known({key: value for key, value in arguments.items() if value is not None}, "the option", "config")
     saved = _read_config(as_path(given.pop("config"))) if "config" in given else {}
     # Each pair says one thing in two ways, so a flag for one overrides the file's value for the other.
-    for one, other in (({"twins"}, {*AXES, "lr", "batch_size", "d_model", "readout"}), ({"data"}, {"lengths"})):
+    for one, other in (({key}, decided) for key, decided in _DECIDES.items()):
         for source in (given, saved):
             if one & source.keys() and (clash := sorted(other & source.keys())):
                 raise ValueError(f"{flag_of(*one)} already decides {flag_of(clash[0])}: give only one of them.")
@@ -131,13 +163,25 @@ def resolve(arguments: Mapping[str, Any]) -> Options:
     else:
         chosen["slurm"] = _slurm_keys(saved.get("slurm", False)) | _slurm_keys(given.get("slurm", False))
     preset = checks.one_of("the preset", chosen.get("preset", "quick"), PRESETS)
-    options = _checked(Options(**PRESETS[preset] | chosen))
+    _check_forks(chosen)
+    options = checked(Options(**PRESETS[preset] | chosen, given=frozenset(chosen)))
     for key, arch in (("heads", "transformer"), ("hidden", "lstm"), ("readout", "lstm")):
         if key in (given if "arch" in given else chosen) and arch not in options.arch:
             raise ValueError(
                 f"{flag_of(key)} is for --arch {arch}, which this sweep does not train. Add that, or drop it."
             )
     return options
+
+
+def _check_forks(chosen: Mapping[str, Any]) -> None:
+    if "fork" not in chosen and (stray := [key for key in _FOR_FORKS if key in chosen]):
+        raise ValueError(f"{flag_of(stray[0])} is for forks: name their parent with --fork.")
+    if "fork" in chosen and "at" not in chosen:
+        raise ValueError("--fork needs --at, the numbers of examples after which to fork.")
+    if "fork" in chosen and "preset" in chosen:
+        raise ValueError("--fork already decides the twins that --preset would: give only one of them.")
+    if ("teach" in chosen) != ("shares" in chosen):
+        raise ValueError("--teach and --shares go together, as in --teach NESTED --shares 0.001 0.01.")
 
 
 def _slurm_keys(given: Any) -> dict[str, Any]:
@@ -155,7 +199,7 @@ def flag_of(key: str) -> str:
 
 
 def _known(values: Mapping[str, Any], what: str, *extra: str) -> dict[str, Any]:
-    valid = [*(each.name for each in fields(Options)), "no_report", *extra]
+    valid = [*(each.name for each in flags()), "no_report", *extra]
     known = {checks.one_of(what, key.lower().replace("-", "_"), valid): value for key, value in values.items()}
     if len(known) < len(values):
         raise ValueError(f"{what} {next(key for key in values if key not in known)!r} is given twice.")
@@ -207,10 +251,11 @@ def _devices(given: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(f"cuda:{int(name[5:] or 0)}" for name in names))
 
 
-def _checked(options: Options) -> Options:
+def checked(options: Options) -> Options:
     clean: dict[str, Any] = {key: _several(key, getattr(options, key)) for key in AXES}
-    if options.twins is not None:
-        clean["twins"] = _several("twins", options.twins)
+    clean |= {key: _several(key, getattr(options, key)) for key in _LISTS if getattr(options, key) is not None}
+    for rule in clean.get("teach", ()):
+        checks.one_of("the rule to teach", rule, LESSONS)
     limits = {"examples": 10**12, "eval_every": 10**12, "snapshot_every": 10**12, "workers": 4096, "stack_size": 4096}
     for key, most in limits.items():
         if getattr(options, key) is not None:
@@ -240,5 +285,7 @@ def _checked(options: Options) -> Options:
     default_out = Path("runs", "twins" if options.twins else options.preset)
     if options.twins and options.data is None and options.lengths == "released" and clean["examples"] <= STUDY_EXAMPLES:
         default_out = regrown_folder()
+    if options.fork is not None or options.init_from is not None:
+        default_out = Path("runs", "from" if options.fork is None else "forks")
     out = as_path(default_out if options.out is None else options.out)
     return replace(options, **clean, device=device, out=out, shard=_shard(options.shard))

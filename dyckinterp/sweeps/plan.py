@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import joblib
 
 from dyckinterp import checks
-from dyckinterp.sweeps import forecast, grid
+from dyckinterp.sweeps import forecast, fork_points, grid
 from dyckinterp.sweeps.backlog import Backlog, backlog_of, notes_on
 from dyckinterp.sweeps.options import Options
 from dyckinterp.sweeps.placement import Placement, place
@@ -60,7 +60,9 @@ class Plan:
             totals.append(forecast.on_workers(others, workers, left, self.sweep))
             if on_kernel := [config for task in tasks if task.choice.is_cuda_kernel for config in task.configs]:
                 totals[-1] += forecast.on_gpu(on_kernel, self.placement.reports[device], left, self.sweep)
-        return max(totals)
+        replays = fork_points.waiting(self.sweep)
+        alone = [([parent], Choice("native")) for parent, examples in replays.items() if examples]
+        return max(totals) + forecast.on_workers(alone, _most_workers("cpu", self.sweep.options), replays, self.sweep)
 
 
 def make_plan(sweep: Sweep) -> Plan:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from dyckinterp import checks
+from dyckinterp.files import PathLike
 from dyckinterp.population.loading import load_population
 from dyckinterp.sweeps import cluster, local, summary
 from dyckinterp.sweeps.options import resolve
@@ -36,11 +37,13 @@ def run_sweep(**options: Any) -> Population | None:
 
     Args:
         options: The command's flags, which `--help` lists, as in `run_sweep(layers=1, init_seeds=range(5))`.
-            `data` may also be a DataFrame or Splits. `report=False` writes no report. `quiet=True` prints nothing,
+            `data` may also be a DataFrame or Splits, and `init_from` a model.
+            `report=False` writes no report. `quiet=True` prints nothing,
             but still warns, for example of a slower engine.
 
     Returns:
-        All the twins in the run folder. A dry run returns None, and so does submitting to Slurm without waiting.
+        All the twins in the run folder or, with `fork`, the forks that were asked for. A dry run returns None, and so
+        does submitting to Slurm without waiting.
 
     Raises:
         SweepFailed: If any twin failed. The others are trained all the same.
@@ -69,7 +72,7 @@ def run_sweep(**options: Any) -> Population | None:
             raise
     if failures:
         raise SweepFailed(failures)
-    return population
+    return population[[config.name for config in sweep.configs]] if sweep.options.fork else population
 
 
 def regrow(twins: str | Iterable[str], **options: Any) -> Population:
@@ -89,3 +92,47 @@ def regrow(twins: str | Iterable[str], **options: Any) -> Population:
     if population is None:
         raise ValueError("regrow trains here and now: use run_sweep for a dry run, or for Slurm.")
     return population[names]
+
+
+def fork(
+    parent: Any,
+    at: int | Iterable[int],
+    *,
+    shuffle_seeds: int | Iterable[int] | None = None,
+    weight_decay: float | Iterable[float] | None = None,
+    lr: float | Iterable[float] | None = None,
+    nudges: int | Iterable[int] | None = None,
+    teach: str | Iterable[str] | None = None,
+    shares: float | Iterable[float] | None = None,
+    examples: int | None = None,
+    out: PathLike | None = None,
+    **options: Any,
+) -> Population:
+    """Train twins that are their parent for `at` examples, and then go on under other conditions.
+
+    Every combination of the changes is trained, and what you do not name stays as it was. The same call resumes.
+
+    Args:
+        parent: A Twin, the name of a twin of the study or of `out`, or the path of a twin's file; or several.
+        at: The numbers of examples after which to fork. Each must be a multiple of the batch size.
+        shuffle_seeds: Other data orders. A fork reads its seed's order from position `at` on.
+        weight_decay: Other weight decays.
+        lr: Other learning rates.
+        nudges: Seeds, each of which picks one weight to move by one unit in the last place.
+        teach: A rule, such as `"NESTED"`. It labels taught examples, which have equal counts and are not nested.
+        shares: The shares of the later examples that taught ones replace.
+        examples: The examples that each fork sees in all. The default is its parent's number.
+        out: The run folder. The default is `runs/forks`.
+        options: As for `run_sweep`, such as `device`, `workers` or `quiet`.
+
+    Returns:
+        The forks that were asked for, whatever else the folder holds.
+    """
+    changes: dict[str, Any] = {"shuffle_seeds": shuffle_seeds, "weight_decay": weight_decay, "lr": lr, "nudges": nudges}
+    changes |= {"teach": teach, "shares": shares, "examples": examples, "out": out}
+    population = run_sweep(fork=parent, at=at, **changes, **{"report": False} | options)
+    if population is None:
+        raise ValueError(
+            "fork trains here and now: use run_sweep(fork=...) for a dry run, or for Slurm without `wait`."
+        )
+    return population

@@ -16,7 +16,18 @@ if TYPE_CHECKING:
 
     from dyckinterp.population.population import Population
 
-_RECIPE = ("examples", "lr", "batch_size", "d_model", "readout")
+_RECIPE = (
+    "examples",
+    "lr",
+    "batch_size",
+    "d_model",
+    "readout",
+    "optimizer",
+    "parent",
+    "forked_at",
+    "teach",
+    "taught_share",
+)
 
 
 def rule_table(table: pd.DataFrame) -> str:
@@ -26,10 +37,13 @@ def rule_table(table: pd.DataFrame) -> str:
     """
     import pandas as pd
 
-    recipe = [key for key in _RECIPE if table[key].nunique() > 1]
+    table = table.assign(
+        **{key: table[key].astype(object).where(table[key].notna(), "-") for key in _RECIPE if key in table}
+    )
+    recipe = [key for key in _RECIPE if key in table and table[key].nunique() > 1]
     rows = [
         {"arch": arch, "layers": layers, "weight decay": spell(decay)}
-        | {key: spell(value) if key == "lr" else value for key, value in zip(recipe, rest, strict=True)}
+        | {key: spell(value) if isinstance(value, float) else value for key, value in zip(recipe, rest, strict=True)}
         | {"twins": len(cell)}
         | {rule: int((cell["rule"] == rule).sum()) for rule in LABELS}
         | {"mean ID": cell["id_acc"].mean(), "mean OOD": cell["ood_acc"][cell["rule"] != UNCONVERGED].mean()}

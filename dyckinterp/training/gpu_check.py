@@ -55,7 +55,9 @@ class Report:
 
 
 def shape_to_check(config: TwinConfig) -> TwinConfig:
-    return TwinConfig(n_layers=config.n_layers, n_heads=config.n_heads, batch_size=config.batch_size)
+    return TwinConfig(
+        n_layers=config.n_layers, n_heads=config.n_heads, batch_size=config.batch_size, optimizer=config.optimizer
+    )
 
 
 def fixed_shapes(batch: int) -> list[TwinConfig]:

@@ -17,7 +17,7 @@ from dyckinterp.kernel.gpu.driver import Gpu
 from dyckinterp.kernel.gpu.launcher import MOST_STEPS, Launcher, Leg, Outcome, Resident, keys_of, named
 from dyckinterp.training.choice import Choice
 from dyckinterp.training.ledger import SAVE_SECONDS, Dropped, Ledger
-from dyckinterp.training.order import Order
+from dyckinterp.training.lessons import Stream, training_set
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.twin_file import Record
 
@@ -32,7 +32,7 @@ MOST_WAITING_SAVES = 3  # of one twin. Only snapshots that come faster than the 
 class _Twin:
     record: Record  # it runs one launch behind `resident`
     resident: Resident
-    order: Order
+    stream: Stream
     scored_step: int  # the last step whose scores the GPU has given, or at which none are needed
     fetched_step: int  # the last step whose state has been fetched for saving, or is on disk
     fetched_at: float = field(default_factory=time.monotonic)
@@ -45,6 +45,8 @@ class _Twin:
 def train(ledger: Ledger, configs: Sequence[TwinConfig], choice: Choice) -> None:
     """Bring transformers of one batch size to the schedule's length, in as few waves as memory allows."""
     configs = sorted(configs, key=lambda config: -config.n_layers)
+    strings = training_set(ledger.data, ledger.recipe, configs)
+    keys = keys_of(strings.tokens, strings.labels)
     with Launcher(Gpu(choice.device), configs, ledger.test_tokens) as launcher:
         size = min(launcher.room, LARGEST_WAVE, spare_descriptors())
         for first in range(0, len(configs), size):
@@ -52,7 +54,7 @@ def train(ledger: Ledger, configs: Sequence[TwinConfig], choice: Choice) -> None
                 return
             # The threads end before the locks are given up.
             with ExitStack() as locks, ThreadPoolExecutor(SAVING_THREADS) as savers:
-                wave = _Wave(ledger, launcher, savers)
+                wave = _Wave(ledger, launcher, savers, keys)
                 for config in configs[first : first + size]:
                     if not ledger.stopping() and (record := ledger.claim(config, locks)):
                         ledger.begin(record, choice)
@@ -63,16 +65,15 @@ def train(ledger: Ledger, configs: Sequence[TwinConfig], choice: Choice) -> None
 class _Wave:
     """Twins that are on the GPU together."""
 
-    def __init__(self, ledger: Ledger, launcher: Launcher, savers: ThreadPoolExecutor) -> None:
-        self.ledger, self.launcher, self.savers = ledger, launcher, savers
+    def __init__(self, ledger: Ledger, launcher: Launcher, savers: ThreadPoolExecutor, keys: np.ndarray) -> None:
+        self.ledger, self.launcher, self.savers, self.keys = ledger, launcher, savers, keys
         self.schedule, self.batch = ledger.schedule, launcher.batch
         self.last = self.schedule.steps(self.batch)
-        self.keys = keys_of(ledger.data.train.tokens, ledger.data.train.labels)
         self.twins: list[_Twin] = []
 
     def admit(self, record: Record) -> None:
-        order = Order(record.config.shuffle_seed, len(self.keys))
-        self.twins.append(_Twin(record, self.launcher.admit(record), order, record.step, record.step))
+        stream = Stream(record.config, len(self.ledger.data.train))
+        self.twins.append(_Twin(record, self.launcher.admit(record), stream, record.step, record.step))
 
     def run(self) -> None:
         finished: list[tuple[_Twin, Outcome]] = []
@@ -132,7 +133,7 @@ class _Wave:
         while evaluation < until and len(stops) < self.launcher.most_stops:
             stops.append(evaluation)
             evaluation = self.schedule.next_evaluation(evaluation, self.batch)
-        rows = twin.order.rows(step * self.batch, min(until, evaluation) * self.batch)
+        rows = twin.stream.rows(step * self.batch, min(until, evaluation) * self.batch)
         return Leg(twin.resident, self.keys[rows].reshape(-1, self.batch), stops)
 
     def _enter(self, twin: _Twin, outcome: Outcome) -> None:

@@ -12,14 +12,14 @@ from dyckinterp.files import lock
 from dyckinterp.language import rules
 from dyckinterp.language.datasets import Splits
 from dyckinterp.language.tokens import Tokens
+from dyckinterp.training.beginnings import first_record
 from dyckinterp.training.choice import Choice
 from dyckinterp.training.engines import State
 from dyckinterp.training.schedule import Schedule
 from dyckinterp.twins import twin_file
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.run_folder import RunFolder
-from dyckinterp.twins.twin_file import HISTORY, Recipe, Record
-from dyckinterp.twins.weights import initial_weights
+from dyckinterp.twins.twin_file import Recipe, Record
 
 SAVE_SECONDS = 20  # a twin in progress is saved at least this often
 
@@ -28,21 +28,39 @@ class Dropped(Exception):
     """A twin cannot go on. Its arguments are the event and the value to tell."""
 
 
-def new_record(config: TwinConfig, recipe: Recipe) -> Record:
-    weights = initial_weights(config)
-    zeros = {name: np.zeros_like(tensor) for name, tensor in weights.items()}
-    history = {key: np.empty(0, np.int64 if key == "examples" else np.float64) for key in HISTORY}
-    return Record(config, recipe, weights, zeros, zeros, history)
-
-
 def resume(folder: RunFolder, config: TwinConfig, recipe: Recipe) -> Record:
     file = folder.twin_file(config.name)
-    record = folder.read_twin(config.name, recipe) if file.exists() else new_record(config, recipe)
+    record = folder.read_twin(config.name, recipe) if file.exists() else first_record(config, recipe, folder)
     if not record.adam_first:
         raise twin_file.TwinFileError(
             f"{file} has no Adam state, so it cannot be trained on. Move it away to regrow it."
         )
     return record
+
+
+def tokens_to_score(data: Splits) -> Tokens:
+    return np.vstack([test.tokens for test in data.tests.values()])
+
+
+def enter_losses(record: Record, losses: Float[np.ndarray, " step"]) -> None:
+    record.step += len(losses)
+    # Summed one at a time, so that the total does not depend on how the steps were cut up.
+    record.loss_sum = float(np.cumsum(np.append(np.float64(record.loss_sum), losses))[-1])
+
+
+def enter_scores(record: Record, logits: Float[np.ndarray, "string 2"], data: Splits, is_evaluation: bool) -> None:
+    """Keep the predictions at the record's step and, at an evaluation, a row of history."""
+    cuts = np.cumsum([len(test) for test in data.tests.values()])[:-1]
+    p_true = rules.probability(logits).astype(np.float32)
+    record.predictions = dict(zip(data.tests, np.split(p_true, cuts), strict=True))
+    if is_evaluation:
+        before = record.history["examples"][-1:].sum() // record.config.batch_size
+        row = {"examples": record.examples, "loss": record.loss_sum / (record.step - before)}
+        row |= data.accuracies(record.predictions) | {
+            "rule": np.int8(rules.LABELS.index(data.rule(record.predictions)))
+        }
+        record.history = {key: np.append(values, row[key]) for key, values in record.history.items()}
+        record.loss_sum = 0.0
 
 
 @dataclass(frozen=True)
@@ -63,7 +81,7 @@ class Ledger:
     @property
     def test_tokens(self) -> Tokens:
         """The strings whose logits `add_scores` takes."""
-        return np.vstack([test.tokens for test in self.data.tests.values()])
+        return tokens_to_score(self.data)
 
     def claim(self, config: TwinConfig, locks: ExitStack) -> Record | None:
         """Lock a twin, and return its record if there is training left to do."""
@@ -73,6 +91,8 @@ class Ledger:
                 return None
             self.folder.remove_leftovers(config.name)
             record = resume(self.folder, config, self.recipe)
+            if self.is_finished(record) and not self.folder.twin_file(config.name).exists():  # a fork at the very end
+                twin_file.save(replace(record, planned=record.examples), self.folder.twin_file(config.name))
         except (OSError, ValueError) as error:
             self.tell(config.name, "failed", str(error))
             return None
@@ -88,26 +108,14 @@ class Ledger:
             record.engines.append(used | {"from_step": record.step})
 
     def add_steps(self, record: Record, losses: Float[np.ndarray, " step"]) -> None:
-        record.step += len(losses)
-        # Summed one at a time, so that the total does not depend on how the steps were cut up.
-        record.loss_sum = float(np.cumsum(np.append(np.float64(record.loss_sum), losses))[-1])
+        enter_losses(record, losses)
         if not np.isfinite(record.loss_sum):
             _diverged(record)
 
     def add_scores(self, record: Record, logits: Float[np.ndarray, "string 2"]) -> None:
-        """Keep the predictions at the record's step and, at an evaluation, a row of history."""
         if not np.isfinite(logits).all():
             _diverged(record)
-        tests, size = self.data.tests, record.config.batch_size
-        cuts = np.cumsum([len(test) for test in tests.values()])[:-1]
-        p_true = rules.probability(logits).astype(np.float32)
-        record.predictions = dict(zip(tests, np.split(p_true, cuts), strict=True))
-        if self.schedule.has_evaluation(record.step, size):
-            before = record.history["examples"][-1:].sum() // size
-            row = {"examples": record.examples, "loss": record.loss_sum / (record.step - before)}
-            row |= self.data.accuracies(record.predictions)
-            record.history = {key: np.append(record.history[key], row[key]) for key in HISTORY}
-            record.loss_sum = 0.0
+        enter_scores(record, logits, self.data, self.schedule.has_evaluation(record.step, record.config.batch_size))
 
     def save(self, record: Record, state: State) -> None:
         """Write the record with this state, and a snapshot if one is due. It must have its step's scores."""

@@ -9,7 +9,7 @@ import numpy as np
 from dyckinterp.files import spare_descriptors
 from dyckinterp.training.choice import Choice
 from dyckinterp.training.ledger import SAVE_SECONDS, Dropped, Ledger
-from dyckinterp.training.order import Order
+from dyckinterp.training.lessons import Stream, training_set
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.twin_file import Record
 
@@ -44,8 +44,8 @@ def _run(ledger: Ledger, records: list[Record], choice: Choice, until: int) -> l
     step, size, schedule = records[0].step, records[0].config.batch_size, ledger.schedule
     for record in records:
         ledger.begin(record, choice)
-    engine = choice.start(records, ledger.data.train)
-    orders = {seed: Order(seed, len(ledger.data.train)) for seed in {r.config.shuffle_seed for r in records}}
+    engine = choice.start(records, training_set(ledger.data, ledger.recipe, (record.config for record in records)))
+    streams = [Stream(record.config, len(ledger.data.train)) for record in records]
     alive = dict(enumerate(records))
     stride, saved_at = 1, time.monotonic()
 
@@ -60,9 +60,9 @@ def _run(ledger: Ledger, records: list[Record], choice: Choice, until: int) -> l
     while alive and step < until:
         evaluation, snapshot = schedule.next_evaluation(step, size), schedule.next_snapshot(step, size)
         stop = min(step + stride, evaluation, snapshot, until)
-        rows = {seed: order.rows(step * size, stop * size).reshape(-1, size) for seed, order in orders.items()}
+        rows = np.stack([stream.rows(step * size, stop * size).reshape(-1, size) for stream in streams])
         began = time.monotonic()
-        losses = engine.advance(np.stack([rows[record.config.shuffle_seed] for record in records]))
+        losses = engine.advance(rows)
         if time.monotonic() - began < CALL_SECONDS and stop - step == stride and stride * size < CALL_EXAMPLES:
             stride *= 2
         step = stop

@@ -26,10 +26,11 @@ LEGS = (1, 2)  # the steps between comparisons. Later steps would hide what the 
 
 def twins(config: TwinConfig) -> list[Record]:
     """Two twins of this shape, one for each side of the edge."""
-    return [
-        _twin(replace(config, weight_decay=factors[0], lr=1e-4, init_seed=seed, shuffle_seed=0), factors)
-        for seed, factors in enumerate(EDGE_FACTORS)
-    ]
+    result = []
+    for seed, factors in enumerate(EDGE_FACTORS):
+        decay = factors[0] if config.optimizer == "adam" else 1.0  # so small a decay would not show under AdamW
+        result.append(_twin(replace(config, weight_decay=decay, lr=1e-4, init_seed=seed, shuffle_seed=0), factors))
+    return result
 
 
 def _twin(config: TwinConfig, factors: tuple[float, float]) -> Record:

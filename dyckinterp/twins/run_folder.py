@@ -12,7 +12,6 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from dyckinterp import checks
 from dyckinterp.files import as_path, listing, lock, write_whole
 from dyckinterp.language.datasets import SPLITS, Dataset, Splits, make_data
 from dyckinterp.language.sampling import LENGTH_OPTIONS
@@ -51,8 +50,18 @@ class RunFolder:
         return self.path / "snapshots" / name / f"{examples}{SUFFIX}"
 
     def snapshots(self, name: str) -> list[int]:
-        files = listing(self.path / "snapshots" / name, SUFFIX)
-        return sorted(int(file.stem) for file in files if file.stem.isdecimal())
+        return _numbered(self.path / "snapshots" / name)
+
+    def state_file(self, name: str, examples: int) -> Path:
+        """A parent's whole state at a fork point, from which its forks begin."""
+        return self.path / "parents" / name / f"{examples}{SUFFIX}"
+
+    def states(self, name: str) -> list[int]:
+        return _numbered(self.path / "parents" / name)
+
+    def start_file(self, start: str) -> Path:
+        """The saved model from which the twins with this `start` begin."""
+        return self.path / "starts" / f"{start}{SUFFIX}"
 
     def lock_file(self, name: str) -> Path:
         return self.path / ".locks" / name
@@ -155,6 +164,8 @@ class RunFolder:
     def read_twin(self, name: str, recipe: Recipe) -> Record:
         file = self.twin_file(name)
         record = twin_file.read(file)
+        if record.description is not None:
+            raise TwinFileError(f"{file} is a saved model, and not a trained twin. Move it away.")
         if record.config.name != name:
             raise TwinFileError(f"{file} holds the twin {record.config.name}. Give it that name, or move it away.")
         if record.recipe != recipe:
@@ -162,21 +173,25 @@ class RunFolder:
         return record
 
     def read_snapshot(self, twin: Record, examples: int) -> Record:
-        """The same twin after `examples` examples."""
+        """The same twin after `examples` examples, at which it must have a snapshot or have ended."""
         name = twin.config.name
         if examples == twin.examples:
             return twin
-        if examples not in self.snapshots(name):
-            valid = checks.listing(sorted({*self.snapshots(name), twin.examples}), 20)
-            raise checks.NotFound(
-                f"{name} has no snapshot at {examples!r} examples. Valid: {valid}. "
-                f"For others, move {self.twin_file(name)} away and train it again with --snapshot-every."
-            )
         file = self.snapshot_file(name, int(examples))
         record = twin_file.read(file)
         if record.examples != examples or not _leads_to(record, twin):
             raise TwinFileError(f"{file} is not a snapshot of this {name} at {examples} examples. Move it away.")
         return record
+
+
+def folder_of(file: Path) -> RunFolder:
+    """The run folder that a twin's file or a snapshot would belong to."""
+    above = file.absolute().parent.parent
+    return RunFolder(above.parent if above.name in ("snapshots", "parents") and file.stem.isdecimal() else above)
+
+
+def _numbered(folder: Path) -> list[int]:
+    return sorted(int(file.stem) for file in listing(folder, SUFFIX) if file.stem.isdecimal())
 
 
 def _leads_to(snapshot: Record, twin: Record) -> bool:

@@ -15,11 +15,13 @@ from dyckinterp.files import write_whole
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.weights import Weights, checksum, shapes
 
-FORMAT = 1
+FORMAT = 2
 SUFFIX = ".safetensors"
 HISTORY = ("examples", "loss", "id_acc", "ood_acc")
-_GROUPS = ("weights", "adam_first", "adam_second", "history", "predictions")
+NO_RULE = -1  # in a history's `rule`, which is otherwise an index into rules.LABELS. Format 1 did not keep it
+_GROUPS = ("weights", "adam_first", "adam_second", "history", "predictions", "extras")
 _SCALARS = ("step", "planned", "engines", "loss_sum")
+_SINCE_FORMAT_2 = ("start_sha256", "description")
 
 
 class TwinFileError(ValueError):
@@ -47,12 +49,16 @@ class Record:
     weights: Weights
     adam_first: Weights = field(default_factory=dict)  # snapshots have no Adam state
     adam_second: Weights = field(default_factory=dict)
-    history: dict[str, np.ndarray] = field(default_factory=dict)  # an array for each of HISTORY
+    history: dict[str, np.ndarray] = field(default_factory=dict)  # an array for each of HISTORY, and `rule`
     predictions: dict[str, np.ndarray] = field(default_factory=dict)  # P(True) on each test set
     step: int = 0
     planned: int = 0  # the examples that the sweep which wrote it was aiming for
     engines: list[dict[str, Any]] = field(default_factory=list)  # engine, numerics, from_step
     loss_sum: float = 0.0  # over the steps since the last row of history
+    start_sha256: str | None = None  # of the saved model that it began from
+    # A file from `di.save` holds a model and no training: what it is, and any tensors that a twin does not have.
+    description: str | None = None
+    extras: Weights = field(default_factory=dict)
 
     @property
     def examples(self) -> int:
@@ -75,7 +81,7 @@ def save(record: Record, path: Path) -> None:
     }
     about = {"format": FORMAT, "name": record.config.name, "sha256": record.sha256}
     about |= {"config": asdict(record.config), "recipe": asdict(record.recipe)}
-    header = json.dumps(about | {key: getattr(record, key) for key in _SCALARS}, sort_keys=True)
+    header = json.dumps(about | {key: getattr(record, key) for key in _SCALARS + _SINCE_FORMAT_2}, sort_keys=True)
     write_whole(path, safetensors.numpy.save(tensors, {"dyckinterp": header, "digest": _digest(header, tensors)}))
 
 
@@ -96,8 +102,10 @@ def read(path: Path) -> Record:
         for key, tensor in tensors.items():
             group, name = key.split("/")
             groups[group][name] = tensor
-        scalars = {key: about[key] for key in _SCALARS}
-        record = Record(TwinConfig(**about["config"]), Recipe(**about["recipe"]), **groups, **scalars)
+        scalars = {key: about[key] for key in _SCALARS} | {key: about.get(key) for key in _SINCE_FORMAT_2}
+        record = Record(TwinConfig.from_name(about["name"]), Recipe(**about["recipe"]), **groups, **scalars)
+        if record.history and "rule" not in record.history:
+            record.history["rule"] = np.full(len(record.history["examples"]), NO_RULE, np.int8)
         if {name: tensor.shape for name, tensor in record.weights.items()} != shapes(record.config):
             raise ValueError("its weights do not fit its config")
     except TwinFileError:

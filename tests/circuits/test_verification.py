@@ -9,7 +9,7 @@ NESTED_TWIN = "L2-H4-wd0.001-i0-s0"
 
 @pytest.mark.parametrize("name", [NESTED_TWIN, "lstm-L2-h128-wd0-i0-s0"])
 def test_it_agrees_with_brute_force(name, monkeypatch):
-    monkeypatch.setattr(verification, "CHUNK", 100)
+    monkeypatch.setattr(verification, "CHUNK_BRACKETS", 4)
     model, strings = di.load(name), [string for length in range(1, 11) for string in all_strings(length)]
     said = stock_logit_diff(model, strings) > 0 if name == NESTED_TWIN else di.predict(model, strings) > 0.5
     wrong = [string for string, answer in zip(strings, said, strict=True) if answer != is_nested(string)]

@@ -257,3 +257,14 @@ def test_slurm_uses_the_cuda_kernel_if_it_is_given_a_gpu(emulate, on_cpu, gpus):
     twins = train.run_sweep(**SWEEP | {"twins": TWINS[:2]}, **QUIET, slurm=slurm, out="run")
     assert checksums("run").items() <= checksums(on_cpu).items() and len(twins) == 2
     assert len(logged("context")) == 2 * gpus
+
+
+@pytest.mark.parametrize("where", ["emulator", pytest.param("gpu", marks=ON_GPU)])
+def test_adamw_and_forks_on_a_gpu_are_the_cpus(emulate, where):
+    if where == "emulator":
+        emulate()
+    parent = "L1-H2-wd0.5-i0-s0-lr0.01-adamw"
+    twins = [parent, f"{parent}_at16-s3-nested0.5", f"{parent}_at24-wd2-nudge0"]
+    for device in ("cpu", "cuda"):
+        di.run_sweep(twins=twins, examples=48, data=DATA, **QUIET, device=device, engine="native", out=device)
+    assert len(digests("cpu")) == 5 and digests("cuda") == digests("cpu")

@@ -223,8 +223,39 @@ def test_the_stacked_engine_runs_without_transformerlens():
 import sys; sys.modules["transformer_lens"] = None
 import numpy as np, dyckinterp as di
 from dyckinterp.training.choice import Choice
-from dyckinterp.training.ledger import new_record
+from dyckinterp.training.beginnings import new_record
 engine = Choice("stacked").start([new_record(di.TwinConfig(n_heads=2), None)], di.Dataset(["()", "(("]))
 print(engine.advance(np.array([[[0, 1]]])).item())
 """
     assert float(python("-c", program).stdout) == pytest.approx(np.log(2), abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("engine", "shape"),
+    [("native", {"n_layers": 2, "n_heads": 2}), ("stacked", {"n_layers": 2, "n_heads": 2}), ("hooked", {"n_heads": 2})]
+    + [(engine, {"arch": "lstm", "hidden": 16}) for engine in ("native", "hooked")],
+)
+def test_adamw_is_torchs(engine, shape):
+    if engine == "native" and kernel_fault():
+        pytest.skip("needs the kernel")
+    record = perturbed(**shape, d_model=16, optimizer="adamw", weight_decay=2, lr=0.002)
+    batches = np.arange(160).reshape(20, 8)
+    trainer = Choice(engine).start([record], SMALL.train)
+    trainer.advance(batches[None])
+    ours = trainer.states()[0][0]
+
+    def distance(optimizer):
+        model = any_model.build(record.config, record.weights)
+        parameters = {name: model.get_parameter(name) for name in record.weights}
+        steps = optimizer(parameters.values(), lr=0.002, weight_decay=2)
+        for rows in batches:
+            steps.zero_grad()
+            logits = any_model.answer_logits(model, di.to_tokens(SMALL.train[rows]))
+            torch.nn.functional.cross_entropy(logits, torch.tensor(SMALL.train.labels[rows]).long()).backward()
+            steps.step()
+        # The key bias has no true gradient, so in torch rounding noise moves it.
+        return max(
+            abs(ours[name] - each.detach().numpy()).max() for name, each in parameters.items() if "b_K" not in name
+        )
+
+    assert distance(torch.optim.AdamW) < 1e-4 and distance(torch.optim.Adam) > 1e-2

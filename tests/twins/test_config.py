@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -44,3 +46,29 @@ def test_an_lstm_starts_from_torchs_default_distribution():
         assert ours[f"lstm.{name}"].std() == pytest.approx(float(theirs.std()), rel=0.15)
         assert abs(ours[f"lstm.{name}"]).max() <= 128**-0.5
     assert ours["embed.weight"].std() == pytest.approx(1, rel=0.15)
+
+
+changes = strategies.fixed_dictionaries(
+    {},
+    optional={
+        "shuffle_seed": strategies.integers(0, 2**32 - 1),
+        "weight_decay": strategies.sampled_from([0, 1e-5, 0.3]),
+        "lr": strategies.sampled_from([1e-4, 3e-3]),
+        "nudge": strategies.integers(0, 99),
+    },
+)
+lessons = strategies.fixed_dictionaries(
+    {"teach": strategies.sampled_from(list(di.rules.RULES)), "taught_share": strategies.sampled_from([0, 0.001, 1])}
+)
+
+
+@given(
+    strategies.lists(strategies.tuples(strategies.integers(0, 99), changes, lessons | strategies.just({})), max_size=3)
+)
+def test_a_forks_name_spells_its_whole_lineage(forks):
+    config, at = di.TwinConfig(n_heads=2, optimizer="adamw", start="0123456789ab"), 0
+    for steps, change, lesson in forks:
+        config = config.fork(at := at + 8 * steps, **change, **lesson)
+    assert di.TwinConfig.from_name(config.name) == config
+    assert re.fullmatch(r"[A-Za-z0-9._-]+", config.name)
+    assert sorted(config.lineage[::-1], key=lambda each: each.order) == config.lineage

@@ -116,3 +116,20 @@ def test_a_folder_of_every_format_opens_whole_and_resumes(version):
         twins=population.names, examples=96, data=population.data, out="run", report=False, quiet=True
     )
     assert set(longer.table["examples"]) == {96}
+
+
+def test_a_folder_of_format_1_can_be_forked_and_never_guesses_its_rules():
+    folder = shutil.copytree(ROOT / "tests" / "formats" / "1" / "run", "run")
+    old = di.load_population(folder)
+    assert old.history["rule"].isna().all() and old.table["settled"].isna().all()
+    (fork,) = di.fork(old[0], at=80, examples=120, out=folder, quiet=True)
+    (longer,) = di.run_sweep(twins=old.names[0], examples=120, data=folder, out=folder, quiet=True, report=False)[:1]
+    assert fork.sha256 == longer.sha256
+    assert longer.history["rule"].notna().tolist() == [False, False, True] and longer.settled == 1
+
+
+def test_a_saved_model_of_format_2_opens():
+    kept = ROOT / "tests" / "formats" / "2"
+    model = di.load(kept / "model.safetensors")
+    assert model.cfg.model_name == "L1-H2-wd0.01-i0-s0-d16-adamw with L0H1 made uniform"
+    assert di.predict(model, "()")[0] == pytest.approx(json.loads((kept / "expected.json").read_text())["model"])

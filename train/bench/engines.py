@@ -12,8 +12,8 @@ from dyckinterp.kernel import cpu
 from dyckinterp.kernel.gpu import GpuUnusable
 from dyckinterp.language.datasets import Dataset, make_data
 from dyckinterp.models.devices import available
+from dyckinterp.training.beginnings import new_record
 from dyckinterp.training.choice import ENGINES, Choice, is_cuda
-from dyckinterp.training.ledger import new_record
 from dyckinterp.twins.config import BATCH_SIZE, D_MODEL, TwinConfig
 from dyckinterp.twins.twin_file import Recipe
 from train.bench import baselines, gpu

@@ -12,8 +12,11 @@ import dyckinterp as di, train
 began = time.perf_counter()
 {work}
 seconds = time.perf_counter() - began
-unit = 1 if sys.platform == "darwin" else 1024
-print(seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6)
+if sys.platform == "linux":  # where getrusage would count the peak of the process that started this one
+    peak = 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+else:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+print(seconds, peak / 1e6)
 """
 
 

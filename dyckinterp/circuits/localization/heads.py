@@ -10,6 +10,7 @@ from dyckinterp.language.rules import CONVERGED_ACCURACY
 from dyckinterp.language.tokens import CLOSE, OPEN
 from dyckinterp.models import any_model
 from dyckinterp.models.any_model import Model
+from dyckinterp.models.identity import name_of
 from dyckinterp.models.lstm import HookedLSTM
 
 
@@ -43,7 +44,7 @@ def localize(model: Model, data: Data = None) -> Localization:
 
     figures = evidence.figures(trials, first_symbol, counting) | {"exact": carriers.exact and counters.exact}
     table = evidence.table(trials, first_symbol, counting, others)
-    summary = wording.summary(any_model.name_of(model), carriers, counters, others, figures, table)
+    summary = wording.summary(name_of(model), carriers, counters, others, figures, table)
     return Localization(list(first_symbol), list(counting), table, figures, summary, list(map(list, others)))
 
 

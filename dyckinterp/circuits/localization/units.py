@@ -14,6 +14,7 @@ from dyckinterp.language import rules
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.tokens import OPEN, Tokens, depths
 from dyckinterp.models.hook_names import hook_names
+from dyckinterp.models.identity import name_of
 from dyckinterp.models.lstm import HookedLSTM
 from dyckinterp.twins.config import Head
 
@@ -82,7 +83,7 @@ def localize_units(model: HookedLSTM, tests: Mapping[str, Dataset]) -> Localizat
     else:
         verdict = f"none, since ID accuracy is below {rules.CONVERGED_ACCURACY} to begin with."
     summary = [
-        f"{model.cfg.name}: ID accuracy {id_acc:.3f}, OOD accuracy {figures['ood_intact']:.3f}",
+        f"{name_of(model)}: ID accuracy {id_acc:.3f}, OOD accuracy {figures['ood_intact']:.3f}",
         f"Cells that track the depth (|r| of {TRACKS_DEPTH} or more): {len(candidates)} of {len(ranked)}.",
         f"Counter units: {verdict}",
     ]

@@ -57,6 +57,7 @@ class Job(ctypes.Structure):
         ("step", ctypes.c_int64),
         ("rate", ctypes.c_double),
         ("decay", ctypes.c_double),
+        ("shrink", ctypes.c_double),
         ("variants", ctypes.c_int64),
     )
 
@@ -155,6 +156,7 @@ def train(
     step: int,
     lr: float,
     weight_decay: float,
+    shrink: float = 1.0,
 ) -> Float[np.ndarray, " step"]:
     """Takes an Adam step on each batch, updating `state` (weights and both moments). Returns the losses."""
     _address(state, np.float32, (3, np.size(state) // 3), written=True)
@@ -174,6 +176,7 @@ def train(
         batch=int(batch),
         step=checks.whole("the step", step, 0, 2**62),
         rate=checks.real("the learning rate", lr, 0),
+        shrink=shrink,
         decay=checks.real("weight decay", weight_decay, 0),
     )
     return losses

@@ -52,6 +52,7 @@ struct Job {
     int64_t batch;
     int64_t step;           // Adam steps already taken
     double rate, decay;
+    double shrink = 1;      // AdamW's factor on each weight, where `decay` is Adam's coupled L2
     int64_t variants = 1;   // SCORE can take several transformers at once: `weights` and `out` then hold as many
 };
 

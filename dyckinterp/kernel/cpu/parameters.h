@@ -4,22 +4,24 @@
 // must be done with a weight before it calls `learn` on it.
 
 struct Adam {
-    float decay, step_size, second_scale;
+    float decay, shrink, step_size, second_scale;
 
     Adam() = default;
-    Adam(double rate, double weight_decay, int64_t step)
-        : decay(float(weight_decay)),
-          step_size(float(rate / (1 - power(0.9, step)))),
+    Adam(const Job& job, int64_t step)
+        : decay(float(job.decay)),
+          shrink(float(job.shrink)),
+          step_size(float(job.rate / (1 - power(0.9, step)))),
           second_scale(float(1 / std::sqrt(1 - power(0.999, step)))) {}
 
-    // torch.optim.Adam with default betas and eps: weight decay is coupled L2.
+    // torch.optim.Adam or AdamW, with default betas and eps. Adam's shrink is 1, and AdamW's decay is 0.
     INLINE void update(float* weight, float* first, float* second, Vec gradient) const {
         const Vec w = load(weight), g = fma(splat(decay), w, gradient);
         const Vec m = fma(g - load(first), splat(0.1f), load(first));
         const Vec v = fma(g * g, splat(0.001f), load(second) * splat(0.999f));
+        const Vec kept = shrink == 1 ? w : w * splat(shrink);
         store(first, m);
         store(second, v);
-        store(weight, fma(m / fma(sqrt(v), splat(second_scale), splat(1e-8f)), splat(-step_size), w));
+        store(weight, fma(m / fma(sqrt(v), splat(second_scale), splat(1e-8f)), splat(-step_size), kept));
     }
 };
 

@@ -43,7 +43,7 @@ void train(const Job& job) {
     if (job.batch > part) learner.held = model.arena.matrix(1, job.parameters).data;
     for (int64_t step = 0; step < job.strings / job.batch; step++) {
         sort_strings(job.tokens, step * job.batch, job.batch, strings.data());
-        learner.adam = Adam(job.rate, job.decay, job.step + step + 1);
+        learner.adam = Adam(job, job.step + step + 1);
         double loss = 0;
         for (int64_t first = 0; first < job.batch; first += part) {
             learner.add_held = first > 0;

@@ -28,7 +28,8 @@ _LABEL_BIT = np.uint64(64)
 _LEG = np.dtype(  # mirrors `Leg` in twins.cu
     [(name, "u8") for name in ("state", "work", "examples", "tests", "stops", "margins", "logits")]
     + [(name, "i8") for name in ("layers", "heads", "test_count", "step", "until", "cursor", "budget")]
-    + [("rate", "f8"), ("decay", "f8"), ("steps_taken", "i8"), ("strings_scored", "i8"), ("ticks", "i8", len(TIMERS))]
+    + [("rate", "f8"), ("decay", "f8"), ("shrink", "f8")]
+    + [("steps_taken", "i8"), ("strings_scored", "i8"), ("ticks", "i8", len(TIMERS))]
 )
 
 
@@ -173,7 +174,7 @@ class Launcher:
             fields |= {"state": twin.address, "layers": config.n_layers, "heads": config.n_heads or 0}
             fields |= {"tests": self._tests_address, "test_count": len(self._tests), "cursor": len(twin.half_scored)}
             fields |= {"step": twin.step, "until": twin.step + len(leg.examples), "budget": int(seconds * 1e9)}
-            fields |= {"rate": config.lr, "decay": config.weight_decay}
+            fields |= {"rate": config.lr, "decay": config.coupled_decay, "shrink": config.shrink}
             for name, value in fields.items():
                 table[name][slot] = value
             self.gpu.upload(self._buffers["examples"][slot], leg.examples)

@@ -31,7 +31,7 @@ struct Leg {
     long long step, until;  // the steps behind the twin, and the step at which to end
     long long cursor;       // the test strings of the first stop that an earlier launch has scored
     long long budget;       // nanoseconds, after which the leg ends wherever it is
-    double rate, decay;
+    double rate, decay, shrink;
     long long steps_taken, strings_scored, ticks[TIMERS];  // out
 };
 constexpr u64 LABEL_BIT = 64;
@@ -54,7 +54,8 @@ INLINE void decide() {
         batch.drawn[s] = strings[s] & ~LABEL_BIT;
         batch.drawn_label[s] = (strings[s] & LABEL_BIT) != 0;
     }
-    if (action == TRAIN) adam = adam_at(step + 1, leg.rate, leg.decay, int(EMBEDDING + leg.layers * LAYER + READOUT));
+    if (action == TRAIN)
+        adam = adam_at(step + 1, leg.rate, leg.decay, leg.shrink, int(EMBEDDING + leg.layers * LAYER + READOUT));
 }
 
 // For one thread to call: hands out the results of the batch that `forward` has just run.

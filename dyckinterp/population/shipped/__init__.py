@@ -4,6 +4,7 @@
 """
 
 import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,14 +13,17 @@ import pandas as pd
 
 from dyckinterp import checks
 from dyckinterp.files import listing
+from dyckinterp.kernel import cpu
 from dyckinterp.language.datasets import make_data
 from dyckinterp.population.population import Population
-from dyckinterp.population.twin import Twin
+from dyckinterp.population.twin import Twin, earlier_weights, lineage_columns
+from dyckinterp.training.replay import weights_at
+from dyckinterp.training.trail import Trail, nearest
 from dyckinterp.twins import twin_file
 from dyckinterp.twins.config import STUDY_EXAMPLES, TwinConfig
 from dyckinterp.twins.origin import Origin
 from dyckinterp.twins.run_folder import RunFolder, regrown_folder
-from dyckinterp.twins.twin_file import HISTORY, SUFFIX, Recipe
+from dyckinterp.twins.twin_file import HISTORY, SUFFIX, Recipe, Record
 from dyckinterp.twins.weights import Weights
 
 FOLDER = Path(__file__).parent
@@ -39,35 +43,61 @@ class ZooSource:
     regrown: RunFolder
 
     def weights(self, at: int | None) -> Weights:
-        final = at in (None, STUDY_EXAMPLES)
-        if not final and checks.whole("at", at, 1, STUDY_EXAMPLES) % TwinConfig.from_name(self.name).batch_size:
-            raise ValueError(f"at must be a whole number of batches, and {at} examples are not.")
+        if at is None or (at == STUDY_EXAMPLES and weights_file(self.name).exists()):
+            return self._final().weights
+        at = checks.whole("at", at, 0, 10**12)
+        regrown = self._regrown()
+        if regrown is not None and self.sha256 in (None, regrown.sha256):
+            return earlier_weights(regrown, self.regrown, at)
+        return weights_at(self.trail(), at, STUDY_EXAMPLES, ())
+
+    def _regrown(self) -> Record | None:
+        """As it was after the study's number of examples."""
+        if not self.regrown.twin_file(self.name).exists():
+            return None
+        found = self.regrown.read_twin(self.name, standard_recipe())
+        if STUDY_EXAMPLES not in (found.examples, *self.regrown.snapshots(self.name)):
+            return None
+        return self.regrown.read_snapshot(found, STUDY_EXAMPLES)
+
+    def _final(self) -> Record:
         file = weights_file(self.name)
-        if final and file.exists():
-            record = twin_file.read(file)
-        else:
-            file = self.regrown.twin_file(self.name)
-            command = f"python -m train.sweep --twins {self.name}" + ("" if final else f" --snapshot-every {at}")
-            call = f"di.regrow({self.name!r}" + (")" if final else f", snapshot_every={at})")
-            found = self.regrown.read_twin(self.name, Recipe("released", make_data().sha256)) if file.exists() else None
-            if found is None or found.examples < STUDY_EXAMPLES:
-                raise FileNotFoundError(
-                    f"these weights of {self.name} are not shipped, nor finished in {self.regrown.path}. "
-                    f"Regrow them with `{command}`, or {call}."
-                )
-            record = self.regrown.read_snapshot(found, STUDY_EXAMPLES)
+        record = twin_file.read(file) if file.exists() else self._regrown()
+        if record is None:
+            raise FileNotFoundError(
+                f"the weights of {self.name} are not shipped, nor finished in {self.regrown.path}. "
+                f"Regrow them with `python -m train.sweep --twins {self.name}`, or di.regrow({self.name!r}). "
+                "To open a twin of a run folder, give the path of its file."
+            )
         if self.sha256 not in (None, record.sha256):
             raise twin_file.TwinFileError(
-                f"{file} is not the study's {self.name}: only the native engine regrows a twin bit for bit. "
-                "To open it all the same, load it by its path."
+                f"{file if file.exists() else self.regrown.twin_file(self.name)} is not the study's {self.name}: only "
+                "the native engine regrows a twin bit for bit. To open it all the same, load it by its path."
             )
-        return record.weights if at is None or final else self.regrown.read_snapshot(record, at).weights
+        return record
+
+    def trail(self) -> Trail:
+        config = TwinConfig.from_name(self.name)
+        found = nearest(config, lambda each: trail_in_study(each) or Trail.in_folder(each, self.regrown))
+        return found or Trail.by_name(config, standard_recipe(), self.regrown)
 
     def origin(self) -> Origin | None:
         return None
 
     def snapshots(self) -> list[int]:
         return sorted({STUDY_EXAMPLES, *self.regrown.snapshots(self.name)})
+
+
+def standard_recipe() -> Recipe:
+    return Recipe("released", make_data().sha256)
+
+
+def trail_in_study(config: TwinConfig) -> Trail | None:
+    if config.parent is not None or config.name not in (twins := study()):
+        return None
+    twin, folder = twins[config.name], RunFolder(regrown_folder().absolute())
+    native_until = math.inf if twin.numerics == cpu.NUMERICS else 0
+    return Trail(config, standard_recipe(), folder, twin.curves, twin.examples, twin.sha256, native_until)
 
 
 def source_of(name: str, sha256: str | None) -> ZooSource:
@@ -87,10 +117,12 @@ def study(may_be_empty: bool = False) -> Population:
                     f"this machine does not draw the data that {file} was made with. Please report that as a bug."
                 )
             row = json.loads(saved["row"])
+            config = TwinConfig.from_name(row["name"])
             row["shipped"] = weights_file(row["name"]).exists()
+            row |= {"settled": row.get("settled", math.nan), **lineage_columns(config)}
             curves, predictions = ({key: np.asarray(saved[key]) for key in keys} for keys in (HISTORY, TESTS))
+            if "rule" in saved:
+                curves["rule"] = np.asarray(saved["rule"])
             source = source_of(row["name"], row["sha256"])
-            twins.append(
-                Twin(TwinConfig.from_name(row["name"]), row, curves, predictions, source, json.loads(saved["analysis"]))
-            )
+            twins.append(Twin(config, row, curves, predictions, source, json.loads(saved["analysis"])))
     return Population(sorted(twins, key=lambda twin: twin.config.order), data, title="the shipped study")

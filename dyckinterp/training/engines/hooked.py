@@ -20,7 +20,8 @@ class HookedEngine:
         self.tokens = torch.tensor(train.tokens, device=device)
         self.labels = torch.tensor(train.labels, device=device)
         self.parameters = {name: self.model.get_parameter(name) for name in record.weights}
-        self.adam = torch.optim.Adam(self.parameters.values(), lr=config.lr, weight_decay=config.weight_decay)
+        optimizer = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[config.optimizer]
+        self.adam = optimizer(self.parameters.values(), lr=config.lr, weight_decay=config.weight_decay)
         for name, parameter in self.parameters.items():
             self.adam.state[parameter] = {
                 "step": torch.tensor(float(record.step)),

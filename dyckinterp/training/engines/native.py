@@ -28,7 +28,8 @@ class NativeEngine:
             batch=rows.shape[-1],
             step=self.step,
             lr=self.config.lr,
-            weight_decay=self.config.weight_decay,
+            weight_decay=self.config.coupled_decay,
+            shrink=self.config.shrink,
         )
         self.step += len(losses)
         return losses[None]

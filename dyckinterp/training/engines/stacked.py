@@ -92,9 +92,9 @@ class StackedEngine:
             return torch.from_numpy(np.stack(rows)).to(device)
 
         self.weights, self.first, self.second = stack("weights"), stack("adam_first"), stack("adam_second")
-        self.lr, self.decay = (
+        self.lr, self.decay, self.shrink = (
             torch.tensor([[getattr(record.config, key)] for record in records], dtype=torch.float32).to(device)
-            for key in ("lr", "weight_decay")
+            for key in ("lr", "coupled_decay", "shrink")
         )
         self.tokens = torch.tensor(train.tokens[:, : end_positions(train.tokens).max() + 1]).to(device)
         self.labels = torch.tensor(train.labels).to(device)
@@ -114,8 +114,9 @@ class StackedEngine:
         losses = functional.softplus(torch.where(self.labels[rows], -toward_true, toward_true)).mean(1)
         (gradient,) = torch.autograd.grad(losses.sum(), weights)
 
-        self.step += 1  # what follows is torch.optim.Adam, with a rate and a decay for each twin
+        self.step += 1  # what follows is torch.optim.Adam or AdamW, with a rate and a decay for each twin
         gradient.addcmul_(self.weights, self.decay)
+        self.weights.mul_(self.shrink)
         self.first.lerp_(gradient, 1 - BETAS[0])
         self.second.mul_(BETAS[1]).addcmul_(gradient, gradient, value=1 - BETAS[1])
         root = math.sqrt(1 - BETAS[1] ** self.step)

@@ -1,0 +1,85 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats as scipy
+
+import dyckinterp as di
+
+LEVELS = {"N": ("NESTED", 0.9), "E": ("EQUAL-COUNT", 0.0), "F": ("FIRST-SYMBOL", 0.546)}
+
+
+def family(*outcomes, **columns):
+    """A word for each fork point, with a letter for each fork."""
+    rows = [
+        (100 * point, seed, LEVELS[letter][0], LEVELS[letter][1] + seed / 100)
+        for point, word in enumerate(outcomes)
+        for seed, letter in enumerate(word)
+    ]
+    table = pd.DataFrame(rows, columns=["forked_at", "shuffle_seed", "rule", "ood_acc"])
+    return table.assign(**{"parent": "p", "examples": 1000} | columns)
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "decided_at", "note"),
+    [
+        (["NEF", "NNE", "NNN", "NNN"], 200, ""),
+        (["NNN", "NEE", "FFF"], 200, ""),
+        (["EEE", "NNN"], 100, ""),
+        (["NNN", "NNN", "NNE"], None, "never settled"),
+        (["NE", "N"], None, "never settled"),
+        (["N", "N"], None, "needs 2 or more"),
+    ],
+)
+def test_the_rule_is_decided_from_the_point_after_which_all_forks_agree(outcomes, decided_at, note):
+    row = di.stats.fate(family(*outcomes)).iloc[0]
+    assert (None if pd.isna(row["decided_at"]) else row["decided_at"]) == decided_at and note in row["note"]
+
+
+def test_forks_at_the_very_end_settle_nothing():
+    assert "never settled" in di.stats.fate(family("NE", "NN", examples=100))["note"][0]
+
+
+def test_shares_and_spread_have_the_textbook_intervals():
+    forks = family("FFFFEN")
+    row = di.stats.fate(forks).set_index("rule").loc["FIRST-SYMBOL"]
+    assert row[["count", "n", "share", "low", "high"]].tolist() == pytest.approx([4, 6, 2 / 3, 0.3, 0.903], abs=1e-3)
+    assert row[["ood_mean_low", "ood_mean_high"]].tolist() == pytest.approx(
+        scipy.ttest_1samp(forks["ood_acc"], 0).confidence_interval()
+    )
+    assert (row[["ood_sd_low", "ood_sd", "ood_sd_high"]] / np.std(forks["ood_acc"], ddof=1)).tolist() == pytest.approx(
+        [0.624, 1, 2.453], abs=1e-3
+    )
+
+
+def test_other_conditions_and_nudges_are_never_pooled():
+    forks = pd.concat(
+        [family("NN", weight_decay=0), family("EE", weight_decay=0.1), family("FF", weight_decay=0, nudge=1)]
+    )
+    found = di.stats.fate(forks).query("count > 0")
+    assert found[["varied", "weight_decay", "rule", "n"]].to_numpy().tolist() == [
+        ["nudge", 0, "FIRST-SYMBOL", 2],
+        ["order", 0, "NESTED", 2],
+        ["order", 0.1, "EQUAL-COUNT", 2],
+    ]
+    assert sum(trace.type == "bar" for trace in di.plot.fate(forks).data) == 3
+
+
+@pytest.mark.parametrize("drop", [[], ["parent"]])
+def test_no_statistic_over_a_grid_counts_forks(study, drop):
+    grid = study.where(n_layers=1).table
+    forks = grid[:30].assign(
+        parent=grid["name"], name=grid["name"] + "_at800-s9", shuffle_seed=9, ood_acc=1.0, rule="NESTED"
+    )
+    both = pd.concat([grid, forks]).drop(columns=drop)
+    calls = [
+        di.stats.rule_shares,
+        di.stats.means,
+        di.stats.variance_components,
+        lambda table: di.stats.share(table, lambda rows: rows["ood_acc"] > 0.5),
+        lambda table: di.stats.compare(table, "weight_decay"),
+    ]
+    for call in calls:
+        with pytest.warns(UserWarning, match="forks are left out"):
+            pd.testing.assert_frame_equal(call(both).drop(columns="n_left_out"), call(grid).drop(columns="n_left_out"))
+    pd.testing.assert_frame_equal(di.stats.replication(both), di.stats.replication(grid))
+    assert set(di.stats.replication(grid.assign(optimizer="adamw"))["verdict"]) == {"not tested by this run"}
