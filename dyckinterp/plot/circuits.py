@@ -197,7 +197,7 @@ def patching(patched: pd.DataFrame | Model) -> go.Figure:
             "thickness": 14,
         },
     )
-    figure.update_xaxes(title=across, type="category", showgrid=False)
+    figure.update_xaxes(title=across, type="category", showgrid=False, tickangle=90 if across == "Target" else None)
     figure.update_yaxes(title=down, type="category", showgrid=False)
     remark = f"The metric's mean is {table['clean'].iloc[0]:.2f} on clean strings and {table['corrupt'].iloc[0]:.2f}"
     remark += " on corrupt ones."
