@@ -55,5 +55,6 @@ def name_of(model: Any) -> str:
 def _fingerprint(model: torch.nn.Module) -> str:
     digest = hashlib.blake2b()
     for parameter in model.parameters():
-        digest.update(parameter.detach().float().cpu().numpy().tobytes())
+        if not parameter.is_meta:  # such a tensor has a shape and no values
+            digest.update(parameter.detach().float().cpu().numpy().tobytes())
     return digest.hexdigest()

@@ -159,6 +159,7 @@ def describe(record: Record, data: Splits) -> dict[str, Any]:
         "sha256": record.sha256,
         "settled": _settled(record.history.get("rule", np.empty(0)), data.rule(predictions)),
         **lineage_columns(config),
+        **({"parent_rule": _parent_rule(record, config.parent)} if config.parent else {}),
         **({"start_sha256": record.start_sha256} if config.start else {}),
     }
 
@@ -168,6 +169,15 @@ def lineage_columns(config: TwinConfig) -> dict[str, Any]:
         return {"optimizer": config.optimizer, "parent": None, "forked_at": None}
     changes = {key: getattr(config, key) for key in ("forked_at", "nudge", "teach", "taught_share")}
     return {"optimizer": config.optimizer, "parent": config.parent.name, **changes}
+
+
+def _parent_rule(fork: Record, parent: TwinConfig) -> str | None:
+    """The parent's own label, if it is comparable: after as many examples, under the same conditions."""
+    alike = all(
+        getattr(fork.config, key) == getattr(parent, key) for key in ("weight_decay", "lr", "teach", "taught_share")
+    )
+    ending = fork.parent_ending
+    return ending["rule"] if alike and ending and ending["examples"] == fork.examples else None
 
 
 def _settled(labels: np.ndarray, final: str) -> float:

@@ -72,7 +72,9 @@ def _add_the_grid(population: Population, tables: dict[str, pd.DataFrame], figur
         tables["twins"] = tables["twins"].merge(embedded[["name", "cluster"]].astype({"cluster": "Int64"}), how="left")
 
     tables |= {
-        "rules": stats.rule_shares(table, by=["n_layers", *varying(table, ["optimizer"]), "weight_decay"]),
+        "rules": stats.rule_shares(
+            table, by=["n_layers", *varying(table, ["optimizer", "start_sha256"]), "weight_decay"]
+        ),
         "tests": _tests(table),
         "variance": stats.variance_components(table),
         "replication": stats.replication(population),

@@ -21,7 +21,7 @@ from dyckinterp.report.profiles import HEAD_COLUMNS, profiles
 from dyckinterp.stats.forks import CONDITIONS
 from dyckinterp.stats.frames import converged
 from dyckinterp.stats.replication import DIFFERS
-from dyckinterp.twins.config import spell
+from dyckinterp.twins.config import START_DIGITS, spell
 from dyckinterp.twins.run_folder import recipe_of
 
 FOLDER = Path(__file__).parent
@@ -53,6 +53,7 @@ _HEADINGS = {
     "p_value": "p",
     "p_holm": "p (Holm)",
     "auroc": "AUROC",
+    "start_sha256": "began from",
     "ood_mean": "mean OOD",
     "ood_sd": "its sd",
     "text": "what it says",
@@ -62,6 +63,8 @@ _HEADINGS = {
 def _shown(column: str, value: Any) -> str:
     if pd.isna(value):
         return "–"
+    if column == "start_sha256":
+        return value[:START_DIGITS]
     if isinstance(value, float):
         if column in ("weight_decay", "lr", "taught_share", "n_layers", "a", "b"):
             return spell(value)
@@ -107,7 +110,9 @@ def _twins_view(table: pd.DataFrame, population: Population) -> dict[str, Any]:
 
 def _rules_view(shares: pd.DataFrame) -> dict[str, Any]:
     keys = [
-        column for column in ("arch", "n_layers", "optimizer", "weight_decay", "n", "n_left_out") if column in shares
+        column
+        for column in ("arch", "n_layers", "optimizer", "start_sha256", "weight_decay", "n", "n_left_out")
+        if column in shares
     ]
     cells = [
         f"{row.count}" + ("" if pd.isna(row.low) else f" ({row.low:.0%}–{row.high:.0%})") for row in shares.itertuples()

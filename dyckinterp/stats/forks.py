@@ -1,5 +1,6 @@
 """How far a twin's outcome is still open at each point where it was forked."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,12 @@ from dyckinterp.language.rules import LABELS
 from dyckinterp.stats.frames import Twins, converged, finished, groups_of, is_fork, notes, table_of, varying
 
 CONDITIONS = ("varied", "weight_decay", "lr", "teach", "taught_share", "examples")
+_IN_NAMES = {
+    "-wd": ["weight_decay"],
+    "-lr": ["lr"],
+    "-nudge": ["varied"],
+    "-(nested|count|first)": ["teach", "taught_share"],
+}
 
 
 def fate(twins: Twins) -> pd.DataFrame:
@@ -22,22 +29,20 @@ def fate(twins: Twins) -> pd.DataFrame:
         twins: A Population with forks, or a DataFrame shaped like its `table`. Other twins in it are passed over.
 
     Returns:
-        A row for each `parent`, `forked_at`, `rule`, and any other condition that varies. `count` of `n` finished forks
+        A row for each `parent`, `forked_at`, `rule`, and any condition that was changed. `count` of `n` finished forks
         have that rule, a `share` from `low` to `high`. `ood_mean` and `ood_sd` are over the converged ones, each with
         `_low` and `_high`. `decided_at` is the first point from which all forks, there and at every later point, end
-        under one label. It is missing, and `note` says "never settled", if those at the last point still differ.
+        under one label, which the parent shares if it is comparable (`parent_rule`). If there is no such point, it is
+        missing, and `note` says "never settled".
     """
     table = table_of(twins, "rule", "ood_acc")
     if "parent" not in table or not is_fork(table).any():
         raise ValueError("there are no forks here. Make some with di.fork, or `python -m train.sweep --fork`.")
     forks = table[is_fork(table)]
     forks = forks.assign(varied=np.where(forks.get("nudge", pd.Series(None, forks.index)).notna(), "nudge", "order"))
-    # Parents may differ in a condition that none of their forks changes.
-    within_parents = {
-        column for _, family in forks.groupby("parent") for column in varying(family[finished(family)], CONDITIONS)
-    }
+    changed = _changed(forks)
     rows = []
-    for keys, series in groups_of(forks, ["parent", *(column for column in CONDITIONS if column in within_parents)]):
+    for keys, series in groups_of(forks, ["parent", *(column for column in CONDITIONS if column in changed)]):
         decided_at, verdict = _decided(series[finished(series)])
         for at, group in series.groupby("forked_at"):
             kept = group[finished(group)]
@@ -75,18 +80,32 @@ def _spread(values: pd.Series) -> dict[str, Any]:
     }
 
 
+def _changed(forks: pd.DataFrame) -> set[str]:
+    """The conditions in which a fork differs from its parent, as its name says, or from a sibling."""
+    changes = "".join(str(name).rpartition("_at")[2] for name in forks.get("name", ()))
+    found = {column for pattern, columns in _IN_NAMES.items() if re.search(pattern, changes) for column in columns}
+    return found.union(*(varying(family[finished(family)], CONDITIONS) for _, family in forks.groupby("parent")))
+
+
 def _decided(series: pd.DataFrame) -> tuple[int | None, str]:
-    """A lone fork, or one at the very end of training, can show no disagreement, and so is no evidence."""
-    if "examples" in series:
+    """The parent's own ending counts at every point. A lone fork can show a point to be open, but never shut."""
+    if "examples" in series:  # a fork at the very end of training is no evidence
         series = series[series["forked_at"] < series["examples"]]
-    points = [(at, set(group["rule"])) for at, group in series.groupby("forked_at") if len(group) > 1]
-    if not points:
-        return None, "telling whether it is settled needs 2 or more forks at a point"
-    if len(points[-1][1]) > 1:
-        return None, f"never settled: the forks at {int(points[-1][0]):,}, the last point, end under different labels"
-    while len(points) > 1 and points[-2][1] == points[-1][1]:
-        points.pop()
-    return int(points[-1][0]), ""
+    own = set(series.get("parent_rule", pd.Series()).dropna())
+    decided_at, labels = None, own
+    for at, group in reversed(list(series.groupby("forked_at"))):
+        labels = labels | set(group["rule"])
+        if len(labels) > 1 and decided_at is None:
+            whose = "the parent and its forks" if own else "the forks"
+            return None, f"never settled: from {int(at):,} examples on, {whose} still end under different labels"
+        if len(labels) > 1:
+            break
+        if len(group) > 1:
+            decided_at = int(at)
+    return (
+        decided_at,
+        "" if decided_at is not None else "telling whether it is settled needs 2 or more forks at a point",
+    )
 
 
 def _dependence(kept: pd.DataFrame) -> str:

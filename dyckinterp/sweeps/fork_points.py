@@ -4,6 +4,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import replace
 from pathlib import Path
 
 import joblib
@@ -35,19 +36,24 @@ def _missing(parent: Parent, sweep: Sweep) -> list[int]:
 
 
 def check_kin(sweep: Sweep) -> None:
-    """Refuse a folder whose forks, or stored states, come from another twin of the parent's name."""
+    """Refuse a folder that holds another twin of a parent's name, or that twin's forks or states."""
+    shared_until = {}
     for config in sweep.configs:
-        if config.parent is None:
-            continue
-        trail, at = sweep.parents[config.parent].trail, config.forked_at
-        files = (sweep.folder.twin_file(config.name), sweep.folder.state_file(config.parent.name, at))
-        for file in [file for file in files if file.exists()][:1]:
-            try:
-                record = twin_file.read(file)
-            except twin_file.TwinFileError:
-                continue  # it fails by name when its turn comes
-            if not trail.passed_through(record, at):
-                raise ValueError(f"{file} comes from another twin named {config.parent.name}. Choose another --out.")
+        if config.parent is not None:
+            name, at = config.parent.name, config.forked_at
+            files = (
+                sweep.folder.twin_file(config.name),
+                sweep.folder.state_file(name, at),
+                sweep.folder.twin_file(name),
+            )
+            shared_until |= {(file, at): sweep.parents[config.parent].trail for file in files if file.exists()}
+    for (file, at), trail in shared_until.items():
+        try:
+            record = twin_file.read(file)
+        except twin_file.TwinFileError:
+            continue  # it fails by name when its turn comes
+        if not trail.passed_through(record, min(at, record.examples)):
+            raise ValueError(f"{file} comes from another twin named {trail.config.name}. Choose another --out.")
 
 
 def reach(sweep: Sweep) -> None:
@@ -87,7 +93,10 @@ def _replay_to(at: int, parent: Parent, sweep: Sweep, bar: tqdm, stop: threading
     saved_at = time.monotonic()
 
     def keep(record: Record) -> None:
-        twin_file.save(record, folder.state_file(record.config.name, record.examples))
+        ending = None
+        if trail.predictions and record.config == trail.config:
+            ending = {"examples": trail.examples, "rule": sweep.data.rule(trail.predictions)}
+        twin_file.save(replace(record, parent_ending=ending), folder.state_file(record.config.name, record.examples))
         while on_the_way:
             on_the_way.pop().unlink(missing_ok=True)
 

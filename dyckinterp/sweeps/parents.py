@@ -11,7 +11,7 @@ from dyckinterp.population.twin import Twin
 from dyckinterp.sweeps.options import Options
 from dyckinterp.training.trail import Trail, nearest
 from dyckinterp.twins import twin_file
-from dyckinterp.twins.config import STUDY_EXAMPLES, TwinConfig
+from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.run_folder import RunFolder, folder_of, regrown_folder
 from dyckinterp.twins.twin_file import Recipe, Record
 
@@ -78,15 +78,24 @@ def as_parents_have_it(options: Options, trails: list[Trail]) -> Options:
     """Unless told otherwise, forks train for as long as their parents did, and are evaluated as often."""
     if len({trail.recipe for trail in trails}) > 1:
         raise ValueError("these parents were trained on different data, and a folder has one recipe. Fork them apart.")
+    if len({(trail.config, trail.sha256) for trail in trails}) > len({trail.config for trail in trails}):
+        raise ValueError("two different parents have one name, and so would their forks. Fork them into two folders.")
     if "examples" not in options.given:
-        lengths = {trail.examples if trail.sha256 else STUDY_EXAMPLES for trail in trails}
+        lengths = {trail.planned for trail in trails}
         if len(lengths) > 1:
             raise ValueError("these parents were trained for different numbers of examples. Give --examples.")
         options = replace(options, examples=lengths.pop())
-    evaluations = trails[0].history["examples"]
-    if "eval_every" not in options.given and len(evaluations) > 1:
-        options = replace(options, eval_every=int(np.median(np.diff(evaluations[:-1], prepend=0))))
+    if "eval_every" not in options.given and len(trails[0].history["examples"]) > 1:
+        options = replace(options, eval_every=_interval(trails[0]))
     return options
+
+
+def _interval(trail: Trail) -> int:
+    """Each evaluation but the last fell on the first step that reached a multiple of the interval."""
+    evaluations = trail.history["examples"][:-1]
+    usual = np.median(np.diff(evaluations, prepend=0))
+    exact = np.min(evaluations // np.arange(1, len(evaluations) + 1))
+    return int(exact if abs(exact - usual) < trail.config.batch_size else usual)  # the interval may have changed
 
 
 def start_of(given: Any) -> Record:

@@ -72,9 +72,15 @@ def _parents(
 ) -> dict[TwinConfig, Parent]:
     """Refuses, before any work, a fork point that cannot be reached."""
     folder, points = RunFolder(options.out), defaultdict(set)
+    asked_for = {config for config in configs if not folder.twin_file(config.name).exists()}
     for config in configs:
         if config.parent is None:
             continue
+        if options.engine not in ("auto", "native") and asked_for.intersection(config.parent.lineage):
+            raise ValueError(
+                f"on the {options.engine} engine, the parent of {config.name} would not be the twin that the fork "
+                "leaves. Train them on the native engine, or train the parent first and fork it at its end."
+            )
         if config.parent not in trails:
             trails[config.parent] = parents.trail_by_name(config.parent, options, recipe)
         trail, at = trails[config.parent], config.forked_at

@@ -34,7 +34,7 @@ def read_start(config: TwinConfig, folder: RunFolder) -> Record:
     if not file.exists():
         raise FileNotFoundError(
             f"{config.name} began from a saved model, so its name alone cannot regrow it, and {file} is missing. "
-            f"Give --init-from the model whose checksum begins {config.start}."
+            f"In place of its name, give --init-from the model whose checksum begins {config.start}."
         )
     start = twin_file.read(file)
     if not start.sha256.startswith(config.start):

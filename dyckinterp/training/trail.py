@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from dyckinterp import checks
 from dyckinterp.kernel import cpu, packing
-from dyckinterp.twins.config import TwinConfig
+from dyckinterp.twins.config import STUDY_EXAMPLES, TwinConfig
 from dyckinterp.twins.run_folder import RunFolder
 from dyckinterp.twins.twin_file import HISTORY, Recipe, Record
 
@@ -29,12 +29,14 @@ class Trail:
     examples: int  # where the record ends. A twin that is known only by its name may go on from there
     sha256: str | None = None  # of its weights at that end
     native_until: float = math.inf  # the examples that it saw before it first left the native engine
+    planned: int = STUDY_EXAMPLES  # the examples that it has in all, once it is finished
+    predictions: dict[str, np.ndarray] | None = None  # at that end
 
     @classmethod
     def of(cls, record: Record, folder: RunFolder) -> Trail:
-        return cls(
-            record.config, record.recipe, folder, record.history, record.examples, record.sha256, _native(record)
-        )
+        known = (record.history, record.examples, record.sha256, _native(record))
+        planned = max(record.examples, record.planned)
+        return cls(record.config, record.recipe, folder, *known, planned, record.predictions)
 
     @classmethod
     def in_folder(cls, config: TwinConfig, folder: RunFolder) -> Trail | None:
@@ -53,7 +55,7 @@ class Trail:
         history = {key: values[self.history["examples"] <= parting] for key, values in self.history.items()}
         native_until = self.native_until if self.native_until < parting else math.inf
         end = min(parting, self.examples)
-        return replace(self, config=fork, history=history, examples=end, sha256=None, native_until=native_until)
+        return Trail(fork, self.recipe, self.folder, history, end, None, native_until, self.planned)
 
     def check_replay(self, at: int, instead: str = "") -> None:
         """Raise unless the native engine can train this twin again up to `at`. `instead` says what else to do."""

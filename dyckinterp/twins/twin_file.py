@@ -21,7 +21,7 @@ HISTORY = ("examples", "loss", "id_acc", "ood_acc")
 NO_RULE = -1  # in a history's `rule`, which is otherwise an index into rules.LABELS. Format 1 did not keep it
 _GROUPS = ("weights", "adam_first", "adam_second", "history", "predictions", "extras")
 _SCALARS = ("step", "planned", "engines", "loss_sum")
-_SINCE_FORMAT_2 = ("start_sha256", "description")
+_SINCE_FORMAT_2 = ("start_sha256", "parent_ending", "description")
 
 
 class TwinFileError(ValueError):
@@ -56,6 +56,7 @@ class Record:
     engines: list[dict[str, Any]] = field(default_factory=list)  # engine, numerics, from_step
     loss_sum: float = 0.0  # over the steps since the last row of history
     start_sha256: str | None = None  # of the saved model that it began from
+    parent_ending: dict[str, Any] | None = None  # the `examples` and `rule` at which a fork's parent itself ended
     # A file from `di.save` holds a model and no training: what it is, and any tensors that a twin does not have.
     description: str | None = None
     extras: Weights = field(default_factory=dict)

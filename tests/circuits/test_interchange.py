@@ -13,7 +13,8 @@ def test_a_planted_direction_is_found_among_louder_ones():
     planted = (np.eye(16)[4] - np.eye(16)[5]) / 2**0.5
     assert abs(found.subspace[:, 0] @ planted) > 0.9
     assert found.accuracy > 0.97 and found.full == 1 and found.random < 0.2
-    assert di.interchange(MODEL, PAIRS, steps=0).accuracy < 0.2  # where the pairs differ most is not the answer
+    start = di.interchange(MODEL, PAIRS, steps=0).subspace[:, 0]
+    assert abs(start @ planted) < 0.5  # where the pairs differ most is not the answer
     assert hooks_on(MODEL) == 0 and all(parameter.grad is None for parameter in MODEL.parameters())
 
 

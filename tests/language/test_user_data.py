@@ -125,7 +125,7 @@ def test_two_values_on_a_line_are_never_joined(between):
     with pytest.raises(ValueError, match=r"mine\.csv"):
         di.read_strings(saved(f"()\n(()){between}())(\n"))
     with pytest.raises(ValueError, match="row 0"):
-        di.read_strings(pd.DataFrame({"string": [f"(()){between}())("]}))
+        di.read_splits(pd.DataFrame({"string": [f"(()){between}())("], "label": False, "split": "train"}))
 
 
 def test_groups_of_brackets_between_spaces_are_joined_with_a_warning():

@@ -27,12 +27,24 @@ def family(*outcomes, **columns):
         (["EEE", "NNN"], 100, ""),
         (["NNN", "NNN", "NNE"], None, "never settled"),
         (["NE", "N"], None, "never settled"),
+        (["NN", "F"], None, "never settled"),
+        (["NN", "N"], 0, ""),
         (["N", "N"], None, "needs 2 or more"),
     ],
 )
 def test_the_rule_is_decided_from_the_point_after_which_all_forks_agree(outcomes, decided_at, note):
     row = di.stats.fate(family(*outcomes)).iloc[0]
     assert (None if pd.isna(row["decided_at"]) else row["decided_at"]) == decided_at and note in row["note"]
+
+
+def test_forks_that_agree_with_each_other_and_not_with_their_parent_settle_nothing():
+    assert "never settled" in di.stats.fate(family("FFF", parent_rule="EQUAL-COUNT"))["note"][0]
+    assert di.stats.fate(family("FFF", parent_rule="FIRST-SYMBOL"))["decided_at"][0] == 0
+
+
+def test_a_condition_that_all_forks_changed_is_shown():
+    forks = family("NN", weight_decay=0.1, lr=1e-4).assign(name=["p_at0-s1-wd0.1", "p_at0-s2-wd0.1"])
+    assert di.stats.fate(forks).columns[:3].tolist() == ["parent", "weight_decay", "forked_at"]
 
 
 def test_forks_at_the_very_end_settle_nothing():

@@ -242,3 +242,35 @@ def test_a_report_shows_forks_and_keeps_them_out_of_the_grids_statistics(folder)
     for page in (di.write_report(folder), di.write_report(family)):
         assert "4 forks of 1 parent" in page.read_text() and family.names[0] in page.read_text()
     assert "0 of 4 finished twins" in (folder / "report.html").read_text()
+
+
+def test_a_fork_knows_its_parents_label_only_where_that_is_comparable(parent):
+    family = di.fork(parent, at=400, shuffle_seeds=1, weight_decay=[0, 0.1], quiet=True)
+    assert [twin.parent_rule for twin in family] == [parent.rule, None]
+    assert di.fork(parent, at=400, shuffle_seeds=2, examples=600, quiet=True)[0].parent_rule is None
+
+
+def test_a_fork_has_its_parents_whole_length_however_the_parent_is_given(parent, folder):
+    (from_snapshot,) = di.fork(folder / "snapshots" / NAME / "400.safetensors", at=400, quiet=True)
+    (from_name,) = di.fork(f"{NAME}_at200", at=600, out=folder, quiet=True)
+    assert from_snapshot.sha256 == from_name.sha256 == parent.sha256
+
+
+def test_a_fork_is_evaluated_as_its_parent_was_when_batches_do_not_divide_the_interval():
+    (twin,) = di.run_sweep(twins=f"{NAME}-b32", **LIKE_THE_FOLDER | {"eval_every": 100}, out="run")
+    pd.testing.assert_frame_equal(di.fork(twin, at=32, quiet=True)[0].history, twin.history)
+
+
+def test_twins_of_one_name_are_never_taken_for_each_other(parent, folder):
+    file = RunFolder(shutil.copytree(folder, Path("other"))).twin_file(NAME)
+    record = twin_file.read(file)
+    record.weights["ln_final.b"] += 1e-6
+    twin_file.save(record, file)
+    with pytest.raises(ValueError, match="two different parents have one name"):
+        di.fork([parent, file], at=800)
+    di.fork(parent, at=800, examples=808, quiet=True)
+    for out in ("runs/forks", folder):  # the one holds the first twin's fork, and the other that twin itself
+        with pytest.raises(ValueError, match="another twin named"):
+            di.fork(file, at=800, examples=808, out=out, quiet=True)
+    with pytest.raises(ValueError, match="would not be the twin that the fork leaves"):
+        di.run_sweep(twins=[NAME, f"{NAME}_at80"], engine="stacked", **LIKE_THE_FOLDER, out="torch")

@@ -97,7 +97,8 @@ def trail_in_study(config: TwinConfig) -> Trail | None:
         return None
     twin, folder = twins[config.name], RunFolder(regrown_folder().absolute())
     native_until = math.inf if twin.numerics == cpu.NUMERICS else 0
-    return Trail(config, standard_recipe(), folder, twin.curves, twin.examples, twin.sha256, native_until)
+    known = (twin.curves, twin.examples, twin.sha256, native_until)
+    return Trail(config, standard_recipe(), folder, *known, twin.examples, twin.predictions)
 
 
 def source_of(name: str, sha256: str | None) -> ZooSource:
