@@ -5,6 +5,7 @@ from .circuits.ablation import ablate as ablate
 from .circuits.attribution import attribute as attribute
 from .circuits.circuit import Circuit as Circuit
 from .circuits.head_scores import head_scores as head_scores
+from .circuits.id_features import id_features as id_features
 from .circuits.interchange import Interchange as Interchange
 from .circuits.interchange import interchange as interchange
 from .circuits.lesions import head_effects as head_effects
@@ -43,6 +44,7 @@ from .models.saving import save as save
 from .population.analysis import analyze as analyze
 from .population.loading import load as load
 from .population.loading import load_population as load_population
+from .population.loading import load_study as load_study
 from .population.mapping import MapFailed as MapFailed
 from .population.population import Population as Population
 from .population.released import load_mingpt as load_mingpt

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 
 from dyckinterp import checks
 from dyckinterp.circuits.graph import head_name, mlp_name
-from dyckinterp.circuits.lesions import METHODS
+from dyckinterp.circuits.lesions import METHODS, NOT_IN_WEIGHTS
 from dyckinterp.circuits.runner.edits import Edit, HeadOutput, Means, MlpOutput, Neuron, Site, Unit
 from dyckinterp.circuits.runner.in_weights import edit_weights
 from dyckinterp.circuits.runner.run import means_of
@@ -63,6 +63,8 @@ def ablate(
     Returns:
         An ordinary model without hooks, even yours.
     """
+    if isinstance(method, str) and method in NOT_IN_WEIGHTS:
+        raise ValueError(f"no change of weights makes {method!r}. Use head_effects(model, methods={method!r}).")
     checks.one_of("the method", method, METHODS)
     intact = any_model.without_hooks(model, "ablate")
     sites = _sites(intact, method, head, mlp, unit, neuron)

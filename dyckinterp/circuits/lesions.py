@@ -9,6 +9,7 @@ import pandas as pd
 from dyckinterp import checks
 from dyckinterp.circuits.contrast import answers
 from dyckinterp.circuits.runner.edits import Edit, HeadOutput, Unit
+from dyckinterp.circuits.runner.in_hooks import mean_patterns
 from dyckinterp.circuits.runner.run import Runner, means_of
 from dyckinterp.circuits.sites import all_heads
 from dyckinterp.language import rules
@@ -21,6 +22,7 @@ from dyckinterp.models.transformer import HookedTransformer
 from dyckinterp.twins.config import Head
 
 METHODS = ("mean", "zero", "uniform")
+NOT_IN_WEIGHTS = ("resample", "mean_attention")  # so `ablate` can return no model for them
 SAMPLE = slice(None, None, 16)  # the strings on which a hopeless ablation is given up
 
 
@@ -37,6 +39,7 @@ class Lesions:
         means = cache(lambda: means_of(model, self.reference.tokens))
         self._runners = {split: Runner(model, test.tokens, means=means) for split, test in tests.items()}
         self._samples = {split: Runner(model, test.tokens[SAMPLE], means=means) for split, test in tests.items()}
+        self._patterns = cache(lambda: mean_patterns(model, self.reference.tokens))
         self._answers: dict[object, rules.Answers] = {}
 
     @property
@@ -74,11 +77,17 @@ class Lesions:
                 return float(at_best)
         return self.accuracy(split, heads, method)
 
-    def resampled_accuracies(self, split: str, heads: list[Head], seed: int) -> list[float]:
-        """With each head's output in turn taken from other strings of the same lengths."""
+    def accuracies(self, split: str, groups: list[list[Head]], method: str, seed: int) -> list[float]:
+        """With each group of heads in turn ablated, by any method of `head_effects`."""
         test = self.tests[split]
-        runner = Runner(self.intact, test.tokens, _others(test.tokens, self.reference.tokens, seed))
-        runs = runner.scan([self._edits([head], "donor") for head in heads])
+        if method == "resample":
+            runner = Runner(self.intact, test.tokens, _others(test.tokens, self.reference.tokens, seed))
+            runs = runner.scan([self._edits(heads, "donor") for heads in groups])
+        elif method == "mean_attention":
+            runner = Runner(self.intact, test.tokens, means=self._patterns)
+            runs = runner.scan([self._edits(heads, method) for heads in groups])
+        else:
+            return [self.accuracy(split, heads, method) for heads in groups]
         return [float(np.mean(answers(logits) == test.labels)) for logits in runs]
 
 
@@ -98,35 +107,35 @@ def head_effects(
     *,
     means_from: Data = None,
     seed: int = 0,
+    together: bool = False,
 ) -> pd.DataFrame:
-    """The change in ID and OOD accuracy when each head alone is ablated.
+    """The change in ID and OOD accuracy when each head alone is ablated, or all of them together.
 
     Args:
         model: A transformer. Hooks on it play no part.
         data: Splits, whose two test sets are used, or else strings or a Dataset. The default is the twin's own data.
-        methods: Any of the methods of `ablate`, and `"resample"`, which takes the head's output from another string
-            of the same length.
+        methods: Any of the methods of `ablate`; `"resample"`, which takes the head's output from another string of
+            the same length; and `"mean_attention"`, which fixes its attention at its mean pattern.
         means_from: The strings to take means and resamples from. The default is the ID test set, even when other
             strings are being scored.
         seed: The seed of the resampling.
+        together: Whether to ablate all heads at once. The result is then one row, without `layer` and `head`.
 
     Returns:
         A row a head: `id_intact`, `ood_intact`, and `id_change_<method>` and `ood_change_<method>` for each method.
         Given one Dataset rather than Splits, the columns begin with `data_` instead.
     """
-    chosen = checks.some_of("the method", methods, (*METHODS, "resample"))
+    chosen = checks.some_of("the method", methods, (*METHODS, *NOT_IN_WEIGHTS))
     model = any_model.without_hooks(any_model.transformer_only(model, "head_effects"), "head_effects")
     lesions, heads = Lesions(model, named_tests(any_model.data_for(model, data)), means_from), all_heads(model)
-    table = pd.DataFrame(heads, columns=["layer", "head"])
-    single = [([head], method) for head in heads for method in chosen if method != "resample"]
+    groups = [heads] if together else [[head] for head in heads]
+    table = pd.DataFrame(index=range(1)) if together else pd.DataFrame(heads, columns=["layer", "head"])
+    in_weights = [(group, method) for group in groups for method in chosen if method in METHODS]
     for split in lesions.tests:
-        lesions.prepare(split, [([], "zero"), *single])
+        lesions.prepare(split, [([], "zero"), *in_weights])
         table[f"{split}_intact"] = lesions.accuracy(split)
     for method in chosen:
         for split in lesions.tests:
-            if method == "resample":
-                after = lesions.resampled_accuracies(split, heads, seed)
-            else:
-                after = [lesions.accuracy(split, [head], method) for head in heads]
+            after = lesions.accuracies(split, groups, method, seed)
             table[f"{split}_change_{method}"] = np.subtract(after, lesions.accuracy(split))
     return table

@@ -16,6 +16,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "analyze", help="store every twin's head scores, ablation effects and localization; resumes"
     )
     analyze.add_argument("folder", metavar="DIR")
+    analyze.add_argument(
+        "--also",
+        nargs="+",
+        default=(),
+        metavar="TABLE",
+        help="circuits (which the report then shows), verification, attention_ablation, id_features or interchange",
+    )
     analyze.add_argument("--workers", type=int, metavar="N", help="processes (default: one a core)")
     analyze.add_argument("--device", default="cpu", metavar="DEV", help="a torch device (default: cpu)")
     report = commands.add_parser("report", help="write report.html and twins.csv")
@@ -33,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if not len(population):
             raise ValueError(f"there are no twins in {options.folder} yet. Run a sweep into it first.")
         if options.command == "analyze":
-            di.analyze(population, workers=options.workers, device=options.device)
+            di.analyze(population, also=options.also, workers=options.workers, device=options.device)
             command = f"python -m dyckinterp report {shlex.quote(str(population.folder))}"
             print(f"Analysed {checks.count(len(population), 'twin')}. `{command}` now shows it.")
         else:

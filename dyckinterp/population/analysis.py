@@ -1,13 +1,15 @@
-"""Computes each twin's head scores, ablation effects and localization, and stores them."""
+"""Computes each twin's head scores, ablation effects and localization, and more on request, and stores them."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from dyckinterp import checks
 from dyckinterp.files import PathLike
 from dyckinterp.language.datasets import Splits
 from dyckinterp.population import stored
@@ -32,13 +34,30 @@ def _compute(model: Model, data: Splits) -> stored.Analysis:
     return analysis
 
 
+def _compute_further(model: Model, data: Splits, table: str) -> stored.Analysis:
+    from dyckinterp.population import further
+
+    return {table: further.compute(table, model, data).to_dict("list")}
+
+
 def analyze(
-    twins: Population | PathLike, *, workers: int | None = None, device: str = "cpu", progress: bool = True
+    twins: Population | PathLike,
+    *,
+    also: str | Iterable[str] = (),
+    workers: int | None = None,
+    device: str = "cpu",
+    progress: bool = True,
 ) -> Population:
     """Analyse every twin that has not been yet, in parallel, storing each in the run folder as it ends.
 
     Args:
         twins: A Population, or a run folder.
+        also: Further tables to store, each of which takes seconds a twin:
+            `"circuits"`, from `find_circuit` on `nesting` pairs, or on `first_symbol` pairs in a twin of that label;
+            `"verification"`, from `verify` to 20 brackets, against the twin's label, or NESTED if that names no rule;
+            `"attention_ablation"`, from `head_effects` with all attention uniform, and at its mean on the OOD strings;
+            `"id_features"`;
+            and for LSTMs `"interchange"`, of the count in each layer's cells, at ranks 1 and 4.
         workers: The number of processes. The default is one a core, or one on a GPU.
         device: A torch device, such as `"cpu"` or `"cuda"`.
         progress: Whether to show a progress bar for long work.
@@ -46,20 +65,25 @@ def analyze(
     Returns:
         The population, whose `analysis(...)` then gives the tables.
     """
+    further = checks.some_of("the further analysis", also, stored.FURTHER)
     population = twins if isinstance(twins, Population) else load_population(twins)
-    found = {twin.name: stored.read(population.folder, twin) for twin in population}
-    waiting = [twin for twin in population if found[twin.name] is None]
-    outcomes = run_all(
-        partial(_compute, data=population.data), [(twin, None) for twin in waiting], workers, device, progress
-    )
-    failures = {}
-    for twin, (_, result, failure) in zip(waiting, outcomes, strict=True):
-        if failure is not None:
-            failures[twin.name] = failure
-            continue
-        found[twin.name] = result | {"sha256": twin.sha256}
-        if population.folder is not None:
-            stored.write(population.folder, twin, result | {"sha256": twin.sha256})
+    found = {twin.name: stored.read(population.folder, twin) or {} for twin in population}
+    stages = {"localization": partial(_compute, data=population.data)}
+    stages |= {table: partial(_compute_further, data=population.data, table=table) for table in further}
+    failures: dict[str, str] = {}
+    tried = set()
+    for table, compute in stages.items():
+        waiting = [twin for twin in population if table not in found[twin.name] and twin.name not in failures]
+        tried |= {twin.name for twin in waiting}
+        outcomes = run_all(compute, [(twin, None) for twin in waiting], workers, device, progress)
+        for twin, (_, result, failure) in zip(waiting, outcomes, strict=True):
+            if failure is not None:
+                failures[twin.name] = failure
+                continue
+            found[twin.name] = found[twin.name] | result | {"sha256": twin.sha256}
+            if population.folder is not None:
+                stored.write(population.folder, twin, found[twin.name])
     if failures:
-        raise MapFailed.naming(failures, len(waiting), pd.DataFrame({"name": [name for name in found if found[name]]}))
+        done = [name for name in found if name not in failures]
+        raise MapFailed.naming(failures, len(tried), pd.DataFrame({"name": done}))
     return population.with_twins(replace(twin, analysis=found[twin.name]) for twin in population)

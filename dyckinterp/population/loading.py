@@ -21,7 +21,7 @@ def load(twin: PathLike, *, at: int | None = None, device: str = "cpu", fold_ln:
     """Open one twin's model.
 
     Args:
-        twin: The path of a twin's file or of a saved model, or the name of a twin of the shipped study.
+        twin: The path of a twin's file or of a saved model, or the name of a shipped or regrown twin.
         at: The number of examples after which to take the weights: any multiple of the batch size. Without a snapshot
             there, the twin is trained again up to that point. The default is the end of training.
         device: A torch device, such as `"cpu"` or `"cuda"`.
@@ -57,11 +57,30 @@ def load(twin: PathLike, *, at: int | None = None, device: str = "cpu", fold_ln:
 def _by_name(name: str, at: int | None, device: str, fold_ln: bool) -> Model:
     from dyckinterp.population import shipped
 
-    config, study = TwinConfig.from_name(name), shipped.study()
-    weights = shipped.source_of(config.name, study[name].sha256 if name in study else None).weights(at)
+    config = TwinConfig.from_name(name)
+    listed = shipped.listed([config.name]).get(config.name)
+    weights = shipped.source_of(config.name, listed.sha256 if listed else None).weights(at)
     from dyckinterp.models import any_model
 
     return any_model.build(config, weights, device, fold_ln, at=at)
+
+
+def load_study(name: str) -> Population:
+    """Open one of the experiments that ship with the package, with its stored analyses.
+
+    Twins that are not in `load_population()` come without predictions or weights, and with every tenth row of their
+    history. Their `settled`, and `stats.convergence` of the Population, are from the whole history. `regrow` trains
+    any twin again, and checks it against its `sha256`.
+
+    Args:
+        name: `"seeds"`, `"decay"`, `"adamw"`, `"fate"`, `"teaching"`, `"circuits"`, `"exactness"` or `"LSTMs"`.
+
+    Returns:
+        A Population. There is a warning if the experiment is not finished.
+    """
+    from dyckinterp.population import shipped
+
+    return shipped.experiment(name)
 
 
 def load_population(path: PathLike | None = None, *, skip_damaged: bool = False) -> Population:

@@ -79,6 +79,11 @@ class Population:
             A row a twin, and a column a string.
         """
         strings = self.data.tests[checks.one_of("the split", split, self.data.tests)].strings
+        if without := [twin.name for twin in self._twins.values() if split not in twin.predictions]:
+            raise checks.NotFound(
+                f"the predictions of {checks.listing(without, 3)} are not shipped, to keep the package small. "
+                "di.regrow(pop.names) trains those twins again, and returns them with their predictions."
+            )
         values = [twin.predictions[split] for twin in self._twins.values()]
         return pd.DataFrame(np.reshape(values, (len(self), len(strings))), pd.Index(self.names, name="name"), strings)
 
@@ -145,7 +150,7 @@ class Population:
         """Read back what `analyze` stored.
 
         Args:
-            table: `"localization"`, `"head_scores"` or `"head_effects"`.
+            table: `"localization"`, `"head_scores"`, `"head_effects"`, or one that `analyze(also=...)` added.
             missing: `"raise"` makes a twin that has not been analysed an error, and `"skip"` leaves it out.
 
         Returns:

@@ -16,6 +16,7 @@ from dyckinterp.twins.run_folder import RunFolder
 
 FORMAT = 1  # raise it when a stored result would come out differently; older ones are then redone
 TABLES = ("head_scores", "head_effects", "localization")
+FURTHER = ("circuits", "verification", "attention_ablation", "id_features", "interchange")  # stored only on request
 Analysis = dict[str, Any]
 
 
@@ -51,21 +52,23 @@ def _rows(saved: Analysis, name: str) -> list[dict[str, Any]]:
 
 
 def table(folder: Path | None, twins: Iterable[Twin], name: str, missing: str) -> pd.DataFrame:
-    checks.one_of("the table", name, TABLES)
+    checks.one_of("the table", name, (*TABLES, *FURTHER))
     checks.one_of("missing", missing, ("raise", "skip"))
     rows, absent, without_zero = [], [], []
     for twin in twins:
         saved = read(folder, twin)
-        if saved is None:
+        if saved is None or (name in FURTHER and name not in saved):
             absent.append(twin.name)
-        elif name == "localization" or twin.arch == "transformer":
+        elif name not in ("head_scores", "head_effects") or twin.arch == "transformer":
             rows += [{"name": twin.name} | row for row in _rows(saved, name)]
             if name not in saved:
                 without_zero.append(twin.name)
     if absent and missing == "raise":
-        command = f"`python -m dyckinterp analyze {RunFolder(folder).quoted}`, or " if folder else ""
+        flag, argument = (f" --also {name}", f", also={name!r}") if name in FURTHER else ("", "")
+        command = f"`python -m dyckinterp analyze {RunFolder(folder).quoted}{flag}`, or " if folder else ""
         raise checks.NotFound(
-            f"not analysed yet, or only by an older method: {checks.listing(absent)}. Run {command}di.analyze(pop)."
+            f"not analysed yet, or only by an older method: {checks.listing(absent)}. "
+            f"Run {command}di.analyze(pop{argument})."
         )
     if without_zero:
         warnings.warn(

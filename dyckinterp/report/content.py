@@ -67,7 +67,8 @@ def _add_the_grid(population: Population, tables: dict[str, pd.DataFrame], figur
     table = population.table
     good = population.where(converged(table))
     analysed = population.analysis("head_scores", missing="skip")
-    embedded = stats.embed(good) if len(good) else None
+    has_predictions = all(twin.predictions for twin in population)  # a shipped experiment has none
+    embedded = stats.embed(good) if len(good) and has_predictions else None
     if embedded is not None:
         tables["twins"] = tables["twins"].merge(embedded[["name", "cluster"]].astype({"cluster": "Int64"}), how="left")
 
@@ -84,9 +85,14 @@ def _add_the_grid(population: Population, tables: dict[str, pd.DataFrame], figur
     if len(analysed) and set(good.where(arch="transformer").names) <= set(analysed["name"]):
         tables["prediction"] = stats.predict_rule(table[table["arch"] == "transformer"], analysed)
         tables["localization"] = population.analysis(missing="skip")
+    circuits = population.analysis("circuits", missing="skip")
+    if len(circuits) and set(good.where(arch="transformer").names) <= set(circuits["name"]):
+        tables["circuits"] = stats.circuits(table[table["arch"] == "transformer"], circuits, ["n_layers", "rule"])
+        tables["edges"] = circuits
+    if has_predictions:
+        figures["embedding"] = plot.embedding(population, embedded)
     figures |= {
         "histogram": plot.ood_histogram(table),
-        "embedding": plot.embedding(population, embedded),
         "depth": plot.ood_by_depth(table),
         "factors": plot.ood_by_factor(table),
         "variance": plot.variance_components(tables["variance"]),

@@ -21,11 +21,13 @@ from dyckinterp.report.profiles import HEAD_COLUMNS, profiles
 from dyckinterp.stats.forks import CONDITIONS
 from dyckinterp.stats.frames import converged
 from dyckinterp.stats.replication import DIFFERS
+from dyckinterp.stats.shared_edges import FIGURES
 from dyckinterp.twins.config import START_DIGITS, spell
 from dyckinterp.twins.run_folder import recipe_of
 
 FOLDER = Path(__file__).parent
 MOST_DOWNLOAD_ROWS = 5_000
+SMALLEST_SHARE = 0.05  # of a circuit's effect, for a kind of edge to be shown
 INTERVAL = "95% interval"
 _TWIN_COLUMNS = [
     "name",
@@ -184,7 +186,15 @@ def _grid_views(tables: dict[str, pd.DataFrame]) -> dict[str, Any]:
         views["prediction"] = _view(
             tables["prediction"], "predictor", "scheme", "auroc", INTERVAL, "folds", "n", "n_left_out", "note"
         )
+    if "circuits" in tables:
+        views["circuits"] = _circuits_view(tables["circuits"])
     return views
+
+
+def _circuits_view(shared: pd.DataFrame) -> dict[str, Any]:
+    """The kinds of edge that carry little are left to the CSV."""
+    shown = shared[(shared["n"] > 0) & (shared["measure"].isin(FIGURES) | (shared["mean"] >= SMALLEST_SHARE))]
+    return _view(shown, "n_layers", "rule", "measure", "mean", INTERVAL, "count", "n", "n_left_out", "note")
 
 
 def _fate_view(fate: pd.DataFrame) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import pandas as pd
+
 from dyckinterp.population import stored
 from dyckinterp.population.population import Population
 from dyckinterp.population.released import CheckpointSource
@@ -21,7 +23,18 @@ def command_on(population: Population, verb: str) -> str:
 
 
 def profiles(population: Population) -> dict[str, dict[str, Any]]:
-    return {twin.name: _profile(population, twin) for twin in population}
+    found = {twin.name: _profile(population, twin) for twin in population}
+    for name, edges in population.analysis("circuits", missing="skip").groupby("name"):
+        found[name]["summary"].append(_circuit(edges))
+    return found
+
+
+def _circuit(edges: pd.DataFrame) -> str:
+    first = edges.iloc[0]
+    if not first["size"]:
+        return f"It has no circuit for {first['pairs']} pairs: {first['note']}"
+    listed = ", ".join(f"{edge.source}→{edge.target} ({edge.effect:+z.2f})" for edge in edges.itertuples())
+    return f"Its circuit for {first['pairs']} pairs has faithfulness {first['faithfulness']:.2f}: {listed}."
 
 
 def _profile(population: Population, twin: Twin) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from dyckinterp.stats.head_types import head_types, predict_rule
 from dyckinterp.stats.replication import published_cells, replication
 from dyckinterp.stats.shared_edges import circuits
 from dyckinterp.stats.shares import means, rule_shares, share
+from dyckinterp.stats.unseen import predict_unseen
 from dyckinterp.stats.variance import variance_components
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "head_types",
     "means",
     "predict_rule",
+    "predict_unseen",
     "published_cells",
     "replication",
     "rule_shares",

@@ -77,7 +77,11 @@ def _weighted(values: PerTwin, weights: PerTwin | None) -> tuple[float, PerTwin]
 def mean(table: pd.DataFrame, values: PerTwin, weights: PerTwin | None = None) -> Estimate:
     if table.empty:
         return Estimate(np.nan, note="no twin is left to count")
-    value, influence = _weighted(values, weights)
+    return symmetric(table, *_weighted(values, weights))
+
+
+def symmetric(table: pd.DataFrame, value: float, influence: PerTwin) -> Estimate:
+    """Student's interval, for a mean or a difference."""
     spread = _spread(table, influence)
     half = spread.t * np.sqrt(spread.variance)
     return Estimate(

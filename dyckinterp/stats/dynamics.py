@@ -36,6 +36,9 @@ def convergence(twins: Twins) -> pd.DataFrame:
     rows = [{"name": name} | _one(curve) for name, curve in history_of(twins).groupby("name", sort=False)]
     result = pd.DataFrame(rows)
     if isinstance(twins, Population):
+        # A shipped twin with a thinned history brings the row of its whole one.
+        whole = {twin.name: (twin.analysis or {}).get("convergence") for twin in twins}
+        result = pd.DataFrame([whole[row["name"]] or row for row in rows]).astype({"instability": float})
         table = twins.table
         result = table[["name"]].merge(result, how="left")
         result["note"] = [

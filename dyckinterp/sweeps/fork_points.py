@@ -15,6 +15,7 @@ from dyckinterp.sweeps.parents import Parent
 from dyckinterp.sweeps.sweep import Sweep
 from dyckinterp.training.ledger import SAVE_SECONDS
 from dyckinterp.training.replay import Replay, latest_state
+from dyckinterp.training.trail import Trail
 from dyckinterp.twins import twin_file
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.twin_file import Record
@@ -37,7 +38,7 @@ def _missing(parent: Parent, sweep: Sweep) -> list[int]:
 
 def check_kin(sweep: Sweep) -> None:
     """Refuse a folder that holds another twin of a parent's name, or that twin's forks or states."""
-    shared_until = {}
+    shared_until: dict[tuple[Path, int], Trail] = {}
     for config in sweep.configs:
         if config.parent is not None:
             name, at = config.parent.name, config.forked_at

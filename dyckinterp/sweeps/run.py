@@ -76,7 +76,7 @@ def run_sweep(**options: Any) -> Population | None:
 
 
 def regrow(twins: str | Iterable[str], **options: Any) -> Population:
-    """Train twins of the shipped study again, and check them against its checksums.
+    """Train twins of the shipped study or experiments again, and check them against the shipped checksums.
 
     Afterwards `load(name)` and `load_population()[name].model` open them.
 

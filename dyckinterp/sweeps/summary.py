@@ -64,9 +64,8 @@ def against_study(population: Population, configs: Sequence[TwinConfig]) -> tupl
     """A line on each twin's checksum, and those twins that ought to match the study's and do not."""
     from dyckinterp.population import shipped
 
-    study, lines, broken = shipped.study(), [], {}
-    study_twins = {twin.name: twin for twin in study}
-    same_data = population.data.sha256 == study.data.sha256
+    study_twins, lines, broken = shipped.listed(config.name for config in configs), [], {}
+    same_data = population.data.sha256 == shipped.standard_recipe().data_sha256
     for twin in (population[config.name] for config in configs if config.name in population):
         listed = study_twins.get(twin.name)
         if listed is None:

@@ -22,16 +22,21 @@ def test_the_package_holds_the_whole_study_at_full_length(study):
     }
 
 
-def test_the_results_page_has_the_studys_numbers(study):
+def test_the_results_page_and_the_readme_have_the_studys_numbers(study):
+    for file, text in results.up_to_date(study).items():
+        assert file.read_text(encoding="utf-8") == text, "run `python -m train.study L1-i0`"
+
+
+def test_stale_tables_and_figures_are_replaced(study):
     stale = PAGE.replace("| 60 of 60 | agrees |", "| 59 of 60 | differs |").replace("| 0.350 (0.22) | 30 |", "| | |")
-    stale = stale.replace("<!--late-->24<", "<!--late-->3<")
-    assert "<!--late-->3<" in stale and "59 of 60" in stale and "0.350 (0.22)" not in stale
-    assert results.filled_in(stale, study) == PAGE, "run `python -m train.study L1-i0`"
+    assert "59 of 60" in stale and "0.350 (0.22)" not in stale
+    assert results.with_tables(stale, study) == PAGE
+    assert results.with_figures("<!--a_0.1-->3<!---->, 3", {"a_0.1": 4}) == "<!--a_0.1-->4<!---->, 3"
 
 
 def test_a_page_without_the_tables_is_refused(study):
     with pytest.raises(ValueError, match="Restore that header"):
-        results.filled_in("# Results\n", study)
+        results.with_tables("# Results\n", study)
 
 
 def test_an_unknown_slice_is_refused_before_any_is_built(capsys):

@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import pandas as pd
 import pytest
-from cases import FIRST_SYMBOL_TWIN
+from cases import FIRST_SYMBOL_TWIN, SMALL, is_nested
 
 import dyckinterp as di
 from dyckinterp.__main__ import main
-from dyckinterp.population import stored
+from dyckinterp.population import further, stored
 
 
 def test_analyze_stores_each_twin_and_redoes_only_what_is_missing(folder):
@@ -42,3 +44,27 @@ def test_an_analysis_that_cannot_be_read_is_an_error_and_not_absent(folder):
     (folder / "analysis" / f"{population[0].sha256}.json").mkdir(parents=True)
     with pytest.raises(IsADirectoryError):
         population.analysis(missing="skip")
+
+
+def test_further_analyses_are_added_on_request_and_equal_the_calls(study, tmp_path):
+    twins = study[[FIRST_SYMBOL_TWIN]]
+    twins = twins.with_twins([replace(twins[0], analysis=None)])
+    twins.folder, model = tmp_path, twins[0].model
+    di.analyze(twins, workers=1)
+    with pytest.raises(LookupError, match="--also circuits"):
+        twins.analysis("circuits")
+    di.analyze(twins, also=["circuits", "verification", "interchange"], workers=1)
+
+    circuit = di.find_circuit(model, "first_symbol")
+    pd.testing.assert_frame_equal(twins.analysis("circuits")[circuit.edges.columns], circuit.edges)
+    checked = twins.analysis("verification")
+    assert set(checked["against"]) == {"FIRST-SYMBOL"} and checked["strings"].sum() == 2**21 - 2
+    assert twins.analysis("interchange").empty and len(twins.analysis("localization")) == 2
+    page = di.write_report(twins, "page.html").read_text()
+    assert "circuits share" in page and "embed→k" in page and "for first_symbol pairs has faithfulness 0.98" in page
+
+
+def test_the_pairs_for_an_lstms_count_differ_in_nothing_else():
+    pairs = further._surplus_pairs(SMALL)
+    assert len(pairs) == 30 and di.rules.nested(pairs.clean).all()
+    assert all(is_nested(corrupt + "))") for _, corrupt in pairs)

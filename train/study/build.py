@@ -1,11 +1,10 @@
-"""Trains, analyses and stores the slices of the study that the package lacks."""
+"""Trains, analyses and stores the slices of the study, or of an experiment, that the package lacks."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from dyckinterp import analyze, checks, load_population
-from dyckinterp.files import write_whole
 from dyckinterp.population import shipped
 from dyckinterp.sweeps import grid
 from dyckinterp.sweeps.options import resolve
@@ -13,6 +12,7 @@ from dyckinterp.twins import twin_file
 from dyckinterp.twins.run_folder import RunFolder
 from train import run_sweep
 from train.study import export, results
+from train.study.experiments import Experiment, designs
 
 _LSTMS = {"preset": "paper-lstm", "hidden": 128, "init_seeds": (0, 1), "shuffle_seeds": 0}
 
@@ -28,18 +28,41 @@ def slices() -> dict[str, list[str]]:
 
 
 def build(names: Sequence[str], out: Path) -> None:
+    """Each name is a slice of the study, or an experiment. With none, it builds all of the study's slices."""
     everything = slices()
-    for name in checks.some_of("the slice", names, everything) or everything:
-        if set(everything[name]) <= set(shipped.study(may_be_empty=True).names):
+    for name in checks.some_of("the slice", names, [*shipped.EXPERIMENTS, *everything]) or everything:
+        if name in shipped.EXPERIMENTS:
+            build_experiment(name, designs(shipped.study())[name], out)
+        elif set(everything[name]) <= set(shipped.study(may_be_empty=True).names):
             print(f"{name} is already in the package.")
-            continue
-        _train(everything[name], out)
-        export.write_slice(name, analyze(load_population(out)[everything[name]]))
-        _ship_weights(out)
-        print(f"{name} is now in {shipped.FOLDER}: commit it.", flush=True)
+        else:
+            _train(everything[name], out)
+            export.write_slice(name, analyze(load_population(out)[everything[name]]))
+            _ship_weights(out)
+            print(f"{name} is now in {shipped.FOLDER}: commit it.", flush=True)
     if results.PAGE.exists():  # a wheel has no docs
-        write_whole(results.PAGE, results.filled_in(results.PAGE.read_text(encoding="utf-8"), shipped.study()).encode())
-        print(f"The figures in {results.PAGE} are up to date. Check its words and the README against them.")
+        results.update(shipped.study())
+        print(f"The figures in {results.PAGE} and the README are up to date. Check their words against them.")
+
+
+def build_experiment(name: str, experiment: Experiment, out: Path) -> None:
+    export.write_design(name, experiment)
+    study, done = shipped.study(), set(shipped.done_so_far(name).names)
+    for part, names in experiment.slices.items():
+        if done.issuperset(names):
+            continue
+        if all(each in study and study[each].numerics is None for each in names):
+            twins = study[names]  # a torch engine trained it, so only its shipped weights are that twin
+        else:
+            _train(names, out / experiment.folder)  # which fails if a checksum differs from a shipped one
+            twins = load_population(out / experiment.folder)[names]
+        analysed = analyze(twins, also=experiment.analyses)
+        if names[0] in study:
+            export.update_study(analysed)
+        else:
+            export.write_new_twins(name, part, analysed)
+        print(f"The slice {part} of {name} is now in {shipped.FOLDER}: commit it.", flush=True)
+    print(f"All {len(experiment.twins)} twins of {name} are in the package.")
 
 
 def _train(twins: list[str], out: Path) -> None:

@@ -1,35 +1,84 @@
-"""Writes a slice of the study into the package, and picks the twins whose weights ship."""
+"""Writes slices of the study and of its experiments into the package, and picks the twins whose weights ship."""
 
 import json
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from dyckinterp import stats
-from dyckinterp.files import write_whole
+from dyckinterp.files import listing, write_whole
 from dyckinterp.language import rules
 from dyckinterp.population import shipped
 from dyckinterp.population.population import Population
+from dyckinterp.population.twin import Twin
 from dyckinterp.stats.dynamics import distance_from_typical
 from dyckinterp.stats.evidence import GRID
 from dyckinterp.twins import twin_file
 from dyckinterp.twins.twin_file import Record
 from dyckinterp.twins.weights import parameter_count
+from train.study.experiments import Experiment
 
 WEIGHT_BYTES = 8 * 10**6
+THINNING = 10  # evaluations to a row of an experiment's history
 _FILE_OVERHEAD = 25_000  # history, predictions and the header
 
 
-def write_slice(name: str, analysed: Population) -> None:
-    sha256 = analysed.data.sha256
+def _write(file: Path, twins: Iterable[Twin], data_sha256: str) -> None:
     rows = [
-        {"row": json.dumps(twin.row), "analysis": json.dumps(twin.analysis), "data_sha256": sha256}
+        {"row": json.dumps(twin.row), "analysis": json.dumps(twin.analysis), "data_sha256": data_sha256}
         | twin.curves
         | twin.predictions
-        for twin in analysed
+        for twin in twins
     ]
-    write_whole(shipped.FOLDER / "study" / f"{name}.parquet", pd.DataFrame(rows).to_parquet(compression="zstd"))
+    write_whole(file, pd.DataFrame(rows).to_parquet(compression="zstd"))
+
+
+def write_slice(name: str, analysed: Population) -> None:
+    _write(shipped.FOLDER / "study" / f"{name}.parquet", analysed, analysed.data.sha256)
+
+
+def write_design(name: str, experiment: Experiment) -> None:
+    design = {"analyses": experiment.analyses, "twins": experiment.twins}
+    write_whole(shipped.design_file(name), f"{json.dumps(design, indent=0)}\n".encode())
+
+
+def write_new_twins(experiment: str, name: str, analysed: Population) -> None:
+    """Without their predictions, and with thinned histories."""
+    convergence = stats.convergence(analysed).astype(object)
+    rows = convergence.where(convergence.notna(), None).to_dict("records")
+    thin = [
+        replace(
+            twin, curves=thinned(twin.curves), predictions={}, analysis={**(twin.analysis or {}), "convergence": row}
+        )
+        for twin, row in zip(analysed, rows, strict=True)
+    ]
+    _write(shipped.design_file(experiment).with_name(f"{name}.parquet"), thin, analysed.data.sha256)
+
+
+def thinned(curves: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Every tenth row, and the last. A loss is still the mean since the row before."""
+    examples = curves["examples"]
+    kept = np.unique([*range(THINNING - 1, len(examples), THINNING), len(examples) - 1])
+    losses = np.add.reduceat(curves["loss"] * np.diff(examples, prepend=0), [0, *kept[:-1] + 1])
+    return {key: values[kept] for key, values in curves.items()} | {"loss": losses / np.diff(examples[kept], prepend=0)}
+
+
+def update_study(regrown: Population) -> None:
+    """Twins that were trained again bring `settled`, the rule at each evaluation, and further analyses."""
+    sha256 = regrown.data.sha256
+    for file in listing(shipped.FOLDER / "study", ".parquet"):
+        twins = shipped.twins_in(file, sha256)
+        if any(twin.name in regrown for twin in twins):
+            _write(
+                file, [_merged(twin, regrown[twin.name]) if twin.name in regrown else twin for twin in twins], sha256
+            )
+
+
+def _merged(old: Twin, new: Twin) -> Twin:
+    return replace(new, analysis=(old.analysis or {}) | (new.analysis or {}))
 
 
 def picks(study: Population) -> list[str]:

@@ -1,26 +1,44 @@
-"""Fills in the tables and figures of docs/results.md from the study, so that none of them is typed."""
+"""Fills in the tables and figures of docs/results.md and the README from the study, so that none of them is typed."""
 
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from dyckinterp import stats
+from dyckinterp.files import write_whole
 from dyckinterp.population.population import Population
 from dyckinterp.stats.evidence import DEPTHS
 from dyckinterp.stats.replication import DIFFERS, UNTESTED
 from dyckinterp.twins.config import spell
-from train.study.figures import figures_of
+from train.study.answers import answers
+from train.study.figures import Figures, figures_of
 
 PAGE = Path(__file__).parents[2] / "docs" / "results.md"
+README = PAGE.parents[1] / "README.md"
 
 
-def filled_in(page: str, study: Population) -> str:
-    """A table is found by its last column's title, and a figure in the text is written `<!--name-->value<!---->`."""
+def update(study: Population) -> None:
+    for file, text in up_to_date(study).items():
+        write_whole(file, text.encode())
+
+
+def up_to_date(study: Population) -> dict[Path, str]:
+    """What each page should say."""
+    figures = figures_of(study) | answers(study)
+    pages = {PAGE: with_tables(PAGE.read_text(encoding="utf-8"), study), README: README.read_text(encoding="utf-8")}
+    return {file: with_figures(text, figures) for file, text in pages.items()}
+
+
+def with_tables(page: str, study: Population) -> str:
+    """A table is found by its last column's title."""
     page = _with_rows(page, "verdict", _claims(study))
     page = _with_rows(page, "95% interval", _cells(study))
-    page = _with_rows(page, "their interaction", _variances(study))
-    figures = figures_of(study)
-    return re.sub(r"<!--(\w+)-->.*?<!---->", lambda found: f"<!--{found[1]}-->{figures[found[1]]}<!---->", page)
+    return _with_rows(page, "their interaction", _variances(study))
+
+
+def with_figures(page: str, figures: Figures) -> str:
+    """A figure in the text is written `<!--name-->value<!---->`."""
+    return re.sub(r"<!--([\w.]+)-->.*?<!---->", lambda found: f"<!--{found[1]}-->{figures[found[1]]}<!---->", page)
 
 
 def _claims(study: Population) -> Iterable[Sequence[object]]:

@@ -11,7 +11,8 @@ from dyckinterp.circuits.graph import Edge
 from dyckinterp.language.tokens import END, PAD
 
 # `donor` is the value on another string. `intact` is the value on this string without any edit, which shields an edge.
-Replacement = Literal["donor", "mean", "zero", "uniform", "intact"]
+# `uniform` and `mean_attention` replace a head's attention pattern, and not its output.
+Replacement = Literal["donor", "mean", "zero", "uniform", "mean_attention", "intact"]
 Positions = tuple[int, ...] | None  # None is all of them
 Means = dict[str, Tensor]  # by hook name
 
@@ -70,6 +71,11 @@ class Edit:
         """Whether changing a transformer's weights has the same effect."""
         constant = self.replacement in ("mean", "zero", "uniform")
         return constant and self.positions is None and isinstance(self.site, HeadOutput | MlpOutput | Neuron)
+
+    @property
+    def needs_hooks(self) -> bool:
+        """Whether only a hook in the model's own forward pass can make it."""
+        return isinstance(self.site, Subspace) or self.replacement == "mean_attention"
 
 
 def chosen_places(tokens: Int[Tensor, "string pos"], positions: tuple[int, ...]) -> Bool[Tensor, "string pos"]:

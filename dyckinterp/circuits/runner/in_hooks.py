@@ -1,4 +1,4 @@
-"""Makes edits with hooks in the model's own forward pass: for an LSTM, a subspace, or a user's own hooks."""
+"""Makes edits with hooks in the model's own forward pass: for an LSTM, a subspace, a pattern or a user's hooks."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,7 +21,9 @@ from dyckinterp.circuits.runner.edits import (
 from dyckinterp.language.tokens import END, PAD, Tokens
 from dyckinterp.models import any_model
 from dyckinterp.models.any_model import Model
-from dyckinterp.models.caching import activations
+from dyckinterp.models.caching import activations, run_with_cache
+from dyckinterp.models.hook_names import hook_names
+from dyckinterp.models.inference import batches
 from dyckinterp.models.lstm import HookedLSTM
 
 _ALL = slice(None)
@@ -30,6 +32,8 @@ _ALL = slice(None)
 def place_of(edit: Edit) -> tuple[str, tuple[Any, ...]]:
     """The hook point, and the site's index within one position's activation."""
     site = edit.site
+    if isinstance(site, HeadOutput) and edit.replacement == "mean_attention":
+        return f"blocks.{site.layer}.attn.hook_pattern", (site.head,)
     if isinstance(site, HeadOutput):
         return f"blocks.{site.layer}.attn.hook_{'q' if edit.replacement == 'uniform' else 'z'}", (site.head, _ALL)
     if isinstance(site, MlpOutput):
@@ -58,6 +62,11 @@ def _hook(edit: Edit, tokens: Tensor, donor: dict[str, Tensor], means: Means, by
     name, index = place_of(edit)
     places = None if edit.positions is None else chosen_places(tokens, edit.positions)
 
+    def fix_pattern(value: Float[Tensor, "batch head query key"], hook: Any) -> Tensor:
+        changed, width = value.clone(), tokens.shape[1]
+        changed[:, *index] = means[name][*index, :width, :width]
+        return changed
+
     def change(value: Tensor, hook: Any) -> Tensor:
         now = hook.ctx["position"] if by_step else _ALL  # an LSTM's hooks see one position at a time
         if isinstance(edit.site, Subspace):
@@ -75,7 +84,7 @@ def _hook(edit: Edit, tokens: Tensor, donor: dict[str, Tensor], means: Means, by
         where = places[:, now]
         return torch.where(where.view(*where.shape, *[1] * (value.ndim - where.ndim)), changed, value)
 
-    return change
+    return fix_pattern if edit.replacement == "mean_attention" else change
 
 
 def means_of(model: Model, tokens: Tokens) -> Means:
@@ -92,3 +101,13 @@ def means_of(model: Model, tokens: Tokens) -> Means:
             totals[name] = totals[name] + counted.cpu().double().sum(0)
             counts[name] += len(counted)
     return {name: (totals[name] / counts[name]).to(next(model.parameters())) for name in names}
+
+
+def mean_patterns(model: Model, tokens: Tokens) -> Means:
+    """Each head's mean attention, by query and key position. As in the follow-up study, queries at PAD count too."""
+    names = hook_names(model, "pattern")
+    totals = dict.fromkeys(names, torch.zeros((), dtype=torch.float64))
+    for _, batch in batches(model, tokens, trim=False):
+        for name, patterns in run_with_cache(model, batch, names)[1].items():
+            totals[name] = totals[name] + patterns.cpu().double().sum(0)
+    return {name: (total / len(tokens)).to(next(model.parameters())) for name, total in totals.items()}

@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float, Int
 
 from dyckinterp.circuits.runner import in_hooks
-from dyckinterp.circuits.runner.edits import Edit, Means, Subspace
+from dyckinterp.circuits.runner.edits import Edit, Means
 from dyckinterp.circuits.runner.in_graph import EditedRuns
 from dyckinterp.circuits.runner.in_weights import by_layer, edited
 from dyckinterp.circuits.runner.intact import IntactRun
@@ -76,7 +76,7 @@ class Runner:
         """The logits under each list of edits in turn."""
         edits = [edit for run in runs for edit in run]
         result = np.empty((len(runs), len(self.tokens), 2))
-        if self._plain is None or any(isinstance(edit.site, Subspace) for edit in edits):
+        if self._plain is None or any(edit.needs_hooks for edit in edits):
             self._scan_with_hooks(runs, edits, result)
         elif self.donor is None and all(edit.is_in_weights for edit in edits) and plain.kernel_can_score(*self._plain):
             self._scan_in_weights(runs, result)
@@ -98,7 +98,7 @@ class Runner:
             result[chosen] = plain.kernel_logits(config, variants, self.tokens)
 
     def _means_for(self, edits: Sequence[Edit]) -> Means:
-        return self.means() if any(edit.replacement == "mean" for edit in edits) else {}
+        return self.means() if any(edit.replacement in ("mean", "mean_attention") for edit in edits) else {}
 
     def _batches(self) -> Iterator[tuple[Int[np.ndarray, " batch"], torch.Tensor, torch.Tensor | None]]:
         for rows, batch in batches(self.model, self.tokens, BATCH_SIZE):

@@ -1,10 +1,13 @@
-"""The shipped study: every twin's results, and a few twins' weights.
+"""The shipped study and experiments: every twin's results, and a few twins' weights.
 
-`study/` has one Parquet file a slice, with a row a twin. `weights/` has twins' files without Adam state.
+`study/` has one Parquet file a slice, with a row a twin. `weights/` has twins' files without Adam state. Each folder in
+`experiments/` has a `design.json`, and slices for those of its twins that are not the study's.
 """
 
 import json
 import math
+import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +18,7 @@ from dyckinterp import checks
 from dyckinterp.files import listing
 from dyckinterp.kernel import cpu
 from dyckinterp.language.datasets import make_data
+from dyckinterp.population import stored
 from dyckinterp.population.population import Population
 from dyckinterp.population.twin import Twin, earlier_weights, lineage_columns
 from dyckinterp.training.replay import weights_at
@@ -28,6 +32,7 @@ from dyckinterp.twins.weights import Weights
 
 FOLDER = Path(__file__).parent
 TESTS = ("id_test", "ood_test")
+EXPERIMENTS = ("seeds", "decay", "adamw", "fate", "teaching", "circuits", "exactness", "LSTMs")
 
 
 def weights_file(name: str) -> Path:
@@ -101,29 +106,91 @@ def trail_in_study(config: TwinConfig) -> Trail | None:
     return Trail(config, standard_recipe(), folder, *known, twin.examples, twin.predictions)
 
 
+def trail_in_experiments(config: TwinConfig) -> Trail | None:
+    """A thinned history is too coarse to fork from, so such a twin is known by its name alone."""
+    if config.parent is not None or config.name not in listed([config.name]):
+        return None
+    return Trail.by_name(config, standard_recipe(), RunFolder(regrown_folder().absolute()))
+
+
 def source_of(name: str, sha256: str | None) -> ZooSource:
     return ZooSource(name, sha256, RunFolder(regrown_folder().absolute()))
 
 
+def twins_in(file: Path, data_sha256: str) -> list[Twin]:
+    twins = []
+    for saved in pd.read_parquet(file).to_dict("records"):
+        if saved["data_sha256"] != data_sha256:
+            raise ValueError(
+                f"this machine does not draw the data that {file} was made with. Please report that as a bug."
+            )
+        row = json.loads(saved["row"])
+        config = TwinConfig.from_name(row["name"])
+        row["shipped"] = weights_file(row["name"]).exists()
+        row |= {"settled": row.get("settled", math.nan), **lineage_columns(config)}
+        curves, predictions = (
+            {key: np.asarray(saved[key]) for key in keys if saved.get(key) is not None}
+            for keys in ((*HISTORY, "rule"), TESTS)
+        )
+        source = source_of(row["name"], row["sha256"])
+        twins.append(Twin(config, row, curves, predictions, source, json.loads(saved["analysis"])))
+    return twins
+
+
+def _population(twins: Iterable[Twin], title: str) -> Population:
+    return Population(sorted(twins, key=lambda twin: twin.config.order), make_data(), title=title)
+
+
+def _slices_in(folder: Path) -> list[Twin]:
+    sha256 = make_data().sha256
+    return [twin for file in listing(folder, ".parquet") for twin in twins_in(file, sha256)]
+
+
 def study(may_be_empty: bool = False) -> Population:
-    data, twins = make_data(), []
-    sha256 = data.sha256
-    files = listing(FOLDER / "study", ".parquet")
-    if not files and not may_be_empty:
+    twins = _slices_in(FOLDER / "study")
+    if not twins and not may_be_empty:
         raise FileNotFoundError(f"the shipped study is missing from {FOLDER}. Install dyckinterp again.")
-    for file in files:
-        for saved in pd.read_parquet(file).to_dict("records"):
-            if saved["data_sha256"] != sha256:
-                raise ValueError(
-                    f"this machine does not draw the data that {file} was made with. Please report that as a bug."
-                )
-            row = json.loads(saved["row"])
-            config = TwinConfig.from_name(row["name"])
-            row["shipped"] = weights_file(row["name"]).exists()
-            row |= {"settled": row.get("settled", math.nan), **lineage_columns(config)}
-            curves, predictions = ({key: np.asarray(saved[key]) for key in keys} for keys in (HISTORY, TESTS))
-            if "rule" in saved:
-                curves["rule"] = np.asarray(saved["rule"])
-            source = source_of(row["name"], row["sha256"])
-            twins.append(Twin(config, row, curves, predictions, source, json.loads(saved["analysis"])))
-    return Population(sorted(twins, key=lambda twin: twin.config.order), data, title="the shipped study")
+    return _population(twins, "the shipped study")
+
+
+def design_file(experiment: str) -> Path:
+    return FOLDER / "experiments" / experiment / "design.json"
+
+
+def design(experiment: str) -> dict[str, list[str]]:
+    """The names of its `twins`, and the further `analyses` that each of them has."""
+    return json.loads(design_file(experiment).read_bytes())
+
+
+def done_so_far(experiment: str) -> Population:
+    """Those twins of an experiment that are trained and analysed."""
+    planned = design(experiment)
+    names, needed = set(planned["twins"]), set(planned["analyses"])
+    twins = [twin for twin in (*study(), *_slices_in(design_file(experiment).parent)) if twin.name in names]
+    done = _population((twin for twin in twins if needed <= set(stored.read(None, twin) or ())), experiment)
+    done.total = len(names)
+    return done
+
+
+def experiment(name: str) -> Population:
+    spelled = {each.lower(): each for each in EXPERIMENTS}.get(str(name).lower(), name)
+    done = done_so_far(checks.one_of("the experiment", spelled, EXPERIMENTS))
+    if len(done) < done.total:
+        message = (
+            f"the experiment {spelled} is unfinished: it has {len(done)} of its {done.total} twins. "
+            f"In a checkout, `python -m train.study {spelled}` trains the rest."
+        )
+        if not len(done):
+            raise checks.NotFound(message)
+        warnings.warn(message, stacklevel=3)
+    return done
+
+
+def listed(names: Iterable[str]) -> dict[str, Twin]:
+    """Those of some twins that are in the study or in an experiment."""
+    wanted = set(names)
+    found = {twin.name: twin for twin in study() if twin.name in wanted}
+    for name in EXPERIMENTS:
+        if (missing := wanted - found.keys()) and not missing.isdisjoint(design(name)["twins"]):
+            found |= {twin.name: twin for twin in _slices_in(design_file(name).parent) if twin.name in missing}
+    return found

@@ -1,0 +1,223 @@
+"""Each experiment's analysis, as the figures that docs/results.md and the README quote. Brackets hold 95% intervals."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+from dyckinterp import stats
+from dyckinterp.circuits.localization.result import TYPE_SCORE
+from dyckinterp.language import rules
+from dyckinterp.population import shipped
+from dyckinterp.population.population import Population
+from dyckinterp.stats import crossed
+from dyckinterp.stats.frames import SEEDS, converged
+from dyckinterp.twins.config import STUDY_EXAMPLES
+from train.study.experiments import HALFWAY
+from train.study.figures import Figures
+
+
+def answers(study: Population) -> Figures:
+    """Those of the experiments that are finished. A part of one would be no fair sample."""
+    found = {name: shipped.done_so_far(name) for name in shipped.EXPERIMENTS}
+    figures: Figures = {f"{name}_done": f"{len(twins)} of {twins.total}" for name, twins in found.items()}
+    finished = {name: twins for name, twins in found.items() if len(twins) == twins.total}
+    for name, twins in finished.items():
+        figures |= {f"{name}_{key}": value for key, value in _ANALYSES[name](twins, study).items()}
+    if {"exactness", "decay"} <= finished.keys():
+        figures |= _prediction(finished["exactness"], finished["decay"])
+    return figures
+
+
+def _shown(estimate: crossed.Estimate, style: str) -> str:
+    return f"{estimate.value:{style}} ({estimate.low:{style}} to {estimate.high:{style}})"
+
+
+def _share(table: pd.DataFrame, hits: Any) -> str:
+    return _shown(crossed.proportion(table, hits), ".0%")
+
+
+def _count(table: pd.DataFrame, hits: Any) -> str:
+    estimate = crossed.proportion(table, hits)
+    return f"{int(sum(hits))} of {len(table)} ({estimate.low:.0%} to {estimate.high:.0%})"
+
+
+def _mean(table: pd.DataFrame, column: str, style: str = "z.2f") -> str:
+    return _shown(crossed.mean(table, table[column]), style)
+
+
+def _key(*parts: object) -> str:
+    return "_".join(f"{part:g}" if isinstance(part, float) else str(part) for part in parts).replace("-", "_").lower()
+
+
+def _seeds(twins: Population, _: Population) -> Figures:
+    table = twins.table.assign(heuristic=lambda each: (each["rule"] == rules.FIRST_SYMBOL).astype(float))
+    figures: Figures = {_key(rule): _share(table, table["rule"] == rule) for rule in rules.LABELS}
+    for value in ("ood_acc", "heuristic"):
+        for row in stats.variance_components(table, value).query("family == 'pooled'").itertuples():
+            estimate = crossed.Estimate(row.share, row.share_low, row.share_high)
+            figures[_key(value, row.component)] = _shown(estimate, ".0%")
+    return figures | {"wavering": _share(table, table["settled"] < 0.9)}
+
+
+def _decay(twins: Population, _: Population) -> Figures:
+    """Twins are paired by their seeds. The first interval is over inits, and the second over orders too."""
+    table = twins.table[converged(twins.table)]
+    pairs = table.pivot(index=list(SEEDS), columns="weight_decay", values="ood_acc").dropna()
+    pairs = (pairs[0.01] - pairs[0]).rename("change").reset_index()
+    by_init = pairs.groupby("init_seed", as_index=False)["change"].mean().assign(shuffle_seed=0)
+    figures: Figures = {
+        "change": _mean(by_init, "change", "+z.2f"),
+        "change_over_orders": _mean(pairs, "change", "+z.2f"),
+        "inits_gaining": f"{(by_init['change'] > 0).sum()} of {len(by_init)}",
+    }
+    for decay, cell in table.groupby("weight_decay"):
+        figures[_key("mean", decay)] = f"{cell['ood_acc'].mean():.2f}"
+        figures[_key("nested", decay)] = f"{(cell['rule'] == rules.NESTED).sum()} of {len(cell)}"
+    return figures
+
+
+def _adamw(twins: Population, study: Population) -> Figures:
+    """At decay 0 the two optimisers are one, so those twins are the study's."""
+    table = pd.concat([study.where(n_layers=1, weight_decay=0).table, twins.table], ignore_index=True)
+    figures: Figures = {}
+    for decay, cell in table.groupby("weight_decay"):
+        figures[_key("first_symbol", decay)] = _count(cell, cell["rule"] == rules.FIRST_SYMBOL)
+        figures[_key("equal_count", decay)] = _count(cell, cell["rule"] == rules.EQUAL_COUNT)
+    return figures
+
+
+def _by_parent(forks: pd.DataFrame) -> pd.DataFrame:
+    """Parents take the place of inits, so that intervals allow for the parents and orders that forks share."""
+    return forks.assign(init_seed=pd.factorize(forks["parent"])[0])
+
+
+def _fate(twins: Population, study: Population) -> Figures:
+    forks, parents = _by_parent(twins.table), study.table.set_index("name")
+    forks["strays"] = forks["rule"] != forks["parent"].map(parents["rule"])
+    forks["distance"] = (forks["ood_acc"] - forks["parent"].map(parents["ood_acc"])).abs()
+    nudged = forks["nudge"].notna()
+    figures: Figures = {}
+    for (layers, at), point in forks[~nudged].groupby(["n_layers", "forked_at"]):
+        figures[_key("strays", layers, at)] = _share(point, point["strays"])
+    for layers, family in forks[nudged].groupby("n_layers"):
+        family = family.assign(shuffle_seed=family["nudge"])
+        figures[_key("nudged", layers)] = _count(family, family["strays"])
+        figures[_key("nudged_distance", layers)] = f"{family['distance'].max():.2f}"
+    for layers, family in forks[~nudged].groupby("n_layers"):
+        decided = stats.fate(family).groupby("parent")["decided_at"].first()
+        figures[_key("never_settled", layers)] = f"{decided.isna().sum()} of {len(decided)}"
+    return figures
+
+
+def _teaching(twins: Population, _: Population) -> Figures:
+    figures: Figures = {}
+    for (layers, share), forks in _by_parent(twins.table).groupby(["n_layers", "taught_share"]):
+        key = _key(layers, round(share * (STUDY_EXAMPLES - HALFWAY)))
+        figures[f"nested_{key}"] = _count(forks, forks["rule"] == rules.NESTED)
+        figures[f"accuracy_{key}"] = f"{forks['id_acc'].mean():.3f} / {forks['ood_acc'].mean():.2f}"
+    return figures
+
+
+def _circuits(twins: Population, _: Population) -> Figures:
+    edges = twins.analysis("circuits").query("size > 0")
+    table = twins.table.merge(edges.groupby("name")[["size", "faithfulness", "random"]].first(), on="name")
+    figures: Figures = {"found": f"{len(table)} of {len(twins)}", "size": _mean(table, "size", ".1f")}
+    figures |= {column: _mean(table, column) for column in ("faithfulness", "random")}
+    return figures | _routes(table, edges) | _heads_inside(twins, edges) | _attention_ablation(twins)
+
+
+def _routes(table: pd.DataFrame, edges: pd.DataFrame) -> Figures:
+    """A twin's route is the kind of edge into the second layer's heads that has the largest absolute effect in all."""
+    inward = edges[edges["target"].str.startswith("L1H")]
+    effects = inward["effect"].abs().groupby([inward["name"], inward["kind"]]).sum().unstack()
+    routes = table["name"].map(effects.idxmax(axis=1)).fillna("none")
+    figures: Figures = {"routes": ", ".join(f"`{kind}` in {count}" for kind, count in routes.value_counts().items())}
+    for letter in "qkv":
+        figures[f"route_{letter}"] = _share(table, routes.str.endswith(f"→{letter}"))
+    return figures | {"route_from_mlp": _share(table, routes.str.startswith("MLP"))}
+
+
+def _heads_inside(twins: Population, edges: pd.DataFrame) -> Figures:
+    """Second-layer heads by their type on OOD strings, in the twins that have a circuit."""
+    heads = twins.analysis("head_scores").query("split == 'ood' and layer == 1").merge(twins.table, on="name")
+    heads = heads[heads["name"].isin(edges["name"])]
+    sources = set(zip(edges["name"], edges["source"], strict=True))
+    heads["inside"] = [(row.name, f"L1H{row.head}") in sources for row in heads.itertuples()]
+    types = {kind: heads[kind] >= TYPE_SCORE for kind in ("violation", "sign_matching")}
+    types["other"] = ~(types["violation"] | types["sign_matching"])
+    return {f"inside_{kind}": _count(heads[has], heads["inside"][has]) for kind, has in types.items()}
+
+
+def _attention_ablation(twins: Population) -> Figures:
+    table = twins.table.merge(stats.head_types(twins)[["name", "head_type"]]).merge(
+        twins.analysis("attention_ablation")
+    )
+    figures: Figures = {}
+    for kind, group in table[table["head_type"] != "both"].groupby("head_type"):
+        figures[_key("twins", kind)] = len(group)
+        figures[_key("id_change", kind)] = f"{group['id_change_mean_attention'].mean():+z.2f}"
+        for method in ("uniform", "mean_attention"):
+            figures[_key(method, kind)] = _mean(group, f"ood_change_{method}", "+z.3f")
+    return figures
+
+
+def _exactness(twins: Population, _: Population) -> Figures:
+    """MIXED twins have no rule to follow. No twin was trained on a string of odd length."""
+    checked = twins.analysis("verification")
+    even, failed = checked[checked["length"] % 2 == 0], checked[checked["wrong"] > 0]
+    by_twin = {
+        "wrong": checked.groupby("name")["wrong"].sum(),
+        "wrong_if_even": even.groupby("name")["wrong"].sum(),
+        "rejected": checked.groupby("name")["wrongly_rejected"].sum(),
+        "rejects_pair": checked[checked["length"] == 2].set_index("name")["wrongly_rejected"],
+        "first_failure": failed.groupby("name")["length"].min(),
+    }
+    table = twins.table.join(pd.DataFrame(by_twin), on="name")
+    table = table[table["rule"].isin(list(rules.RULES))]
+    figures: Figures = {"exact": _count(table, table["wrong"] == 0)}
+    for (layers, rule), group in table.groupby(["n_layers", "rule"]):
+        inexact = group[group["wrong"] > 0]
+        own = {
+            "exact": _count(group, group["wrong"] == 0),
+            "even": _count(group, group["wrong_if_even"] == 0),
+            "rejecting": (group["rejected"] > 0).sum(),
+            "rejecting_pair": (group["rejects_pair"] > 0).sum(),
+            "first_failure": f"{inexact['first_failure'].median():g}",
+            "wrong": f"{inexact['wrong'].median():,.0f}",
+        }
+        figures |= {_key(name, layers, rule): value for name, value in own.items()}
+    return figures
+
+
+def _lstms(twins: Population, _: Population) -> Figures:
+    """Claim 12 counts an LSTM whose ID accuracy is above 0.99 at 85% of its evaluations."""
+    table = twins.table.merge(stats.convergence(twins)[["name", "id_share"]]).query("id_share >= 0.85")
+    best = twins.analysis("interchange").groupby(["name", "rank"])["accuracy"].max().unstack()
+    table = table.join(best.add_prefix("rank_"), on="name")
+    figures: Figures = {"hierarchical": _count(table, table["ood_acc"] > 0.6)}
+    return figures | {f"rank_{rank}": _count(table, table[f"rank_{rank}"] >= 0.9) for rank in best}
+
+
+def _prediction(regrown: Population, new: Population) -> Figures:
+    """The fit leaves out the regrown twins of the two cells that it is scored in."""
+    figures: Figures = {}
+    for threshold in (0.5, rules.NESTED_ABOVE):
+        for row in stats.predict_unseen(regrown, new, threshold=threshold).itertuples():
+            key = _key("unseen", row.predictor, threshold)
+            figures[key] = _shown(crossed.Estimate(row.auroc, row.low, row.high), ".2f")
+            figures[f"{key}_gain"] = _shown(crossed.Estimate(row.gain, row.gain_low, row.gain_high), "+z.2f")
+            figures[_key("unseen_below", threshold)] = f"{row.n_below} of {row.n}"
+    return figures
+
+
+_ANALYSES: dict[str, Callable[[Population, Population], Figures]] = {
+    "seeds": _seeds,
+    "decay": _decay,
+    "adamw": _adamw,
+    "fate": _fate,
+    "teaching": _teaching,
+    "circuits": _circuits,
+    "exactness": _exactness,
+    "LSTMs": _lstms,
+}

@@ -1,0 +1,121 @@
+"""The design of each experiment: its twins, and what is computed on them. Seeds from 100 on are new to the study."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import product
+
+from dyckinterp.language import rules
+from dyckinterp.population.population import Population
+from dyckinterp.twins.config import TwinConfig
+
+ADAMW_DECAYS = (0.01, 0.1, 1)
+FORK_POINTS = (100_000, 500_000, 800_000, 950_000, 990_000)
+FORK_ORDERS, NUDGES = range(100, 106), range(6)
+HALFWAY = 500_000  # where twins are nudged, and where teaching begins
+TAUGHT_SHARES, TEACHING_ORDERS = (0, 0.0001, 0.001, 0.01, 0.1), range(100, 103)
+_ON_TRANSFORMERS = ("attention_ablation", "id_features")
+
+
+@dataclass(frozen=True)
+class Experiment:
+    slices: dict[str, list[str]]  # the names of each slice's twins
+    folder: str  # under `--out`. Experiments that share twins share it
+    analyses: tuple[str, ...] = ()  # beyond those that `analyze` always stores
+
+    @property
+    def twins(self) -> list[str]:
+        return [name for names in self.slices.values() for name in names]
+
+
+def designs(study: Population) -> dict[str, Experiment]:
+    """Parents are picked from the study, and its twins regrown."""
+    two_layers = [twin.config for twin in study.where(arch="transformer", n_layers=2)]
+    one_layer = [twin.config for twin in study.where(arch="transformer", n_layers=1)]
+    return {
+        "seeds": Experiment(_sliced(_seeds(), lambda config: f"i{config.init_seed // 5 * 5}"), "seeds"),
+        "decay": Experiment(
+            _sliced(_decay(), lambda config: f"i{config.init_seed // 4 * 4}"), "decay", _ON_TRANSFORMERS
+        ),
+        "adamw": Experiment(_sliced(_adamw(), lambda config: f"wd{config.weight_decay:g}"), "adamw"),
+        "fate": Experiment(_sliced(_fate(study), _parent), "forks"),
+        "teaching": Experiment(_sliced(_teaching(study), _parent), "forks"),
+        "circuits": Experiment(_sliced(two_layers, _depth_and_init), "paper", ("circuits", *_ON_TRANSFORMERS)),
+        "exactness": Experiment(
+            _sliced(one_layer + two_layers, _depth_and_init), "paper", ("verification", *_ON_TRANSFORMERS)
+        ),
+        "LSTMs": Experiment(_sliced(_lstms(study), lambda config: config.name), "paper", ("interchange",)),
+    }
+
+
+def _sliced(configs: Iterable[TwinConfig], key: Callable[[TwinConfig], str]) -> dict[str, list[str]]:
+    slices = defaultdict(list)
+    for config in configs:
+        slices[key(config)].append(config.name)
+    return dict(slices)
+
+
+def _parent(config: TwinConfig) -> str:
+    return config.lineage[0].name
+
+
+def _depth_and_init(config: TwinConfig) -> str:
+    return f"L{config.n_layers}-i{config.init_seed}"
+
+
+def _seeds() -> list[TwinConfig]:
+    grid = product(range(100, 130), range(100, 120))
+    return [TwinConfig(n_layers=1, n_heads=2, init_seed=init, shuffle_seed=order) for init, order in grid]
+
+
+def _decay() -> list[TwinConfig]:
+    return [
+        TwinConfig(n_layers=2, n_heads=2, weight_decay=decay, init_seed=init, shuffle_seed=order)
+        for init, order, decay in product(range(100, 124), (100, 101), (0, 0.01))
+    ]
+
+
+def _adamw() -> list[TwinConfig]:
+    return [
+        TwinConfig(n_heads=heads, weight_decay=decay, init_seed=init, shuffle_seed=order, optimizer="adamw")
+        for decay, heads, init, order in product(ADAMW_DECAYS, (2, 4), range(5), range(3))
+    ]
+
+
+def _first_of(study: Population, layers: int, rule: str, count: int) -> list[TwinConfig]:
+    """The first twins with a label by seed, no two of one init. With one layer, only those without decay count."""
+    table = study.where(arch="transformer", n_layers=layers, rule=rule).table
+    if layers == 1:
+        table = table[table["weight_decay"] == 0]
+    table = table.sort_values(["init_seed", "shuffle_seed", "weight_decay", "n_heads"]).drop_duplicates("init_seed")
+    return [study[name].config for name in table["name"][:count]]
+
+
+def _one_layer_parents(study: Population, each: int) -> list[TwinConfig]:
+    labels = (rules.EQUAL_COUNT, rules.FIRST_SYMBOL, rules.MIXED)
+    return [config for rule in labels for config in _first_of(study, 1, rule, each)]
+
+
+def _fate(study: Population) -> Iterable[TwinConfig]:
+    two_layers = _first_of(study, 2, rules.NESTED, 2) + _first_of(study, 2, rules.MIXED, 2)
+    for parent in _one_layer_parents(study, 2) + two_layers:
+        yield from (parent.fork(at, shuffle_seed=order) for at, order in product(FORK_POINTS, FORK_ORDERS))
+        yield from (parent.fork(HALFWAY, nudge=nudge) for nudge in NUDGES)
+
+
+def _teaching(study: Population) -> Iterable[TwinConfig]:
+    parents = _one_layer_parents(study, 1) + _first_of(study, 2, rules.MIXED, 2)
+    for parent, share, order in product(parents, TAUGHT_SHARES, TEACHING_ORDERS):
+        yield parent.fork(HALFWAY, shuffle_seed=order, teach=rules.NESTED, taught_share=share)
+
+
+def _lstms(study: Population) -> Iterable[TwinConfig]:
+    """The study's 12, and 36 more of the paper's grid, most of them at the depths and decays at which those learned."""
+    yield from (twin.config for twin in study.where(arch="lstm"))
+    learned = ((2, 0), (2, 0.001), (3, 0))
+    for (layers, decay), init, order in product(learned, (2, 3, 4), (1, 2)):
+        yield TwinConfig("lstm", layers, hidden=128, weight_decay=decay, init_seed=init, shuffle_seed=order)
+    inits = dict.fromkeys(learned, 5) | {(3, 0.001): 2, (2, 0.01): 1}
+    for (layers, decay), count in inits.items():
+        for init in range(count):
+            yield TwinConfig("lstm", layers, hidden=256, weight_decay=decay, init_seed=init, shuffle_seed=init % 3)
