@@ -33,7 +33,7 @@ def test_a_new_format_makes_the_shipped_analyses_stale_too(study, monkeypatch):
 
 
 def test_stored_head_effects_without_zeroing_say_so(study):
-    twins = study[[FIRST_SYMBOL_TWIN]]
+    twins = study[["L3-H2-wd0-i0-s0"]]
     with pytest.warns(UserWarning, match="lack the `zero` columns"):
         effects = twins.analysis("head_effects")
     pd.testing.assert_frame_equal(effects, twins.map(di.head_effects, workers=1)[effects.columns])
