@@ -43,6 +43,7 @@ def test_the_library_trains_beside_a_users_own_train_py():
     Path("train.py").write_text("raise SystemExit(9)")
     program = """
 import dyckinterp as di
-print(len(di.run_sweep(layers=1, examples=8, quiet=True)), len(di.regrow("L1-H2-wd0-i0-s0", examples=8, quiet=True)))
+print(len(di.run_sweep(layers=1, examples=8, quiet=True, report=False)))
+print(len(di.regrow("L1-H2-wd0-i0-s0", examples=8, quiet=True)))
 """
-    assert python("-c", program).stdout == "4 1\n"
+    assert python("-c", program).stdout == "4\n1\n"

@@ -45,7 +45,9 @@ def training_curves(twins: Twins) -> go.Figure:
     if len(table) > MOST_CURVES:
         remark = f"A random {MOST_CURVES} of the {len(table):,} twins."
         table = table.sample(MOST_CURVES, random_state=0).sort_index()
-    points = stats.convergence(pd.concat(curves[name] for name in table["name"])).set_index("name")
+    names = table["name"].tolist()  # a Population knows its points of convergence even if its history is thinned
+    shown = twins[names] if isinstance(twins, Population) else pd.concat(curves[name] for name in names)
+    points = stats.convergence(shown).set_index("name")
     panels = dict(list(table.groupby(depth_labels(table), observed=True))) if "n_layers" in table else {"": table}
     figure = make_subplots(
         len(panels), subplot_titles=list(panels), shared_xaxes=True, vertical_spacing=0.16 / len(panels)

@@ -15,6 +15,7 @@ from dyckinterp.circuits.verification import verify
 from dyckinterp.language import rules
 from dyckinterp.language.datasets import Dataset, Splits
 from dyckinterp.language.pairs import Pairs
+from dyckinterp.language.tokens import MAX_LENGTH
 from dyckinterp.models.any_model import Model
 from dyckinterp.models.inference import predict
 from dyckinterp.models.lstm import HookedLSTM
@@ -58,9 +59,11 @@ def _id_features(model: HookedTransformer, data: Splits) -> pd.DataFrame:
 
 
 def _interchange(model: HookedLSTM, data: Splits) -> pd.DataFrame:
-    pairs = _surplus_pairs(data)
+    """It swaps at the brackets alone. From END on, a cell could hold the answer in place of the count."""
+    pairs, brackets = _surplus_pairs(data), range(1, MAX_LENGTH + 1)
     hooks = [f"blocks.{layer}.hook_cell" for layer in range(model.cfg.n_layers)]
-    return pd.concat([interchange(model, pairs, hook, rank).to_frame() for hook in hooks for rank in RANKS])
+    found = [interchange(model, pairs, hook, rank, positions=brackets) for hook in hooks for rank in RANKS]
+    return pd.concat([each.to_frame() for each in found])
 
 
 def _surplus_pairs(data: Splits) -> Pairs:

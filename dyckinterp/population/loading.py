@@ -69,8 +69,8 @@ def load_study(name: str) -> Population:
     """Open one of the experiments that ship with the package, with its stored analyses.
 
     Twins that are not in `load_population()` come without predictions or weights, and with every tenth row of their
-    history. Their `settled`, and `stats.convergence` of the Population, are from the whole history. `regrow` trains
-    any twin again, and checks it against its `sha256`.
+    history. Their `settled`, and `stats.convergence(pop)`, are from the whole history, whereas anything that you
+    compute from `pop.history` is that much coarser. `regrow` trains any twin again, and checks it against its `sha256`.
 
     Args:
         name: `"seeds"`, `"decay"`, `"adamw"`, `"fate"`, `"teaching"`, `"circuits"`, `"exactness"` or `"LSTMs"`.

@@ -3,6 +3,7 @@
 import json
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,15 +30,17 @@ def write(folder: Path, twin: Twin, analysis: Analysis) -> None:
 
 
 def read(folder: Path | None, twin: Twin) -> Analysis | None:
-    """None if the twin, as it is now, has no analysis of the present format. A damaged file counts as none."""
-    saved: Any = twin.analysis
-    try:
-        if saved is None and folder is not None:
-            saved = json.loads(_file(folder, twin).read_bytes())
-        current = (saved["format"], saved["sha256"]) == (FORMAT, twin.sha256)
-        return saved if current and {"head_scores", "localization"} <= saved.keys() else None
-    except (FileNotFoundError, ValueError, LookupError, TypeError):
-        return None
+    """All that the twin brings and its folder holds, or None if neither has an analysis of the twin as it is now."""
+    in_folder = None
+    if folder is not None:
+        with suppress(FileNotFoundError, ValueError):  # a damaged file counts as none
+            in_folder = json.loads(_file(folder, twin).read_bytes())
+    return (_if_current(in_folder, twin) | _if_current(twin.analysis, twin)) or None
+
+
+def _if_current(saved: Any, twin: Twin) -> Analysis:
+    whole = isinstance(saved, dict) and {"head_scores", "localization"} <= saved.keys()
+    return saved if whole and (saved.get("format"), saved.get("sha256")) == (FORMAT, twin.sha256) else {}
 
 
 def _rows(saved: Analysis, name: str) -> list[dict[str, Any]]:

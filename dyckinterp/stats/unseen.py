@@ -13,6 +13,7 @@ from dyckinterp.stats.frames import Twins, counted, groups_of, notes, numbers, t
 from dyckinterp.stats.head_types import CELL
 
 Predictor = str | Sequence[str]
+FEWEST_ON_A_SIDE = 5  # with fewer, intervals come out far too narrow
 TREES, SMALLEST_LEAF = 300, 2  # as in the follow-up study
 
 
@@ -27,8 +28,8 @@ def predict_unseen(
 ) -> pd.DataFrame:
     """How well `id_features` predict an OOD accuracy of `threshold` or more, in cells that a predictor never saw.
 
-    A cell is the twins of one depth and weight decay. The AUROC is taken within each cell that has twins on both sides
-    of the threshold, so that knowing the cell is of no use, and then averaged.
+    A cell is the twins of one depth and weight decay. The AUROC is over pairs of twins that lie in one cell and on
+    opposite sides of the threshold, so knowing the cell is of no use. It needs 5 twins on each side for an interval.
 
     Args:
         seen: The twins to fit on: a Population, or a DataFrame shaped like its `table`.
@@ -50,7 +51,7 @@ def predict_unseen(
     values = _features([seen] if unseen is None else [seen, unseen], features)
     chosen = _checked(_defaults(values) if predictors is None else predictors, values)
     used = list(dict.fromkeys(column for predictor in chosen.values() for column in _columns(predictor)))
-    values = pd.DataFrame({column: numbers(values, column) for column in used}).replace([np.inf, -np.inf], np.nan)
+    values = pd.DataFrame({column: numbers(values, column) for column in used})
 
     known, offered = _usable(seen, values, threshold)
     tested, offered = (known, offered) if unseen is None else _usable(unseen, values, threshold)
@@ -61,26 +62,29 @@ def predict_unseen(
     counts = {"folds": len(cells), "n": len(scored), "n_below": int((~scored["above"]).sum())}
     counts["n_left_out"] = offered - len(scored)
 
+    pairs = np.array([cell["above"].sum() * (~cell["above"]).sum() for cell in cells])
     results = {}
     for name, predictor in chosen.items():
-        aurocs, influences = [], []
-        for cell in cells:
+        auroc, influences = 0.0, []
+        for cell, weight in zip(cells, pairs / pairs.sum(), strict=True):
             fitted_on = _outside(known, cell if unseen is None else tested)
             scores = _scores(predictor, values, fitted_on, cell, seed)
-            auroc, influence = crossed.superiority(scores, cell["above"].to_numpy())
-            aurocs.append(auroc)
-            influences.append(influence / len(cells))
-        results[name] = float(np.mean(aurocs)), np.concatenate(influences)
+            within, influence = crossed.superiority(scores, cell["above"].to_numpy())
+            auroc += weight * within
+            influences.append(weight * influence)
+        results[name] = min(float(auroc), 1.0), np.concatenate(influences)
 
     rows, (first_auroc, first_influence) = [], next(iter(results.values()))
     for name, (auroc, influence) in results.items():
         estimate = crossed.auroc(scored, auroc, influence)
         gain = crossed.symmetric(scored, auroc - first_auroc, influence - first_influence)
-        note = notes(
-            estimate.note, not isinstance(chosen[name], str) and "the interval ignores the fit's own variation"
-        )
+        if scored["above"].value_counts().min() < FEWEST_ON_A_SIDE:
+            estimate = crossed.Estimate(auroc, note="too few twins on one side of the threshold for an interval")
+            gain = crossed.Estimate(gain.value)
+        fitted = not isinstance(chosen[name], str) and "the interval ignores the fit's own variation"
         gains = {"gain": gain.value, "gain_low": gain.low, "gain_high": gain.high}
-        rows.append({"predictor": name} | counts | estimate.columns("auroc") | gains | {"note": note})
+        rows.append({"predictor": name} | counts | estimate.columns("auroc") | gains)
+        rows[-1]["note"] = notes(estimate.note, fitted)
     return pd.DataFrame(rows)
 
 
@@ -114,9 +118,16 @@ def _features(groups: list[Twins], given: pd.DataFrame | None) -> pd.DataFrame:
 
 
 def _usable(twins: Twins, values: pd.DataFrame, threshold: float) -> tuple[pd.DataFrame, int]:
-    """The converged twins that have every feature, and how many there were in all."""
+    """The converged transformers, and how many twins there were in all."""
     table = table_of(twins, "name", "ood_acc", *CELL)
-    kept = table[counted(table) & table["ood_acc"].notna() & table["name"].isin(values.dropna().index)]
+    kept = table[counted(table) & table["ood_acc"].notna() & (table.get("arch", "") != "lstm")]
+    missing = ~np.isfinite(values.reindex(kept["name"]))
+    if missing.any(axis=None):
+        names, columns = missing.index[missing.any(axis=1)], missing.columns[missing.any()]
+        raise ValueError(
+            f"the features {checks.listing(columns, 3)} are missing or infinite for {checks.listing(names, 3)}. "
+            "Compute them, or leave those twins or features out."
+        )
     return kept.assign(above=kept["ood_acc"] >= threshold), len(table)
 
 

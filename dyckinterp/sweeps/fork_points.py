@@ -91,13 +91,15 @@ def _replay_to(at: int, parent: Parent, sweep: Sweep, bar: tqdm, stop: threading
     trail, folder = parent.trail, sweep.folder
     replay = Replay(trail, sweep.data, sweep.options.eval_every, latest_state(trail, at, [folder, trail.folder]))
     on_the_way: list[Path] = []
-    saved_at = time.monotonic()
+    saved_at, ending = time.monotonic(), trail.ending
+    if trail.predictions:
+        ending = {"examples": trail.examples, "rule": sweep.data.rule(trail.predictions)}
 
     def keep(record: Record) -> None:
-        ending = None
-        if trail.predictions and record.config == trail.config:
-            ending = {"examples": trail.examples, "rule": sweep.data.rule(trail.predictions)}
-        twin_file.save(replace(record, parent_ending=ending), folder.state_file(record.config.name, record.examples))
+        own_ending = ending if record.config == trail.config else None
+        twin_file.save(
+            replace(record, parent_ending=own_ending), folder.state_file(record.config.name, record.examples)
+        )
         while on_the_way:
             on_the_way.pop().unlink(missing_ok=True)
 

@@ -68,9 +68,8 @@ def _known(config: TwinConfig, options: Options, recipe: Recipe | None) -> Trail
     places = (
         lambda: in_folder(given_folder(options)),
         lambda: in_folder(RunFolder(options.out.absolute())),
-        lambda: shipped.trail_in_study(config),
+        lambda: shipped.shipped_trail(config),
         lambda: in_folder(RunFolder(regrown_folder().absolute())) if recipe is None else None,
-        lambda: shipped.trail_in_experiments(config),
     )
     return next((trail for place in places if (trail := place()) and recipe in (None, trail.recipe)), None)
 

@@ -78,7 +78,7 @@ def run_sweep(**options: Any) -> Population | None:
 def regrow(twins: str | Iterable[str], **options: Any) -> Population:
     """Train twins of the shipped study or experiments again, and check them against the shipped checksums.
 
-    Afterwards `load(name)` and `load_population()[name].model` open them.
+    Afterwards `load(name)` opens them, and so does `.model` of their rows in `load_population()` or `load_study(...)`.
 
     Args:
         twins: A twin's name, or several.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,7 @@ class Trail:
     native_until: float = math.inf  # the examples that it saw before it first left the native engine
     planned: int = STUDY_EXAMPLES  # the examples that it has in all, once it is finished
     predictions: dict[str, np.ndarray] | None = None  # at that end
+    ending: dict[str, Any] | None = None  # or else its `examples` and `rule` there, as a shipped row has them
 
     @classmethod
     def of(cls, record: Record, folder: RunFolder) -> Trail:

@@ -50,10 +50,11 @@ def test_further_analyses_are_added_on_request_and_equal_the_calls(study, tmp_pa
     twins = study[[FIRST_SYMBOL_TWIN]]
     twins = twins.with_twins([replace(twins[0], analysis=None)])
     twins.folder, model = tmp_path, twins[0].model
-    di.analyze(twins, workers=1)
+    earlier = di.analyze(twins, workers=1)
     with pytest.raises(LookupError, match="--also circuits"):
         twins.analysis("circuits")
-    di.analyze(twins, also=["circuits", "verification", "interchange"], workers=1)
+    di.analyze(twins, also="circuits", workers=1)
+    di.analyze(earlier, also=["verification", "interchange"], workers=1)  # which must keep the circuits
 
     circuit = di.find_circuit(model, "first_symbol")
     pd.testing.assert_frame_equal(twins.analysis("circuits")[circuit.edges.columns], circuit.edges)

@@ -54,8 +54,9 @@ def test_an_experiment_resumes_and_opens_as_it_was_trained(half_built):
 def test_a_regrown_twin_is_held_to_its_experiments_checksum(half_built, capsys):
     di.regrow(NAMES[0], examples=2_000, workers=1)
     assert "matches the study" in capsys.readouterr().out
-    (fork,) = di.fork(NAMES[0], at=800, examples=2_000, out="forks", quiet=True)
-    assert fork.sha256 == shipped.listed(NAMES)[NAMES[0]].sha256
+    (fork,) = di.fork(NAMES[0], at=800, out="forks", quiet=True)
+    listed = shipped.listed(NAMES)[NAMES[0]]
+    assert (fork.sha256, fork.parent_rule) == (listed.sha256, listed.rule)
 
 
 @given(strategies.lists(strategies.tuples(strategies.integers(1, 9), strategies.floats(0, 1)), min_size=1, max_size=35))

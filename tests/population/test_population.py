@@ -45,7 +45,7 @@ def test_where_and_indexing(pop):
         (lambda pop: pop.where([1, 0, 1, 0]), "mask"),
         (lambda pop: pop["L9"], NAME),
         (lambda pop: pop[NAME].load(at=123), "120 and 128"),
-        (lambda pop: pop[NAME].load(at=808), "400, 800"),
+        (lambda pop: pop[NAME].load(at=808), "ends at 800"),
         (lambda pop: pop.where(n_layers=9).map(len), "empty"),
         (lambda pop: di.predict(pop[0], "()"), r"pop\[name\].model"),
         (lambda pop: di.load_population("nowhere"), "not a run folder"),

@@ -23,12 +23,13 @@ def predicted(table, predictors, unseen=None, **options):
 
 
 @given(strategies.integers(0, 1000), strategies.sampled_from([0.3, 0.5, 0.8]))
-def test_a_column_scores_its_mean_auroc_within_cells(seed, threshold):
+def test_a_column_scores_its_auroc_over_the_pairs_within_cells(seed, threshold):
     table = twins(seed)
     found = predicted(table, {"noise": "noise", "telling": "telling"}, threshold=threshold)
+    above = (table["ood_acc"] >= threshold).groupby(table["n_layers"]).sum()
     for column, row in found.iterrows():
         within = [roc_auc_score(cell["ood_acc"] >= threshold, cell[column]) for _, cell in table.groupby("n_layers")]
-        assert row["low"] <= row["auroc"] == pytest.approx(np.mean(within))
+        assert row["low"] <= row["auroc"] == pytest.approx(np.average(within, weights=above * (48 - above)))
     assert found["gain"].tolist() == pytest.approx((found["auroc"] - found["auroc"].iloc[0]).tolist())
 
 
@@ -44,16 +45,23 @@ def test_the_interval_on_the_gain_covers_zero_between_equal_predictors():
     assert 0.88 <= np.mean([row["gain_low"] < 0 < row["gain_high"] for row in rows]) < 1
 
 
-def test_unconverged_twins_and_missing_features_are_left_out_and_counted():
+def test_unconverged_twins_are_left_out_and_counted():
     table = twins()
-    table.loc[0, "id_acc"], table.loc[1, "telling"] = 0.5, np.nan
-    assert predicted(table, {"a": "telling"})[["n", "n_left_out"]].iloc[0].tolist() == [142, 2]
+    table.loc[0, ["id_acc", "telling"]] = 0.5, np.nan
+    assert predicted(table, {"a": "telling"})[["n", "n_left_out"]].iloc[0].tolist() == [143, 1]
+
+
+def test_a_few_twins_on_one_side_give_no_interval():
+    table = twins().query("n_layers == 1")
+    (row,) = predicted(table, {"a": "telling"}, threshold=table["ood_acc"].nsmallest(3).max()).itertuples()
+    assert row.n_below == 2 and np.isnan([row.low, row.gain_high]).all() and "too few" in row.note
 
 
 @pytest.mark.parametrize(
     ("table", "predictors", "message"),
     [
         (twins(), {"a": "teling"}, "Did you mean 'telling'"),
+        (twins().assign(telling=np.nan), {"a": "telling"}, "telling are missing or infinite for twin0"),
         (twins(), {"a": []}, "has no feature"),
         (twins(), ["telling"], "must be a dict"),
         (twins().assign(ood_acc=0.9), {"a": "telling"}, "both sides of 0.5"),

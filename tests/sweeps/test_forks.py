@@ -157,9 +157,7 @@ def test_a_fork_that_is_killed_and_resumed_equals_one_that_was_not(folder):
 def test_a_twin_of_the_study_is_replayed_and_held_to_its_shipped_history(study):
     name = "L1-H2-wd0-i3-s1"
     (fork,) = di.fork(name, at=12_000, examples=20_000, quiet=True)
-    columns = ["examples", "loss", "id_acc", "ood_acc"]
-    pd.testing.assert_frame_equal(fork.history[columns], study[name].history[columns][:4])
-    assert fork.history["rule"].notna().all() and study[name].history["rule"].isna().all()
+    pd.testing.assert_frame_equal(fork.history, study[name].history[:4])
     assert di.accuracy(di.load(name, at=15_000), study.data.ood_test) == study[name].history["ood_acc"][2]
 
 

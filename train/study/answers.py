@@ -23,6 +23,7 @@ def answers(study: Population) -> Figures:
     figures: Figures = {f"{name}_done": f"{len(twins)} of {twins.total}" for name, twins in found.items()}
     finished = {name: twins for name, twins in found.items() if len(twins) == twins.total}
     for name, twins in finished.items():
+        figures[f"{name}_unconverged"] = (~converged(twins.table)).sum()
         figures |= {f"{name}_{key}": value for key, value in _ANALYSES[name](twins, study).items()}
     if {"exactness", "decay"} <= finished.keys():
         figures |= _prediction(finished["exactness"], finished["decay"])
@@ -115,16 +116,26 @@ def _teaching(twins: Population, _: Population) -> Figures:
     for (layers, share), forks in _by_parent(twins.table).groupby(["n_layers", "taught_share"]):
         key = _key(layers, round(share * (STUDY_EXAMPLES - HALFWAY)))
         figures[f"nested_{key}"] = _count(forks, forks["rule"] == rules.NESTED)
-        figures[f"accuracy_{key}"] = f"{forks['id_acc'].mean():.3f} / {forks['ood_acc'].mean():.2f}"
+        figures[f"ood_{key}"] = f"{forks['ood_acc'][converged(forks)].mean():.2f}"
+        figures[f"unconverged_{key}"] = (~converged(forks)).sum()
     return figures
 
 
 def _circuits(twins: Population, _: Population) -> Figures:
     edges = twins.analysis("circuits").query("size > 0")
-    table = twins.table.merge(edges.groupby("name")[["size", "faithfulness", "random"]].first(), on="name")
-    figures: Figures = {"found": f"{len(table)} of {len(twins)}", "size": _mean(table, "size", ".1f")}
-    figures |= {column: _mean(table, column) for column in ("faithfulness", "random")}
-    return figures | _routes(table, edges) | _heads_inside(twins, edges) | _attention_ablation(twins)
+    by_twin = edges.groupby("name")[["size", "faithfulness", "random", "told_apart"]].first()
+    figures = _heads_inside(twins, edges) | _attention_ablation(twins)
+    for rule in (rules.NESTED, rules.MIXED):
+        labelled = twins.where(rule=rule).table
+        table = labelled.join(by_twin, on="name", how="inner")
+        own = {
+            "found": f"{len(table)} of {len(labelled)}",
+            "size": _mean(table, "size", ".1f"),
+            **_routes(table, edges),
+        }
+        own |= {column: _mean(table, column) for column in ("faithfulness", "random", "told_apart")}
+        figures |= {_key(rule, name): value for name, value in own.items()}
+    return figures
 
 
 def _routes(table: pd.DataFrame, edges: pd.DataFrame) -> Figures:
@@ -193,17 +204,22 @@ def _exactness(twins: Population, _: Population) -> Figures:
 def _lstms(twins: Population, _: Population) -> Figures:
     """Claim 12 counts an LSTM whose ID accuracy is above 0.99 at 85% of its evaluations."""
     table = twins.table.merge(stats.convergence(twins)[["name", "id_share"]]).query("id_share >= 0.85")
-    best = twins.analysis("interchange").groupby(["name", "rank"])["accuracy"].max().unstack()
-    table = table.join(best.add_prefix("rank_"), on="name")
     figures: Figures = {"hierarchical": _count(table, table["ood_acc"] > 0.6)}
-    return figures | {f"rank_{rank}": _count(table, table[f"rank_{rank}"] >= 0.9) for rank in best}
+    swaps = twins.analysis("interchange").query("at == 'blocks.0.hook_cell'").dropna(subset="accuracy")
+    for rank, tried in table.merge(swaps, on="name").groupby("rank"):
+        figures[f"rank_{rank}"] = _count(tried, tried["accuracy"] >= 0.9)
+        figures[f"random_{rank}"] = f"{tried['random'].mean():.2f}"
+    return figures
 
 
 def _prediction(regrown: Population, new: Population) -> Figures:
-    """The fit leaves out the regrown twins of the two cells that it is scored in."""
+    """The fit leaves out the regrown twins of the two cells that it is scored in. Intervals are over inits alone."""
     figures: Figures = {}
+    features = pd.concat([regrown.analysis("id_features"), new.analysis("id_features")])
     for threshold in (0.5, rules.NESTED_ABOVE):
-        for row in stats.predict_unseen(regrown, new, threshold=threshold).itertuples():
+        for row in stats.predict_unseen(
+            regrown, new.table.assign(shuffle_seed=0), features, threshold=threshold
+        ).itertuples():
             key = _key("unseen", row.predictor, threshold)
             figures[key] = _shown(crossed.Estimate(row.auroc, row.low, row.high), ".2f")
             figures[f"{key}_gain"] = _shown(crossed.Estimate(row.gain, row.gain_low, row.gain_high), "+z.2f")

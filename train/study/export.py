@@ -11,7 +11,7 @@ import pandas as pd
 from dyckinterp import stats
 from dyckinterp.files import listing, write_whole
 from dyckinterp.language import rules
-from dyckinterp.population import shipped
+from dyckinterp.population import shipped, stored
 from dyckinterp.population.population import Population
 from dyckinterp.population.twin import Twin
 from dyckinterp.stats.dynamics import distance_from_typical
@@ -78,7 +78,7 @@ def update_study(regrown: Population) -> None:
 
 
 def _merged(old: Twin, new: Twin) -> Twin:
-    return replace(new, analysis=(old.analysis or {}) | (new.analysis or {}))
+    return replace(new, analysis=(stored.read(None, old) or {}) | (new.analysis or {}))
 
 
 def picks(study: Population) -> list[str]:

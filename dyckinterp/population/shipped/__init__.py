@@ -8,7 +8,7 @@ import json
 import math
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -83,7 +83,7 @@ class ZooSource:
 
     def trail(self) -> Trail:
         config = TwinConfig.from_name(self.name)
-        found = nearest(config, lambda each: trail_in_study(each) or Trail.in_folder(each, self.regrown))
+        found = nearest(config, lambda each: shipped_trail(each) or Trail.in_folder(each, self.regrown))
         return found or Trail.by_name(config, standard_recipe(), self.regrown)
 
     def origin(self) -> Origin | None:
@@ -97,20 +97,17 @@ def standard_recipe() -> Recipe:
     return Recipe("released", make_data().sha256)
 
 
-def trail_in_study(config: TwinConfig) -> Trail | None:
-    if config.parent is not None or config.name not in (twins := study()):
+def shipped_trail(config: TwinConfig) -> Trail | None:
+    """Of a twin of the study or of an experiment. A fork has none of its own, and follows its parent's."""
+    twin = listed([config.name]).get(config.name) if config.parent is None else None
+    if twin is None:
         return None
-    twin, folder = twins[config.name], RunFolder(regrown_folder().absolute())
+    folder, ending = RunFolder(regrown_folder().absolute()), {"examples": twin.examples, "rule": twin.rule}
+    if not twin.predictions:  # its history is thinned, and so too coarse to be a fork's. Its name is enough
+        return replace(Trail.by_name(config, standard_recipe(), folder), planned=twin.examples, ending=ending)
     native_until = math.inf if twin.numerics == cpu.NUMERICS else 0
     known = (twin.curves, twin.examples, twin.sha256, native_until)
-    return Trail(config, standard_recipe(), folder, *known, twin.examples, twin.predictions)
-
-
-def trail_in_experiments(config: TwinConfig) -> Trail | None:
-    """A thinned history is too coarse to fork from, so such a twin is known by its name alone."""
-    if config.parent is not None or config.name not in listed([config.name]):
-        return None
-    return Trail.by_name(config, standard_recipe(), RunFolder(regrown_folder().absolute()))
+    return Trail(config, standard_recipe(), folder, *known, planned=twin.examples, ending=ending)
 
 
 def source_of(name: str, sha256: str | None) -> ZooSource:
@@ -165,7 +162,7 @@ def design(experiment: str) -> dict[str, list[str]]:
 def done_so_far(experiment: str) -> Population:
     """Those twins of an experiment that are trained and analysed."""
     planned = design(experiment)
-    names, needed = set(planned["twins"]), set(planned["analyses"])
+    names, needed = set(planned["twins"]), {"localization", *planned["analyses"]}
     twins = [twin for twin in (*study(), *_slices_in(design_file(experiment).parent)) if twin.name in names]
     done = _population((twin for twin in twins if needed <= set(stored.read(None, twin) or ())), experiment)
     done.total = len(names)
