@@ -117,7 +117,11 @@ def test_analyses_run_in_full_float32_and_leave_the_users_setting(request):
     seen = set()
 
     def look(*_):
-        seen.add((torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.rnn.fp32_precision))
+        matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+        if torch.__version__ >= "2.9":
+            seen.update(each.fp32_precision != "ieee" for each in (matmul, cudnn.rnn))
+        else:
+            seen.update(each.allow_tf32 for each in (matmul, cudnn))
 
     lstm, transformer = random_model(arch="lstm", hidden=8), random_model(n_heads=2)
     lstm.lstm.register_forward_hook(look)
@@ -125,7 +129,7 @@ def test_analyses_run_in_full_float32_and_leave_the_users_setting(request):
     lstm(di.to_tokens("()"))
     for analysis in (di.predict, di.cache, di.attribute):
         analysis(transformer, "()")
-    assert seen == {("ieee", "ieee")} and torch.backends.cuda.matmul.allow_tf32 and torch.backends.cudnn.allow_tf32
+    assert seen == {False} and torch.backends.cuda.matmul.allow_tf32 and torch.backends.cudnn.allow_tf32
 
 
 @ON_GPU

@@ -58,5 +58,6 @@ assert "torch" not in sys.modules
 di.predict(di.load({FIRST_SYMBOL_TWIN!r}), "()")
 assert not connections, connections
 """
-    result = python("-W", "always", "-c", program)
+    of_old_torch = "ignore:Implicitly cleaning up:ResourceWarning"  # its own temporary folder, at exit
+    result = python("-W", "always", "-W", of_old_torch, "-c", program)
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")

@@ -174,7 +174,7 @@ def test_an_awkward_population_gives_a_result_or_says_why_not(study, case):
     }
     for columns, result in results.items():
         assert (result[list(columns)].notna().all(axis=1) | (result["note"] != "")).all()
-    assert results["mean", "low"][["n", "n_left_out"]].sum(axis=None) == len(table)
+    assert results["mean", "low"][["n", "n_left_out"]].to_numpy().sum() == len(table)
     assert len(stats.replication(table)) == 14
 
 
