@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pyarrow import parquet
 
 from dyckinterp import checks
 from dyckinterp.files import listing
@@ -138,9 +139,16 @@ def _population(twins: Iterable[Twin], title: str) -> Population:
     return Population(sorted(twins, key=lambda twin: twin.config.order), make_data(), title=title)
 
 
-def _slices_in(folder: Path) -> list[Twin]:
-    sha256 = make_data().sha256
-    return [twin for file in listing(folder, ".parquet") for twin in twins_in(file, sha256)]
+def _slices_in(folder: Path, names: set[str] | None = None) -> list[Twin]:
+    """With `names`, only those twins, and only their files are read in full."""
+    sha256, files = make_data().sha256, listing(folder, ".parquet")
+    if names is not None:
+        files = [file for file in files if not names.isdisjoint(_names_in(file))]
+    return [twin for file in files for twin in twins_in(file, sha256) if names is None or twin.name in names]
+
+
+def _names_in(file: Path) -> list[str]:
+    return [json.loads(row)["name"] for row in parquet.ParquetFile(file).read(["row"])["row"].to_pylist()]
 
 
 def study(may_be_empty: bool = False) -> Population:
@@ -163,7 +171,7 @@ def done_so_far(experiment: str) -> Population:
     """Those twins of an experiment that are trained and analysed."""
     planned = design(experiment)
     names, needed = set(planned["twins"]), {"localization", *planned["analyses"]}
-    twins = [twin for twin in (*study(), *_slices_in(design_file(experiment).parent)) if twin.name in names]
+    twins = _slices_in(FOLDER / "study", names) + _slices_in(design_file(experiment).parent)
     done = _population((twin for twin in twins if needed <= set(stored.read(None, twin) or ())), experiment)
     done.total = len(names)
     return done
@@ -186,8 +194,8 @@ def experiment(name: str) -> Population:
 def listed(names: Iterable[str]) -> dict[str, Twin]:
     """Those of some twins that are in the study or in an experiment."""
     wanted = set(names)
-    found = {twin.name: twin for twin in study() if twin.name in wanted}
+    found = {twin.name: twin for twin in _slices_in(FOLDER / "study", wanted)}
     for name in EXPERIMENTS:
         if (missing := wanted - found.keys()) and not missing.isdisjoint(design(name)["twins"]):
-            found |= {twin.name: twin for twin in _slices_in(design_file(name).parent) if twin.name in missing}
+            found |= {twin.name: twin for twin in _slices_in(design_file(name).parent, missing)}
     return found
