@@ -1,0 +1,86 @@
+"""Each experiment's analysis, on its real design with planted outcomes."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import stats
+
+import dyckinterp as di
+from dyckinterp.population.twin import lineage_columns
+from train.study import answers, experiments
+
+SETTINGS = ("name", "arch", "n_layers", "n_heads", "hidden", "weight_decay", "init_seed", "shuffle_seed")
+
+
+def planted(study, experiment, outcome, like="L2-H2-wd0-i0-s0", analysis=lambda config: {}):
+    """`outcome` gives the columns of a twin's row, and `analysis` its further tables. All else is as in `like`."""
+    twins, model = [], study[like]
+    for config in map(di.TwinConfig.from_name, experiments.designs(study)[experiment].twins):
+        row = model.row | {key: getattr(config, key) for key in SETTINGS} | lineage_columns(config) | outcome(config)
+        twins.append(replace(model, config=config, row=row, analysis=model.analysis | analysis(config)))
+    return di.Population(twins, study.data)
+
+
+def test_an_outcome_that_the_init_decides_goes_to_the_init(study):
+    def outcome(config):
+        heuristic = config.init_seed % 3 == 0
+        return {"ood_acc": 0.55 if heuristic else 0.0, "rule": "FIRST-SYMBOL" if heuristic else "EQUAL-COUNT"}
+
+    figures = answers._seeds(planted(study, "seeds", outcome), study)
+    assert figures["ood_acc_init"] == figures["heuristic_init"] == "100% (100% to 100%)"
+    assert figures["ood_acc_order"].startswith("0%") and figures["first_symbol"].startswith("33%")
+
+
+def test_the_effect_of_decay_is_students_paired_interval_over_inits(study):
+    random = np.random.RandomState(0)
+    twins = planted(study, "decay", lambda config: {"ood_acc": random.uniform(0, 0.7) + 20 * config.weight_decay})
+    by_init = twins.table.pivot_table("ood_acc", "init_seed", "weight_decay")
+    low, high = stats.ttest_rel(by_init[0.01], by_init[0]).confidence_interval()
+    assert answers._decay(twins, study)["change"] == f"{(low + high) / 2:+.2f} ({low:+.2f} to {high:+.2f})"
+
+
+def test_forks_stray_when_they_end_under_another_label_than_their_parent(study):
+    def outcome(config):
+        parent = study[config.parent.name]
+        strays = config.forked_at <= 500_000 and (config.shuffle_seed in (100, 101) or config.nudge == 0)
+        return {"rule": "UNCONVERGED" if strays else parent.rule, "parent_rule": parent.rule}
+
+    figures = answers._fate(planted(study, "fate", outcome), study)
+    assert [figures[f"strays_1_{at}"].split()[0] for at in experiments.FORK_POINTS] == ["33%"] * 2 + ["0%"] * 3
+    assert figures["nudged_2"].startswith("4 of 24") and figures["never_settled_1"] == "0 of 6"
+
+
+def test_a_fork_that_teaching_breaks_is_not_taken_for_nested(study):
+    def outcome(config):
+        if config.taught_share == 0.1 and config.shuffle_seed == 100:
+            return {"rule": "UNCONVERGED", "id_acc": 0.5, "ood_acc": 1.0}
+        return {"rule": "NESTED", "ood_acc": 0.9} if config.taught_share >= 0.01 else {"rule": "MIXED", "ood_acc": 0.5}
+
+    figures = answers._teaching(planted(study, "teaching", outcome), study)
+    assert [figures[f"nested_1_{taught}"][0] for taught in (0, 50, 500, 5000, 50000)] == list("00096")
+    assert (figures["ood_1_50000"], figures["unconverged_1_50000"]) == ("0.90", 3)
+
+
+def test_an_lstms_count_is_sought_in_its_first_layer(study):
+    def analysis(config):
+        first = {0: np.nan, 1: 0.5}.get(config.init_seed, 0.95)
+        table = {"at": ["blocks.0.hook_cell", "blocks.1.hook_cell"], "rank": [1, 1], "accuracy": [first, 1.0]}
+        return {"interchange": table | {"random": [0.0, 0.0]}}
+
+    twins = planted(study, "LSTMs", lambda config: {}, "lstm-L2-h128-wd0-i0-s0", analysis)
+    inits, figures = twins.table["init_seed"], answers._lstms(twins, study)
+    assert figures["hierarchical"].startswith("48 of 48")
+    assert figures["rank_1"].startswith(f"{(inits > 1).sum()} of {(inits > 0).sum()}")
+
+
+def test_a_route_is_the_strongest_kind_of_edge_into_the_second_layer(study):
+    def analysis(config):
+        edges = [("embed", "L0H0.k", "embed→k", 9), ("L0MLP", "L1H0.v", "MLP→v", 0.5), ("L1H0", "logits", "", 1)]
+        edges += [("L0H0", f"L1H{head}.k", "head→k", -0.1 * config.init_seed) for head in (0, 1)]
+        table = dict(zip(("source", "target", "kind", "effect"), zip(*edges, strict=True), strict=True))
+        figures = {key: [5] * 5 for key in ("size", "faithfulness", "random", "told_apart")}
+        changes = {f"{split}_change_{way}": [0.1] for split in ("id", "ood") for way in ("uniform", "mean_attention")}
+        return {"circuits": table | figures, "attention_ablation": changes}
+
+    twins = planted(study, "circuits", lambda c: {"rule": "NESTED" if c.n_heads == 2 else "MIXED"}, analysis=analysis)
+    assert answers._circuits(twins, study)["nested_routes"] == "`MLP→v` in 27, `head→k` in 18"
