@@ -39,7 +39,7 @@ def predict_unseen(
             The default is what `analyze(also="id_features")` stored.
         predictors: By name, a column that is taken as it is, or a list of columns to fit a random forest on. The
             defaults are the follow-up study's `hierarchical` score and its forest on `attention` statistics, and our
-            `margin`.
+            forest on the `margins` and head scores.
         threshold: The OOD accuracy that divides the two classes.
         seed: The seed of the forests.
 
@@ -90,7 +90,9 @@ def predict_unseen(
 
 def _defaults(values: pd.DataFrame) -> dict[str, Predictor]:
     attention = [column for column in values if str(column).startswith("attention_")]
-    return {"hierarchical": "hierarchical", "attention": attention, "margin": "margin_dip_surplus"}
+    margins = [column for column in values if str(column).startswith("margin_")]
+    head_scores = ["hierarchical", "violation", "sign_matching"]
+    return {"hierarchical": "hierarchical", "attention": attention, "margins": [*head_scores, *margins]}
 
 
 def _columns(predictor: Predictor) -> list[str]:
