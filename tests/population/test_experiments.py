@@ -79,3 +79,21 @@ def test_the_package_has_each_experiment_as_it_is_designed(study):
 def test_an_unknown_experiment_lists_those_that_exist():
     with pytest.raises(ValueError, match=r"Did you mean 'seeds'.*LSTMs"):
         di.load_study("seed")
+
+
+def test_a_shipped_twins_stored_analyses_are_what_its_weights_give():
+    twins = di.load_study("circuits")[["L2-H2-wd0-i0-s0"]]
+    model, ood = twins[0].model, twins.data.ood_test
+    edges = di.find_circuit(model).edges
+    pd.testing.assert_frame_equal(twins.analysis("circuits")[edges.columns], edges, atol=1e-3)
+    assert (
+        twins.analysis("verification")["wrong"][:10].tolist() == di.verify(model, max_length=10).table["wrong"].tolist()
+    )
+    change = di.accuracy(di.ablate(model, "all", "uniform"), ood) - twins[0].ood_acc
+    assert twins.analysis("attention_ablation")["ood_change_uniform"][0] == pytest.approx(change)
+    stored = twins.analysis("id_features").drop(columns="name").iloc[0]
+    assert stored.to_dict() == pytest.approx(di.id_features(model).to_dict(), abs=1e-3)
+
+
+def test_all_that_ships_is_well_under_20_mb():
+    assert sum(file.stat().st_size for file in shipped.FOLDER.rglob("*")) < 18 * 10**6

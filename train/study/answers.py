@@ -1,4 +1,4 @@
-"""Each experiment's analysis, as the figures that docs/results.md and the README quote. Brackets hold 95% intervals."""
+"""Each experiment's analysis, as the figures that the docs and the README quote. Brackets hold 95% intervals."""
 
 from collections.abc import Callable
 from typing import Any

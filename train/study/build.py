@@ -42,7 +42,7 @@ def build(names: Sequence[str], out: Path) -> None:
             print(f"{name} is now in {shipped.FOLDER}: commit it.", flush=True)
     if results.PAGE.exists():  # a wheel has no docs
         results.update(shipped.study())
-        print(f"The figures in {results.PAGE} and the README are up to date. Check their words against them.")
+        print("The figures in the docs and the README are up to date. Check the words around them.")
 
 
 def build_experiment(name: str, experiment: Experiment, out: Path) -> None:

@@ -12,7 +12,8 @@ Figures = dict[str, object]
 
 def figures_of(study: Population) -> Figures:
     transformers = study.where(arch="transformer")
-    return _on_convergence(transformers) | _on_claims(study) | _on_first_symbol(transformers) | _on_data(study)
+    figures = _on_convergence(transformers) | _on_claims(study) | _on_first_symbol(transformers)
+    return figures | _on_histories(transformers) | _on_data(study)
 
 
 def _span(values: pd.Series, digits: int) -> str:
@@ -60,6 +61,15 @@ def _on_first_symbol(study: Population) -> Figures:
         "zeroed": f"{carriers['id_acc_zeroed'].min():.3f}",
         "misled": carriers["counting"].sum(),
     }
+
+
+def _on_histories(study: Population) -> Figures:
+    """The twins of one and two layers have the rule at each evaluation."""
+    one, two = study.where(n_layers=1), study.where(n_layers=2, rule=rules.NESTED).table
+    passed = one.history.query("rule == @rules.FIRST_SYMBOL")["name"].unique()
+    by_decay = one.table["name"].isin(passed).groupby(one.table["weight_decay"]).sum()
+    figures: Figures = {f"passed_{decay:g}": count for decay, count in by_decay.items()}
+    return figures | {"wavering_nested": f"{(two['settled'] < 0.9).sum()} of {len(two)}"}
 
 
 def _on_data(study: Population) -> Figures:

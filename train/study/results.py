@@ -1,4 +1,4 @@
-"""Fills in the tables and figures of docs/results.md and the README from the study, so that none of them is typed."""
+"""Fills in the tables and figures of the docs and the README from the study, so that none of them is typed."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -14,7 +14,7 @@ from train.study.answers import answers
 from train.study.figures import Figures, figures_of
 
 PAGE = Path(__file__).parents[2] / "docs" / "results.md"
-README = PAGE.parents[1] / "README.md"
+OTHER_PAGES = (PAGE.with_name("experiments.md"), PAGE.parents[1] / "README.md")  # these have figures, and no tables
 
 
 def update(study: Population) -> None:
@@ -25,7 +25,8 @@ def update(study: Population) -> None:
 def up_to_date(study: Population) -> dict[Path, str]:
     """What each page should say."""
     figures = figures_of(study) | answers(study)
-    pages = {PAGE: with_tables(PAGE.read_text(encoding="utf-8"), study), README: README.read_text(encoding="utf-8")}
+    pages = {file: file.read_text(encoding="utf-8") for file in (PAGE, *OTHER_PAGES)}
+    pages[PAGE] = with_tables(pages[PAGE], study)
     return {file: with_figures(text, figures) for file, text in pages.items()}
 
 
