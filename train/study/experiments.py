@@ -44,7 +44,7 @@ def designs(study: Population) -> dict[str, Experiment]:
         "exactness": Experiment(
             _sliced(one_layer + two_layers, _depth_and_init), "paper", ("verification", *_ON_TRANSFORMERS)
         ),
-        "LSTMs": Experiment(_sliced(_lstms(study), lambda config: config.name), "paper", ("interchange",)),
+        "LSTMs": Experiment(_lstms(study), "paper", ("interchange",)),
     }
 
 
@@ -109,13 +109,17 @@ def _teaching(study: Population) -> Iterable[TwinConfig]:
         yield parent.fork(HALFWAY, shuffle_seed=order, teach=rules.NESTED, taught_share=share)
 
 
-def _lstms(study: Population) -> Iterable[TwinConfig]:
-    """The study's 12, and 36 more of the paper's grid, most of them at the depths and decays at which those learned."""
-    yield from (twin.config for twin in study.where(arch="lstm"))
-    learned = ((2, 0), (2, 0.001), (3, 0))
-    for (layers, decay), init, order in product(learned, (2, 3, 4), (1, 2)):
-        yield TwinConfig("lstm", layers, hidden=128, weight_decay=decay, init_seed=init, shuffle_seed=order)
-    inits = dict.fromkeys(learned, 5) | {(3, 0.001): 2, (2, 0.01): 1}
-    for (layers, decay), count in inits.items():
-        for init in range(count):
-            yield TwinConfig("lstm", layers, hidden=256, weight_decay=decay, init_seed=init, shuffle_seed=init % 3)
+def _lstms(study: Population) -> dict[str, list[str]]:
+    """The study's 12, and 36 more of the paper's grid, at the depths and decays at which those learned.
+
+    Hidden size 256 has few twins, since each takes four times as long. One twin of the study has a slice of its own,
+    because a torch engine trained it.
+    """
+    slices = defaultdict(list)
+    for twin in study.where(arch="lstm"):
+        slices[f"study-{twin.engine}-wd{twin.weight_decay:g}"].append(twin.name)
+    seeds = [(128, init, order) for order in (1, 2) for init in range(5)] + [(256, 0, 0), (256, 1, 1)]
+    for (hidden, init, order), (layers, decay) in product(seeds, ((2, 0), (2, 0.001), (3, 0))):
+        config = TwinConfig("lstm", layers, hidden=hidden, weight_decay=decay, init_seed=init, shuffle_seed=order)
+        slices[f"h{hidden}-i{init}-s{order}"].append(config.name)
+    return dict(slices)
