@@ -117,8 +117,7 @@ def _teaching(twins: Population, _: Population) -> Figures:
         key = _key(layers, round(share * (STUDY_EXAMPLES - HALFWAY)))
         figures[f"nested_{key}"] = _count(forks, forks["rule"] == rules.NESTED)
         figures[f"ood_{key}"] = f"{forks['ood_acc'][converged(forks)].mean():.2f}"
-        figures[f"unconverged_{key}"] = (~converged(forks)).sum()
-    return figures
+    return figures | {"best_1": f"{twins.where(n_layers=1).table['ood_acc'].max():.2f}"}
 
 
 def _circuits(twins: Population, _: Population) -> Figures:
