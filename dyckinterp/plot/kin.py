@@ -20,14 +20,14 @@ def fate(twins: Twins) -> go.Figure:
         twins: A Population with forks, or the result of `stats.fate`.
 
     Returns:
-        A plotly Figure, with a row of panels for each parent and condition.
+        A plotly Figure, with a row of panels for each parent and condition, and at most 12 rows.
     """
     table = twins if isinstance(twins, pd.DataFrame) and "decided_at" in twins else stats.fate(twins)
     panels = list(groups_of(table, ["parent", *(column for column in CONDITIONS if column in table)]))
     remark = "Bars are 95% intervals. The band is one standard deviation on either side of the mean."
     if len(panels) > MOST_PANELS:
-        remark += f" These are the first {MOST_PANELS} of {len(panels)} sets of forks."
-        panels = panels[:MOST_PANELS]
+        remark += f" Of {len(panels)} sets of forks, these {MOST_PANELS} have the most points."
+        panels = sorted(panels, key=lambda panel: -panel[1]["forked_at"].nunique())[:MOST_PANELS]
     headings = [heading for keys, rows in panels for heading in (_heading(keys), _verdict(rows))]
     figure = make_subplots(len(panels), 2, subplot_titles=headings, vertical_spacing=0.34 / len(panels))
     for row, (_, rows) in enumerate(panels, 1):
@@ -49,7 +49,9 @@ def _heading(keys: dict[str, object]) -> str:
 def _verdict(rows: pd.DataFrame) -> str:
     if pd.notna(at := rows["decided_at"].iloc[0]):
         return f"All forks agree from {at:,} on"
-    return "Never settled" if "never settled" in rows["note"].iloc[0] else "Too few forks to tell"
+    if "never settled" in rows["note"].iloc[0]:
+        return f"Never settled, up to {rows['forked_at'].max():,}"
+    return "Too few forks to tell"
 
 
 def _bars(rows: pd.DataFrame, value: str, low: str, high: str) -> dict[str, object]:

@@ -63,7 +63,8 @@ def _forks(forks: pd.DataFrame, fate: pd.DataFrame) -> str:
     parents, ended = forks["parent"].nunique(), forks["rule"][forks["finished"]]
     text = f"This run has {checks.count(len(forks), 'fork')} of {checks.count(parents, 'parent')}"
     text += f", which end as {_tally(ended)}." if len(ended) else ", and none is finished."
-    if still_open := sorted(set(fate["parent"][fate["note"].str.contains("never settled")])):
+    last = fate[fate["forked_at"] == fate.groupby("parent")["forked_at"].transform("max")]
+    if still_open := sorted(set(last["parent"][last["note"].str.contains("never settled")])):
         text += f" The rule is still open at the last fork point of {checks.listing(still_open, MOST_NAMED)}."
     return text + " Forks share their past, so the statistics on seeds and hyperparameters leave them out."
 

@@ -76,3 +76,9 @@ def test_twins_left_out_of_the_variance_shares_are_counted(study, shallow):
 def test_the_replication_sentence_names_only_the_verdicts_that_occur(verdicts, ending):
     table = pd.DataFrame({"claim": [1, 2, 3], "verdict": verdicts})
     assert findings._replication(table) == f"Of the 3 published claims, this run {ending}"
+
+
+def test_a_parent_is_not_called_open_for_nudges_made_before_it_settled():
+    forks = di.load_study("fate")
+    (sentence,) = findings.findings(forks, {"twins": forks.table, "fate": di.stats.fate(forks)})
+    assert "still open at the last fork point of L2-H2-wd0.001-i1-s0. " in sentence

@@ -95,3 +95,10 @@ def test_no_statistic_over_a_grid_counts_forks(study, drop):
             pd.testing.assert_frame_equal(call(both).drop(columns="n_left_out"), call(grid).drop(columns="n_left_out"))
     pd.testing.assert_frame_equal(di.stats.replication(both), di.stats.replication(grid))
     assert set(di.stats.replication(grid.assign(optimizer="adamw"))["verdict"]) == {"not tested by this run"}
+
+
+def test_the_picture_keeps_the_longest_series_and_says_how_far_each_was_tried():
+    nudged = [family("NE", parent=f"p{parent}", nudge=1).assign(forked_at=50) for parent in range(7)]
+    reordered = [family("NE", "NN", parent=f"p{parent}") for parent in range(7)]
+    titles = [each.text for each in di.plot.fate(pd.concat(nudged + reordered)).layout.annotations]
+    assert titles.count("All forks agree from 100 on") == 7 and titles.count("Never settled, up to 50") == 5

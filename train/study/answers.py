@@ -58,6 +58,9 @@ def _seeds(twins: Population, _: Population) -> Figures:
         for row in stats.variance_components(table, value).query("family == 'pooled'").itertuples():
             estimate = crossed.Estimate(row.share, row.share_low, row.share_high)
             figures[_key(value, row.component)] = _shown(estimate, ".0%")
+    heads = twins.analysis("localization").groupby("name")["first_symbol"].sum()
+    heuristic = table[table["rule"] == rules.FIRST_SYMBOL]
+    figures["one_head"] = _count(heuristic, heuristic["name"].map(heads) == 1)
     return figures | {"wavering": _share(table, table["settled"] < 0.9)}
 
 
@@ -108,7 +111,7 @@ def _fate(twins: Population, study: Population) -> Figures:
     for layers, family in forks[~nudged].groupby("n_layers"):
         decided = stats.fate(family).groupby("parent")["decided_at"].first()
         figures[_key("never_settled", layers)] = f"{decided.isna().sum()} of {len(decided)}"
-    return figures
+    return figures | {"nudges_erased": (forks["sha256"] == forks["parent"].map(parents["sha256"]))[nudged].sum()}
 
 
 def _teaching(twins: Population, _: Population) -> Figures:
