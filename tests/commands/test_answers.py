@@ -69,7 +69,7 @@ def test_an_lstms_count_is_sought_in_its_first_layer(study):
 
     twins = planted(study, "LSTMs", lambda config: {}, "lstm-L2-h128-wd0-i0-s0", analysis)
     inits, figures = twins.table["init_seed"], answers._lstms(twins, study)
-    assert figures["hierarchical"].startswith("48 of 48")
+    assert figures["hierarchical"].startswith("48 of 48") and figures["later_layers"] == "1.00"
     assert figures["rank_1"].startswith(f"{(inits > 1).sum()} of {(inits > 0).sum()}")
 
 

@@ -18,16 +18,13 @@ from train.study.figures import Figures
 
 
 def answers(study: Population) -> Figures:
-    """Those of the experiments that are finished. A part of one would be no fair sample."""
+    """From the twins that are in the package. The docs say how many of each experiment's those are."""
     found = {name: shipped.done_so_far(name) for name in shipped.EXPERIMENTS}
     figures: Figures = {f"{name}_done": f"{len(twins)} of {twins.total}" for name, twins in found.items()}
-    finished = {name: twins for name, twins in found.items() if len(twins) == twins.total}
-    for name, twins in finished.items():
+    for name, twins in found.items():
         figures[f"{name}_unconverged"] = (~converged(twins.table)).sum()
         figures |= {f"{name}_{key}": value for key, value in _ANALYSES[name](twins, study).items()}
-    if {"exactness", "decay"} <= finished.keys():
-        figures |= _prediction(finished["exactness"], finished["decay"])
-    return figures
+    return figures | _prediction(found["exactness"], found["decay"])
 
 
 def _shown(estimate: crossed.Estimate, style: str) -> str:
@@ -207,8 +204,11 @@ def _lstms(twins: Population, _: Population) -> Figures:
     """Claim 12 counts an LSTM whose ID accuracy is above 0.99 at 85% of its evaluations."""
     table = twins.table.merge(stats.convergence(twins)[["name", "id_share"]]).query("id_share >= 0.85")
     figures: Figures = {"hierarchical": _count(table, table["ood_acc"] > 0.6)}
-    swaps = twins.analysis("interchange").query("at == 'blocks.0.hook_cell'").dropna(subset="accuracy")
-    for rank, tried in table.merge(swaps, on="name").groupby("rank"):
+    figures["ood"] = f"{table['ood_acc'].min():.2f} to {table['ood_acc'].max():.2f}"
+    swaps = table.merge(twins.analysis("interchange").dropna(subset="accuracy"), on="name")
+    in_first_layer = swaps["at"] == "blocks.0.hook_cell"
+    figures["later_layers"] = f"{swaps['accuracy'][~in_first_layer].max():.2f}"
+    for rank, tried in swaps[in_first_layer].groupby("rank"):
         figures[f"rank_{rank}"] = _count(tried, tried["accuracy"] >= 0.9)
         figures[f"random_{rank}"] = f"{tried['random'].mean():.2f}"
     return figures
