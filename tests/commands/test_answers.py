@@ -58,7 +58,7 @@ def test_a_fork_that_teaching_breaks_is_not_taken_for_nested(study):
 
     figures = answers._teaching(planted(study, "teaching", outcome), study)
     assert [figures[f"nested_1_{taught}"][0] for taught in (0, 50, 500, 5000, 50000)] == list("00096")
-    assert figures["ood_1_50000"] == "0.90"
+    assert (figures["ood_1_50000"], figures["unconverged_1_50000"]) == ("0.90", 3)
 
 
 def test_an_lstms_count_is_sought_in_its_first_layer(study):

@@ -14,7 +14,7 @@ from dyckinterp.stats import crossed
 from dyckinterp.stats.frames import SEEDS, converged
 from dyckinterp.twins.config import STUDY_EXAMPLES
 from train.study.experiments import HALFWAY
-from train.study.figures import Figures
+from train.study.figures import Figures, span
 
 
 def answers(study: Population) -> Figures:
@@ -117,6 +117,7 @@ def _teaching(twins: Population, _: Population) -> Figures:
         key = _key(layers, round(share * (STUDY_EXAMPLES - HALFWAY)))
         figures[f"nested_{key}"] = _count(forks, forks["rule"] == rules.NESTED)
         figures[f"ood_{key}"] = f"{forks['ood_acc'][converged(forks)].mean():.2f}"
+        figures[f"unconverged_{key}"] = (~converged(forks)).sum()
     return figures | {"best_1": f"{twins.where(n_layers=1).table['ood_acc'].max():.2f}"}
 
 
@@ -204,7 +205,7 @@ def _lstms(twins: Population, _: Population) -> Figures:
     """Claim 12 counts an LSTM whose ID accuracy is above 0.99 at 85% of its evaluations."""
     table = twins.table.merge(stats.convergence(twins)[["name", "id_share"]]).query("id_share >= 0.85")
     figures: Figures = {"hierarchical": _count(table, table["ood_acc"] > 0.6)}
-    figures["ood"] = f"{table['ood_acc'].min():.2f} to {table['ood_acc'].max():.2f}"
+    figures["ood"] = span(table["ood_acc"], 2)
     swaps = table.merge(twins.analysis("interchange").dropna(subset="accuracy"), on="name")
     in_first_layer = swaps["at"] == "blocks.0.hook_cell"
     figures["later_layers"] = f"{swaps['accuracy'][~in_first_layer].max():.2f}"

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 from dyckinterp.language import rules
@@ -44,7 +45,7 @@ def designs(study: Population) -> dict[str, Experiment]:
         "exactness": Experiment(
             _sliced(one_layer + two_layers, _depth_and_init), "paper", ("verification", *_ON_TRANSFORMERS)
         ),
-        "LSTMs": Experiment(_lstms(study), "paper", ("interchange",)),
+        "LSTMs": Experiment(_sliced(_lstms(study), partial(_lstm_slice, study)), "paper", ("interchange",)),
     }
 
 
@@ -109,17 +110,19 @@ def _teaching(study: Population) -> Iterable[TwinConfig]:
         yield parent.fork(HALFWAY, shuffle_seed=order, teach=rules.NESTED, taught_share=share)
 
 
-def _lstms(study: Population) -> dict[str, list[str]]:
+def _lstms(study: Population) -> Iterable[TwinConfig]:
     """The study's 12, and 36 more of the paper's grid, at the depths and decays at which those learned.
 
-    Hidden size 256 has few twins, since each takes four times as long. One twin of the study has a slice of its own,
-    because a torch engine trained it.
+    Hidden size 256 has few twins, since each takes four times as long.
     """
-    slices = defaultdict(list)
-    for twin in study.where(arch="lstm"):
-        slices[f"study-{twin.engine}-wd{twin.weight_decay:g}"].append(twin.name)
+    yield from (twin.config for twin in study.where(arch="lstm"))
     seeds = [(128, init, order) for order in (1, 2) for init in range(5)] + [(256, 0, 0), (256, 1, 1)]
     for (hidden, init, order), (layers, decay) in product(seeds, ((2, 0), (2, 0.001), (3, 0))):
-        config = TwinConfig("lstm", layers, hidden=hidden, weight_decay=decay, init_seed=init, shuffle_seed=order)
-        slices[f"h{hidden}-i{init}-s{order}"].append(config.name)
-    return dict(slices)
+        yield TwinConfig("lstm", layers, hidden=hidden, weight_decay=decay, init_seed=init, shuffle_seed=order)
+
+
+def _lstm_slice(study: Population, config: TwinConfig) -> str:
+    """One twin of the study has a slice of its own, because a torch engine trained it."""
+    if config.name in study:
+        return f"study-{study[config.name].engine}-wd{config.weight_decay:g}"
+    return f"h{config.hidden}-i{config.init_seed}-s{config.shuffle_seed}"

@@ -16,7 +16,7 @@ def figures_of(study: Population) -> Figures:
     return figures | _on_histories(transformers) | _on_data(study)
 
 
-def _span(values: pd.Series, digits: int) -> str:
+def span(values: pd.Series, digits: int) -> str:
     return f"{values.min():.{digits}f} to {values.max():.{digits}f}"
 
 
@@ -52,12 +52,12 @@ def _on_first_symbol(study: Population) -> Figures:
     carriers = named[rules.FIRST_SYMBOL]
     others = heads[(heads["rule"] == rules.FIRST_SYMBOL) & ~heads["first_symbol"]]
     return {
-        "attention": _span(carriers["first_close"], 0),
+        "attention": span(carriers["first_close"], 0),
         "worst_removal": f"{carriers['ood_acc_after'].max():.3f}",
         "others_change": f"{others['ood_change_uniform'].abs().max():.3f}",
-        "gap": _span(carriers["gap"], 2),
-        "mixed_gap": _span(named[rules.MIXED]["gap"], 2),
-        "counter_gap": _span(named[rules.EQUAL_COUNT]["gap"], 2),
+        "gap": span(carriers["gap"], 2),
+        "mixed_gap": span(named[rules.MIXED]["gap"], 2),
+        "counter_gap": span(named[rules.EQUAL_COUNT]["gap"], 2),
         "zeroed": f"{carriers['id_acc_zeroed'].min():.3f}",
         "misled": carriers["counting"].sum(),
     }
