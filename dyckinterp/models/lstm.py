@@ -2,6 +2,7 @@
 
 import warnings
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -33,12 +34,28 @@ class _Layer(nn.Module):
         self.register_buffer("held_at", torch.zeros(hidden))
 
 
+def _is_hooked(point: nn.Module) -> bool:
+    return bool(point._forward_hooks or point._forward_pre_hooks or point._backward_hooks)
+
+
+def _fire(point: HookPoint, value: Tensor, position: int, positions: int) -> Tensor:
+    """Passes one step's value through a hook point."""
+    if not _is_hooked(point):
+        return value
+    point.ctx.update(position=position, positions=positions)
+    value = point(value.clone())  # a hook may edit in place
+    if point._backward_hooks and value.requires_grad:  # they fire after all the steps, and just after this
+        value = value.view_as(value)
+        value.register_hook(lambda _: point.ctx.update(position=position))
+    return value
+
+
 class HookedLSTM(HookedRootModule):
     """Embedding, `torch.nn.LSTM` and a linear output layer: tokens or strings in, logits [batch, pos, 2] out.
 
     `hook_embed` and `blocks.<layer>.hook_<input_gate | forget_gate | cell_gate | output_gate | cell |
     hidden>` fire once per step on [batch, hidden], with the step in `hook.ctx["position"]`, so an edit
-    reaches the later steps. With no hook attached, the forward pass is torch's fused one.
+    reaches the later steps. A layer with no hook attached runs in torch's fused LSTM, which is quicker.
 
     The answer is read where `cfg.readout` says: at the last padded position, or at END.
     """
@@ -142,37 +159,46 @@ class HookedLSTM(HookedRootModule):
             The logits of False and True at each position. `logit_diff` picks out the answer.
         """
         x = self.embed(torch.atleast_2d(text_input.as_input(self, tokens)).to(self.embed.weight.device))
-        hooked = any(point._forward_hooks or point._backward_hooks for point in self.hook_dict.values())
-        logits = self.unembed(self._step_by_step(x) if hooked or self.has_held_units else self.lstm(x)[0])
+        hooked = any(map(_is_hooked, self.hook_dict.values()))
+        logits = self.unembed(self._layer_by_layer(x) if hooked or self.has_held_units else self.lstm(x)[0])
         logits.reads_padding = text_input.reads_padding(self)  # for `logit_diff`
         return logits
 
-    def _step_by_step(self, x: Float[Tensor, "batch pos d_model"]) -> Float[Tensor, "batch pos hidden"]:
-        def fire(name: str, position: int, value: Tensor) -> Tensor:
-            point = self.hook_dict[name]
-            point.ctx.update(position=position, positions=x.shape[1])
-            value = point(value.clone())  # a hook may edit in place
-            if point._backward_hooks and value.requires_grad:  # they fire after all the steps, and just after this
-                value = value.view_as(value)
-                value.register_hook(lambda _: point.ctx.update(position=position))
-            return value
+    def _layer_by_layer(self, x: Float[Tensor, "batch pos d_model"]) -> Float[Tensor, "batch pos hidden"]:
+        """On a CPU, a layer with no hook and no held unit is still fused. cuDNN wants all the layers at once."""
+        if _is_hooked(self.hook_embed):
+            x = torch.stack([_fire(self.hook_embed, step, at, x.shape[1]) for at, step in enumerate(x.unbind(1))], 1)
+        for block, weights in zip(self.blocks, self.lstm.all_weights, strict=True):
+            if x.is_cpu and not block.get_buffer("held").any() and not any(map(_is_hooked, block.children())):
+                start = x.new_zeros(1, len(x), self.lstm.hidden_size)
+                x = torch.lstm(x, (start, start), weights, True, 1, 0.0, self.training, False, True)[0]
+            else:
+                x = self._step_by_step(block, weights, x)
+        return x
 
-        steps = [fire("hook_embed", position, value) for position, value in enumerate(x.unbind(1))]
-        for layer, block in enumerate(self.blocks):
-            w_in, w_back, b_in, b_back = self.lstm.all_weights[layer]
-            hidden = cell = x.new_zeros(len(x), self.lstm.hidden_size)
-            at = f"blocks.{layer}.hook_"
-            for position, value in enumerate(steps):
-                gates = nn.functional.linear(value, w_in, b_in) + nn.functional.linear(hidden, w_back, b_back)
-                i, f, g, o = gates.chunk(4, dim=1)
-                i = fire(at + "input_gate", position, i.sigmoid())
-                f = fire(at + "forget_gate", position, f.sigmoid())
-                g = fire(at + "cell_gate", position, g.tanh())
-                o = fire(at + "output_gate", position, o.sigmoid())
-                cell = fire(at + "cell", position, f * cell + i * g)
-                output = torch.where(block.get_buffer("held"), block.get_buffer("held_at"), o * cell.tanh())
-                steps[position] = hidden = fire(at + "hidden", position, output)
-        return torch.stack(steps, dim=1)
+    def _step_by_step(
+        self, block: nn.Module, weights: Sequence[Tensor], x: Float[Tensor, "batch pos input"]
+    ) -> Float[Tensor, "batch pos hidden"]:
+        def fire(name: str, value: Tensor) -> Tensor:
+            return _fire(getattr(block, f"hook_{name}"), value, len(outputs), x.shape[1])
+
+        w_in, w_back, b_in, b_back = weights
+        hidden = cell = x.new_zeros(len(x), self.lstm.hidden_size)
+        outputs: list[Tensor] = []
+        for step in x.unbind(1):
+            gates = nn.functional.linear(step, w_in, b_in) + nn.functional.linear(hidden, w_back, b_back)
+            i, f, g, o = gates.chunk(4, dim=1)
+            i = fire("input_gate", i.sigmoid())
+            f = fire("forget_gate", f.sigmoid())
+            g = fire("cell_gate", g.tanh())
+            o = fire("output_gate", o.sigmoid())
+            cell = fire("cell", f * cell + i * g)
+            hidden = o * cell.tanh()
+            if self.has_held_units:
+                hidden = torch.where(block.get_buffer("held"), block.get_buffer("held_at"), hidden)
+            hidden = fire("hidden", hidden)
+            outputs.append(hidden)
+        return torch.stack(outputs, dim=1)
 
     def get_caching_hooks(
         self,

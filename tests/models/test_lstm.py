@@ -38,15 +38,28 @@ def counter_lstm(unit):
     return model
 
 
-def test_the_hooked_and_fused_paths_agree_in_outputs_and_gradients(model):
+@pytest.mark.parametrize("layers", [[0], [1], [0, 1]])
+@pytest.mark.parametrize("training", [True, False])
+def test_the_hooked_and_fused_paths_agree_in_outputs_and_gradients(model, layers, training):
     def run(hooks):
         logits = model.run_with_hooks(TOKENS, fwd_hooks=hooks)
         return [logits, *torch.autograd.grad(logits.square().mean(), list(model.parameters()))]
 
+    def look(value, hook):
+        seen.append((hook.layer(), hook.ctx["position"], value.shape))
+
     seen = []
-    stepwise = run([("blocks.1.hook_cell", lambda value, hook: seen.append((hook.ctx["position"], value.shape)))])
-    assert seen == [(position, (len(EDGES), 12)) for position in range(42)]
+    model.train(training)
+    stepwise = run([(f"blocks.{layer}.hook_cell", look) for layer in layers])
+    assert seen == [(layer, position, (len(EDGES), 12)) for layer in layers for position in range(42)]
     torch.testing.assert_close(stepwise, run([]), atol=1e-5, rtol=0)
+
+
+def test_a_torch_pre_hook_takes_effect_with_no_other_hook(model):
+    expected = model.run_with_hooks(TOKENS, fwd_hooks=[("blocks.0.hook_cell", lambda value, hook: value / 2)])
+    assert not torch.allclose(model(TOKENS), expected, atol=1e-3)
+    model.blocks[0].hook_cell.register_forward_pre_hook(lambda _, inputs: inputs[0] / 2)
+    torch.testing.assert_close(model(TOKENS), expected)
 
 
 def test_the_cache_stacks_steps_that_obey_the_lstm_equations(model):
