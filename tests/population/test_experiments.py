@@ -76,6 +76,13 @@ def test_the_package_has_each_experiment_as_it_is_designed(study):
         assert all(twin.examples == 1_000_000 and len(twin.sha256) == 64 for twin in twins)
 
 
+def test_the_lstms_that_are_not_regrown_give_one_answer_and_have_no_interchange(study):
+    names = experiments.designs(study)["LSTMs"].slices[experiments.AT_CHANCE]
+    assert len(names) == 6 and study[names].analysis("interchange").empty
+    assert len(study[names].analysis("localization")) == 60
+    assert all((study[name].predictions[test] < 0.5).all() for name in names for test in shipped.TESTS)
+
+
 def test_an_unknown_experiment_lists_those_that_exist():
     with pytest.raises(ValueError, match=r"Did you mean 'seeds'.*LSTMs"):
         di.load_study("seed")

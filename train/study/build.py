@@ -12,7 +12,7 @@ from dyckinterp.twins import twin_file
 from dyckinterp.twins.run_folder import RunFolder
 from train import run_sweep
 from train.study import export, results
-from train.study.experiments import Experiment, designs
+from train.study.experiments import AT_CHANCE, Experiment, designs
 
 _LSTMS = {"preset": "paper-lstm", "hidden": 128, "init_seeds": (0, 1), "shuffle_seeds": 0}
 
@@ -50,6 +50,9 @@ def build_experiment(name: str, experiment: Experiment, out: Path) -> None:
     study, done = shipped.study(), set(shipped.done_so_far(name).names)
     for part, names in experiment.slices.items():
         if done.issuperset(names):
+            continue
+        if part == AT_CHANCE:
+            export.leave_without_rows(study[names], experiment.analyses)
             continue
         if all(each in study and study[each].numerics is None for each in names):
             twins = study[names]  # a torch engine trained it, so only its shipped weights are that twin

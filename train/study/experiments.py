@@ -15,6 +15,7 @@ FORK_POINTS = (100_000, 500_000, 800_000, 950_000, 990_000)
 FORK_ORDERS, NUDGES = range(100, 106), range(6)
 HALFWAY = 500_000  # where twins are nudged, and where teaching begins
 TAUGHT_SHARES, TEACHING_ORDERS = (0, 0.0001, 0.001, 0.01, 0.1), range(100, 103)
+AT_CHANCE = "study-at-chance"  # a slice that is not regrown: these LSTMs give every string the same answer
 _ON_TRANSFORMERS = ("attention_ablation", "id_features")
 
 
@@ -113,16 +114,17 @@ def _teaching(study: Population) -> Iterable[TwinConfig]:
 def _lstms(study: Population) -> Iterable[TwinConfig]:
     """The study's 12, and 36 more of the paper's grid, at the depths and decays at which those learned.
 
-    Hidden size 256 has few twins, since each takes four times as long.
+    Hidden size 256 has one pair of seeds, since each twin takes four times as long.
     """
     yield from (twin.config for twin in study.where(arch="lstm"))
-    seeds = [(128, init, order) for order in (1, 2) for init in range(5)] + [(256, 0, 0), (256, 1, 1)]
+    seeds = [(128, init, order) for order in (1, 2) for init in range(5)] + [(128, 2, 0), (256, 0, 0)]
     for (hidden, init, order), (layers, decay) in product(seeds, ((2, 0), (2, 0.001), (3, 0))):
         yield TwinConfig("lstm", layers, hidden=hidden, weight_decay=decay, init_seed=init, shuffle_seed=order)
 
 
 def _lstm_slice(study: Population, config: TwinConfig) -> str:
     """One twin of the study has a slice of its own, because a torch engine trained it."""
-    if config.name in study:
-        return f"study-{study[config.name].engine}-wd{config.weight_decay:g}"
-    return f"h{config.hidden}-i{config.init_seed}-s{config.shuffle_seed}"
+    if config.name not in study:
+        return f"h{config.hidden}-i{config.init_seed}-s{config.shuffle_seed}"
+    twin = study[config.name]
+    return AT_CHANCE if twin.rule == rules.UNCONVERGED else f"study-{twin.engine}-wd{config.weight_decay:g}"

@@ -77,6 +77,12 @@ def update_study(regrown: Population) -> None:
             )
 
 
+def leave_without_rows(twins: Population, analyses: Iterable[str]) -> None:
+    """Stores empty tables for twins of the study, as `analyze` does where a method is not for a twin."""
+    empty: stored.Analysis = {table: {} for table in analyses}
+    update_study(twins.with_twins(replace(twin, analysis=empty) for twin in twins))
+
+
 def _merged(old: Twin, new: Twin) -> Twin:
     return replace(new, analysis=(stored.read(None, old) or {}) | (new.analysis or {}))
 
