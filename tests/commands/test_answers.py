@@ -47,7 +47,7 @@ def test_forks_stray_when_they_end_under_another_label_than_their_parent(study):
 
     figures = answers._fate(planted(study, "fate", outcome), study)
     assert [figures[f"strays_1_{at}"].split()[0] for at in experiments.FORK_POINTS] == ["33%"] * 2 + ["0%"] * 3
-    assert figures["nudged_2"].startswith("4 of 24") and figures["never_settled_1"] == "0 of 6"
+    assert figures["nudged_2"].startswith("4 of 24")
 
 
 def test_a_fork_that_teaching_breaks_is_not_taken_for_nested(study):

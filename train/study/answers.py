@@ -105,9 +105,6 @@ def _fate(twins: Population, study: Population) -> Figures:
         family = family.assign(shuffle_seed=family["nudge"])
         figures[_key("nudged", layers)] = _count(family, family["strays"])
         figures[_key("nudged_distance", layers)] = f"{family['distance'].max():.2f}"
-    for layers, family in forks[~nudged].groupby("n_layers"):
-        decided = stats.fate(family).groupby("parent")["decided_at"].first()
-        figures[_key("never_settled", layers)] = f"{decided.isna().sum()} of {len(decided)}"
     return figures | {"nudges_erased": (forks["sha256"] == forks["parent"].map(parents["sha256"]))[nudged].sum()}
 
 
