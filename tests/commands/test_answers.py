@@ -65,12 +65,21 @@ def test_an_lstms_count_is_sought_in_its_first_layer(study):
     def analysis(config):
         first = {0: np.nan, 1: 0.5}.get(config.init_seed, 0.95)
         table = {"at": ["blocks.0.hook_cell", "blocks.1.hook_cell"], "rank": [1, 1], "accuracy": [first, 1.0]}
-        return {"interchange": table | {"random": [0.0, 0.0]}}
+        return {"interchange": table | {"random": [0.0, 0.0], "full": [1.0, 0.25]}}
 
     twins = planted(study, "LSTMs", lambda config: {}, "lstm-L2-h128-wd0-i0-s0", analysis)
     inits, figures = twins.table["init_seed"], answers._lstms(twins, study)
     assert figures["hierarchical"].startswith("48 of 48") and figures["later_layers"] == "1.00"
     assert figures["rank_1"].startswith(f"{(inits > 1).sum()} of {(inits > 0).sum()}")
+    assert figures["later_layers_whole"] == "0.25"
+
+
+def test_an_lstm_at_chance_counts_as_tried_and_adds_no_accuracy(study):
+    everyone = study.where(arch="lstm").table
+    learned = everyone.query("rule != 'UNCONVERGED'").assign(settled=[np.nan, 1, 0.9, 0.875, 0.1, 1])
+    figures = answers._lstms_by_setting(everyone, learned)
+    assert figures["learned_2_0.001_128"] == "2 of 2, at 0.69 to 0.90" and figures["learned_3_0.001_128"] == "0 of 2"
+    assert figures["wavering"] == "2 of 5"
 
 
 def test_a_route_is_the_strongest_kind_of_edge_into_the_second_layer(study):

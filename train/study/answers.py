@@ -206,9 +206,25 @@ def _lstms(twins: Population, _: Population) -> Figures:
     swaps = table.merge(twins.analysis("interchange").dropna(subset="accuracy"), on="name")
     in_first_layer = swaps["at"] == "blocks.0.hook_cell"
     figures["later_layers"] = f"{swaps['accuracy'][~in_first_layer].max():.2f}"
+    figures["later_layers_whole"] = f"{swaps['full'][~in_first_layer].max():.2f}"
     for rank, tried in swaps[in_first_layer].groupby("rank"):
         figures[f"rank_{rank}"] = _count(tried, tried["accuracy"] >= 0.9)
-        figures[f"random_{rank}"] = f"{tried['random'].mean():.2f}"
+        figures[f"random_{rank}"] = f"{tried['random'].mean():.3f}"
+    return figures | _lstms_by_setting(twins.table, table)
+
+
+def _lstms_by_setting(everyone: pd.DataFrame, learned: pd.DataFrame) -> Figures:
+    """This breakdown was added after most of the results were known, so it describes them and tests nothing."""
+    settled = learned["settled"].dropna()
+    figures: Figures = {"wavering": f"{(settled < 0.9).sum()} of {len(settled)}"}
+    for (layers, decay, hidden), names in everyone.groupby(["n_layers", "weight_decay", "hidden"])["name"]:
+        ood = learned["ood_acc"][learned["name"].isin(names)]
+        text = f"{len(ood)} of {len(names)}"
+        if len(ood) == 1:
+            text += f", at {ood.item():.2f}"
+        elif len(ood) > 1:
+            text += f", at {span(ood, 2)}"
+        figures[_key("learned", layers, decay, hidden)] = text
     return figures
 
 
