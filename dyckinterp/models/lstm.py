@@ -171,7 +171,7 @@ class HookedLSTM(HookedRootModule):
         for block, weights in zip(self.blocks, self.lstm.all_weights, strict=True):
             if x.is_cpu and not block.get_buffer("held").any() and not any(map(_is_hooked, block.children())):
                 start = x.new_zeros(1, len(x), self.lstm.hidden_size)
-                x = torch.lstm(x, (start, start), weights, True, 1, 0.0, self.training, False, True)[0]
+                x = torch.lstm(x, (start, start), tuple(weights), True, 1, 0.0, self.training, False, True)[0]
             else:
                 x = self._step_by_step(block, weights, x)
         return x
