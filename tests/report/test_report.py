@@ -34,6 +34,13 @@ def test_tables_export_as_csv(folder):
     assert pd.read_csv(folder / "twins.csv")["sha256"].tolist() == di.load_population(folder).table["sha256"].tolist()
 
 
+def test_only_a_page_with_transformers_asks_about_head_count(study):
+    lstms = study.where(arch="lstm", weight_decay=0.01)
+    mixed = study[[*lstms.names, FIRST_SYMBOL_TWIN]]
+    assert 'data-figure="factors"' not in di.write_report(lstms, "lstms.html").read_text()
+    assert 'data-figure="factors"' in di.write_report(mixed, "mixed.html").read_text()
+
+
 @needs_browser
 def test_figures_export_as_images(study):
     pytest.importorskip("kaleido")
