@@ -42,6 +42,7 @@ class Task:
         rules: By name, up to 8 functions from a string to True or False. OOD accuracy is against the first.
         draw: A function from a NumPy RandomState to one string. With your own data, you need neither this nor rules.
         kinds: By name, tests that each pick a kind of training string, for `data_effects` and `steer` to try.
+        variables: By name, functions from the string so far to a number or a word, for `explain` to search among.
 
     >>> task = Task("ends", "ab", 9, {"FIRST": lambda s: s[0] == "a", "LAST": lambda s: s[-1] == "a"})
     >>> task.labels
@@ -58,6 +59,7 @@ class Task:
         rules: Mapping[str, Rule] | None = None,
         draw: Callable[[np.random.RandomState], Any] | None = None,
         kinds: Mapping[str, Rule] | None = None,
+        variables: Mapping[str, Callable[[str], Any]] | None = None,
     ) -> None:
         self.name = line_of_text("a task's name", name)
         self.alphabet = _alphabet(symbols, max_length)
@@ -65,7 +67,8 @@ class Task:
         if draw is not None and not callable(draw):
             raise BadValue(f"draw must be a function from a RandomState to a string, not {type(draw).__name__}.")
         self.draw = draw
-        self.kinds = _checked_kinds({} if kinds is None else kinds)
+        self.kinds = _functions_by_name("kind", kinds, 'from a string to True or False, such as {"odd": is_odd}')
+        self.variables = _functions_by_name("variable", variables, 'of the string so far, such as {"size": len}')
         self.has_code = True  # a task that is read from a file has only the names of its rules
 
     @property
@@ -246,7 +249,8 @@ def _checked_rules(rules: Any) -> Mapping[str, Rule]:
     return MappingProxyType(dict(rules))
 
 
-def _checked_kinds(kinds: Any) -> Mapping[str, Rule]:
-    if not isinstance(kinds, Mapping) or not all(map(callable, kinds.values())):
-        raise BadValue('kinds must be a dict of functions from a string to True or False, such as {"odd": is_odd}.')
-    return MappingProxyType({line_of_text("a kind's name", name): test for name, test in kinds.items()})
+def _functions_by_name(noun: str, given: Any, described: str) -> Mapping[str, Callable[[str], Any]]:
+    given = {} if given is None else given
+    if not isinstance(given, Mapping) or not all(map(callable, given.values())):
+        raise BadValue(f"{noun}s must be a dict of functions {described}.")
+    return MappingProxyType({line_of_text(f"a {noun}'s name", name): function for name, function in given.items()})

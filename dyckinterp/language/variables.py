@@ -37,7 +37,7 @@ class Variable:
     is_constant: bool = False  # along a string
     step: str = ""  # the line with which a program's loop keeps it up to date, beginning with 0
     needs: tuple[str, ...] = ()  # the variables that this line reads
-    function: Function | None = None  # if it is the user's
+    function: Function | None = None  # if the user or the task gives one
 
     @property
     def identifier(self) -> str:
@@ -81,7 +81,10 @@ def built_in(task: Task) -> dict[str, Variable]:
         name = f"count of {symbol}"
         step = f"{_identifier(name)} += token == {symbol!r}"
         found.append(Variable(name, partial(_running_sum, names == symbol), step=step))
-    return {variable.name: variable for variable in found}
+    known = {variable.name: variable for variable in found}
+    if taken := [name for name in task.variables if name in known]:
+        raise BadValue(f"the task {task.name!r} has a variable {taken[0]!r} without being given one. Rename yours.")
+    return known | {name: _own(name, function, task.alphabet) for name, function in task.variables.items()}
 
 
 def _of_brackets() -> list[Variable]:

@@ -12,6 +12,7 @@ import dyckinterp as di
 from dyckinterp.circuits.programs import fitting, source, string_classes
 from dyckinterp.circuits.programs.terms import Strings
 from dyckinterp.language import variables
+from dyckinterp.language.shipped_tasks import agreement
 
 DATA = di.make_data(train_size=600, test_size=200)
 
@@ -95,29 +96,48 @@ def test_a_planted_vote_is_recovered():
 
 
 def answering(rule, task="brackets"):
-    """A one-layer twin whose output is replaced by a rule's answer."""
+    """A one-layer twin whose MLP writes a rule's answer, and drowns all else."""
     model, seen = random_model(n_heads=2, d_model=16, task=task), []
     model.embed.register_forward_hook(lambda module, given, made: seen.append(given[0]))
 
     def answer(module, given, made):
         strings = model.task.alphabet.decode(model.task.alphabet.encode(seen[-1]))
         signs = torch.tensor([rule(string) - 0.5 for string in strings])
-        return torch.zeros_like(made).index_fill(2, torch.tensor([1]), 1) * signs[:, None, None]
+        return 1000 * signs[:, None, None] * direction.expand_as(made)
 
-    model.unembed.register_forward_hook(answer)
+    direction = torch.tensor([1.0, -1] * 8)
+    model.unembed.W_U.data[:, :2] = torch.stack([-direction, direction], 1)
+    model.blocks[0].mlp.register_forward_hook(answer)
     return model
 
 
 def test_a_twin_that_no_short_program_fits_is_told_so():
     program = di.explain(answering(lambda string: zlib.crc32(string.encode()) % 2), DATA, variables="depth")
-    assert not program.fits and "No short program fits" in repr(program) and "def answer" not in repr(program)
-    assert program.scrubbed_at_end and "Shown by scrubbing" not in repr(program)
+    text = " ".join(repr(program).split())
+    assert not program.fits and "No short program fits" in text and "def answer" not in text
+    assert program.scrubbed_at_end and "Shown by scrubbing" not in text
 
 
 def test_a_rare_word_can_be_counted():
     data = di.make_data(task="agreement", train_size=600, test_size=200)
     program = di.explain(answering(lambda sentence: "pilots" in sentence.split(), "agreement"), data)
     assert program.agreement.min() == 1 and "token == 'pilots'" in program.source
+
+
+@pytest.mark.parametrize("should_agree", [True, False])
+def test_a_planted_comparison_of_a_tasks_variables_is_recovered(should_agree):
+    def rule(sentence):
+        *words, verb = sentence.split()
+        nouns = [word for word in words if word in agreement.NOUN_IS_PLURAL]
+        return should_agree == (
+            bool(nouns) and verb in agreement.VERB_IS_PLURAL and nouns[-1].endswith("s") != verb.endswith("s")
+        )
+
+    data = di.make_data(task="agreement", train_size=600, test_size=200)
+    program = pickle.loads(pickle.dumps(di.explain(answering(rule, "agreement"), data)))
+    assert set(program.variables) == {"token", "position", "nearest number", "verb number"}
+    assert program.agreement[["ID", "OOD"]].tolist() == [1, 1] and "the same as" in program.description
+    assert [program(f"the dog near the cats {verb}") for verb in ("run", "runs")] == [should_agree, not should_agree]
 
 
 def test_the_first_symbol_twin_through_a_population(study):
@@ -145,6 +165,7 @@ TASKS = {"brackets": di.tasks["brackets"], "awkward": AWKWARD}
 def test_the_source_computes_what_was_fitted(name, seed):
     task, random = TASKS[name], np.random.RandomState(seed)
     own = {"sum": lambda prefix: len(prefix) % 3 - 1, "'; 1/0": lambda prefix: prefix[-1]}
+    own |= {"odd": lambda prefix: len(prefix) % 2, "first": lambda prefix: prefix[0]}
     known = variables.built_in(task) | {each.name: each for each in variables.chosen(task, own)}
     texts = [task.alphabet.separator.join(random.choice(task.symbols, random.randint(1, 9))) for _ in range(40)]
     strings = Strings([each for each in known.values() if each.name != "length"], task.alphabet.encode(texts))
@@ -152,6 +173,7 @@ def test_the_source_computes_what_was_fitted(name, seed):
     terms = [term for term in terms if term.at_end == (random.rand() < 0.9)] + terms[:: len(terms) // 100]
     weights = {terms[index]: source.rounded(random.normal()) for index in random.randint(len(terms), size=seed % 5)}
     gates = tuple(tests[index] for index in random.randint(len(tests), size=seed % 4))
+    gates += tuple(test for test in tests if test.is_between)[seed % 8 :][:1] * (len(gates) < 3)
     fit = fitting.Fit(gates[:1], 0.0123, weights, gates[1:])
     answer = source.compiled(source.source_of(fit, known, task.alphabet), source.functions_in(known))
     assert list(map(answer, texts)) == fit.answers(strings).tolist() and answer("") in (True, False)
@@ -170,5 +192,7 @@ def test_bad_input_is_refused():
         di.explain(planted_twin(), ["()"])
     with pytest.raises(ValueError, match="has a variable 'depth' already"):
         di.explain(planted_twin(), DATA, variables={"depth": len})
+    with pytest.raises(ValueError, match="the same name in a program"):
+        di.explain(planted_twin(), DATA, variables={"a b": len, "a_b": len})
     with pytest.raises(ValueError, match="needs 20 strings"):
         di.explain(planted_twin(), di.make_data(train_size=40, test_size=10))

@@ -37,6 +37,18 @@ def test_variables_are_what_plain_python_gives(string):
     assert (set(table["length"]), set(table["first_symbol"])) == ({len(string)}, {string[0]})
 
 
+def test_a_task_may_bring_variables():
+    task = di.Task("ends", "ab", 4, variables={"doubled": lambda prefix: prefix[-2:] in ("aa", "bb")})
+    assert di.variables(task)[-1] == "doubled"
+    tokens = task.alphabet.encode(["aabb"])
+    table = variables.table_of(variables.chosen(task, "doubled"), tokens, variables.at_symbols(tokens))
+    assert table["doubled"].tolist() == [False, True, False, True]
+    with pytest.raises(ValueError, match="has a variable 'length' without being given one"):
+        di.variables(di.Task("ends", "ab", 4, variables={"length": len}))
+    with pytest.raises(ValueError, match="variables must be a dict of functions"):
+        di.Task("ends", "ab", 4, variables=[len])
+
+
 def stock_means(hook, index):
     found = {}
     for string in OTHERS:

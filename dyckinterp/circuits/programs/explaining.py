@@ -41,10 +41,12 @@ def explain(model: Model, data: Splits | None = None, *, variables: Variables | 
 
     1. It scrubs the first layer's output to `token` and `position`, and adds up to three variables that help most. It
        drops those that add under 0.01 in agreement, or remove under 15% of the disagreement. If step 2 then errs on 8%
-       of its strings, it goes on to the next layer's output.
+       of its strings, it goes on to the next layer's output. Among many variables, it can miss two that help only
+       together: then give fewer.
     2. It fits a program over those variables to the twin's answers. Up to three tests on the final values must pass,
        of which the first may have an exception. Then a vote must be above 0, whose terms are chosen from some hundreds
        by stepwise logistic regression. Only the 8 commonest symbols are tested for together with another variable.
+       Two variables that were given as functions may be tested for having the same final value.
        There are at most 12 fitted numbers, counting each threshold other than 0, and each must put right one string in
        a thousand, or in `.closest` one in five thousand. It fits on training and teaching strings, or else on half of
        each test set, and never on strings of one or two symbols.
@@ -61,7 +63,7 @@ def explain(model: Model, data: Splits | None = None, *, variables: Variables | 
         data: Splits, from which the strings are taken or made. The default is the twin's own data.
         variables: The variables to search among, beside `token` and `position`. The default is those of the task,
             without the counts if it has over 8 symbols.
-            A program calls your own functions by name, so its source then does not run by itself.
+            A program calls a variable that was given as a function by name, so its source then needs `.functions`.
         seed: The seed that picks the strings.
 
     Returns:
@@ -118,13 +120,16 @@ def _candidates(task: Task, given: Variables | None) -> tuple[dict[str, Variable
     known = built_in(task)
     if given is None:
         are_few = len(task.symbols) <= MOST_COUNTED
-        return known, [each for each in known.values() if each.step and (are_few or each.is_constant)]
-    candidates = [each for each in chosen(task, given) if each.step]
-    if taken := [each.name for each in candidates if each.function and each.name in known]:
+        wanted = [each for each in known.values() if are_few or each.is_constant or each.function]
+    else:
+        wanted = chosen(task, given)
+    if taken := [each.name for each in wanted if known.get(each.name, each).function is not each.function]:
         raise BadValue(f"the task has a variable {taken[0]!r} already. Give yours another name.")
-    if len({each.identifier for each in candidates}) < len(candidates):
+    known |= {each.name: each for each in wanted}
+    own = [each.identifier for each in known.values() if each.function]
+    if len(set(own)) < len(own):
         raise BadValue("two of these variables would have the same name in a program. Rename one.")
-    return known | {each.name: each for each in candidates}, candidates
+    return known, [each for each in wanted if each.step]
 
 
 class _Attempt(NamedTuple):
@@ -207,5 +212,5 @@ def _summary(fit: fitting.Fit, strings: Strings, alphabet: Alphabet) -> str:
         return f"It says {fit.start > 0} to nearly every string."
     sway = strings.values(list(fit.weights))[strings.passing(fit.gates)].std(0) * np.abs(list(fit.weights.values()))
     heaviest = source.in_words(list(fit.weights)[sway.argmax()], alphabet)
-    vote = f"a weighted vote over the string is above 0. The term that moves the vote most is for {heaviest}"
+    vote = f"a weighted vote over the string is above 0. The term that moves the vote most counts {heaviest}"
     return f"It says True when {needs}, and {vote}." if needs else f"It says True when {vote}."

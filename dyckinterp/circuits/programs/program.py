@@ -26,7 +26,7 @@ class Program:
     Attributes:
         name: The twin's name.
         source: Plain Python with no import, which defines `answer(string)`.
-        functions: Your own variables, by the names under which the source calls them.
+        functions: The variables that you or the task gave as functions, by the names under which the source calls them.
         task: The task whose strings it takes.
         description: What the source does, in words.
         outline: Its tests, and what its vote is on. Programs that differ only in the vote's terms have the same one.

@@ -8,7 +8,7 @@ from dyckinterp.circuits.programs.terms import POSITION, TOKEN, Term, Test
 from dyckinterp.language.tokens import Alphabet
 from dyckinterp.language.variables import Function, Variable
 
-_IN_WORDS = {"==": "is", "<": "is below", ">": "is above", "<=": "is at most", ">=": "is at least"}
+_IN_WORDS = {"==": "is", "!=": "is not", "<": "is below", ">": "is above", "<=": "is at most", ">=": "is at least"}
 Known = Mapping[str, Variable]
 
 
@@ -26,9 +26,7 @@ def source_of(fit: Fit, known: Known, alphabet: Alphabet) -> str:
     if fit.weights:
         lines.append(f"    vote = {rounded(fit.start):g}")
     if fit.weights or (fit.gates and fit.start > 0):
-        at_last = {test.variable for test in fit.gates + fit.exception} | {
-            name for term in at_end for name in _names_in(term)
-        }
+        at_last = _names_in(Term(fit.gates + fit.exception), *at_end)
         starting = [name for name in (TOKEN, POSITION) if name in at_last] + [each.identifier for each in tracked]
         lines += [f"    {' = '.join(starting)} = 0"] if starting else []
         lines.append(f"    for position, token in enumerate({symbols}, 1):")
@@ -62,7 +60,7 @@ def outline_of(fit: Fit) -> str:
         return f"always {fit.start > 0}"
     parts = sorted(test_in_words(test, True) for test in fit.gates)
     if fit.weights:
-        names = sorted({name for term in fit.weights for name in _names_in(term)} - {TOKEN, POSITION})
+        names = sorted(_names_in(*fit.weights) - {TOKEN, POSITION})
         parts.append(f"a vote on {', '.join(name.replace('_', ' ') for name in names) or 'symbols and their places'}")
     return ", and ".join(parts)
 
@@ -91,20 +89,19 @@ def numbers_of(fit: Fit, alphabet: Alphabet) -> dict[str, float]:
     return found
 
 
-def _names_in(term: Term) -> list[str]:
-    return [test.variable for test in term.tests] + ([term.times] if term.times else [])
+def _names_in(*terms: Term) -> set[str]:
+    tested = {name for term in terms for test in term.tests for name in test.names}
+    return tested | {term.times for term in terms if term.times}
 
 
 def _needed(fit: Fit, known: Known) -> list[Variable]:
-    names = {gate.variable for gate in fit.gates + fit.exception} | {
-        name for term in fit.weights for name in _names_in(term)
-    }
+    names = _names_in(Term(fit.gates + fit.exception), *fit.weights)
     names |= {other for name in names for other in known[name].needs}
     return [variable for name, variable in known.items() if name in names]
 
 
 def _test(test: Test, names: Mapping[str, str]) -> str:
-    return f"{names[test.variable]} {test.comparison} {test.value!r}"
+    return f"{names[test.variable]} {test.comparison} {names[test.value] if test.is_between else repr(test.value)}"
 
 
 def _vote(term: Term, fit: Fit, names: Mapping[str, str], alphabet: Alphabet) -> str:
@@ -124,7 +121,8 @@ def _name_in_words(name: str, at_end: bool) -> str:
 
 
 def test_in_words(test: Test, at_end: bool = False) -> str:
-    return f"{_name_in_words(test.variable, at_end)} {_IN_WORDS[test.comparison]} {test.value!r}"
+    other = f"the same as {_name_in_words(test.value, at_end)}" if test.is_between else repr(test.value)
+    return f"{_name_in_words(test.variable, at_end)} {_IN_WORDS[test.comparison]} {other}"
 
 
 def in_words(term: Term, alphabet: Alphabet) -> str:

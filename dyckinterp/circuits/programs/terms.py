@@ -18,7 +18,8 @@ from dyckinterp.language.variables import Variable
 TOKEN, POSITION = "token", "position"
 MOST_VALUES = 200  # of a variable that is no number, the commonest values that are tested for
 MOST_PAIRED = 8  # those of the token that are tested for beside another test
-_COMPARISONS = {"==": operator.eq, "<": operator.lt, ">": operator.gt, "<=": operator.le, ">=": operator.ge}
+_OF_NUMBERS = {"==": operator.eq, "<": operator.lt, ">": operator.gt, "<=": operator.le, ">=": operator.ge}
+_COMPARISONS = _OF_NUMBERS | {"!=": operator.ne}
 _QUANTILES = (0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98)
 
 
@@ -26,6 +27,12 @@ class Test(NamedTuple):
     variable: str
     comparison: str
     value: Any
+    is_between: bool = False  # then `value` is the name of a second variable
+
+    @property
+    def names(self) -> list[str]:
+        """The variables that it reads."""
+        return [self.variable, self.value] if self.is_between else [self.variable]
 
     @property
     def is_fitted(self) -> bool:
@@ -33,7 +40,8 @@ class Test(NamedTuple):
         return not isinstance(self.value, str | bool) and self.value != 0
 
     def on(self, table: pd.DataFrame) -> np.ndarray:
-        return _COMPARISONS[self.comparison](table[self.variable], self.value).to_numpy(bool)
+        other = table[self.value] if self.is_between else self.value
+        return _COMPARISONS[self.comparison](table[self.variable], other).to_numpy(bool)
 
 
 class Term(NamedTuple):
@@ -61,7 +69,8 @@ class Strings:
         self.states = self.steps.iloc[np.unique(states, return_index=True)[1]]
         self.counts = sparse.csr_array((np.ones(len(states), np.float32), (np.nonzero(where)[0], states)))
         self.ends = self.steps.iloc[np.cumsum(lengths) - 1]
-        self.final_tests = {test: test.on(self.ends) for name in self.ends for test in _tests(self.ends[name])}
+        tests = [test for name in self.ends for test in _tests(self.ends[name])] + _tests_between(used, self.ends)
+        self.final_tests = {test: test.on(self.ends) for test in tests}
 
     def values(self, terms: Sequence[Term]) -> Float[np.ndarray, "string term"]:
         passes = {}
@@ -107,8 +116,15 @@ def _tests(column: pd.Series) -> list[Test]:
     if not variables.is_numeric(column):
         return [Test(name, "==", value) for value in column.value_counts().index[:MOST_VALUES].tolist()]
     levels = np.unique([*np.quantile(column, _QUANTILES, method="nearest"), *range(-2, 3)]).tolist()
-    tests = [Test(name, comparison, 0) for comparison in _COMPARISONS]
+    tests = [Test(name, comparison, 0) for comparison in _OF_NUMBERS]
     tests += [Test(name, comparison, level) for level in levels if level for comparison in ("<=", ">=")]
     tests += [Test(name, "==", level) for level in (-1, 1)]
     distinct = column.drop_duplicates().to_frame()
     return [test for test in tests if 0 < test.on(distinct).sum() < len(distinct)]
+
+
+def _tests_between(used: Sequence[Variable], table: pd.DataFrame) -> list[Test]:
+    """Whether two variables that were given as functions are the same, which no vote over their values can tell."""
+    names = [each.name for each in used if each.function]
+    pairs = [pair for pair in itertools.combinations(names, 2) if len({*table[pair[0]]} & {*table[pair[1]]}) > 1]
+    return [Test(one, comparison, other, is_between=True) for one, other in pairs for comparison in ("==", "!=")]

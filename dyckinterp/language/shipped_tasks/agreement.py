@@ -3,6 +3,8 @@
 The test is that of Linzen, Dupoux and Goldberg (2016). The grammar has hundreds of millions of sentences.
 """
 
+from functools import partial
+
 from numpy.random import RandomState
 
 import dyckinterp as di
@@ -14,6 +16,7 @@ PREPOSITIONS = ["near", "behind", "beside", "with"]
 DETERMINERS = ["the", "my", "your"]
 NOUN_IS_PLURAL = {noun + ending: ending == "s" for noun in NOUNS for ending in ("", "s")}
 VERB_IS_PLURAL = {verb + ending: ending == "" for verb in VERBS for ending in ("", "s")}
+NUMBER_IN_WORDS = {False: "singular", True: "plural", None: "none"}
 
 
 def numbers(sentence: str) -> list[bool]:
@@ -25,6 +28,16 @@ def agrees(sentence: str, which: int) -> bool:
     """Whether the last word is a verb with the number of one of the nouns: 0 is the first, and -1 the last."""
     nouns = numbers(sentence)
     return bool(nouns) and VERB_IS_PLURAL.get(sentence.split()[-1]) == nouns[which]
+
+
+def noun_number(sentence: str, which: int) -> str:
+    nouns = numbers(sentence)
+    return NUMBER_IN_WORDS[nouns[which] if nouns else None]
+
+
+def verb_number(sentence: str) -> str:
+    """That of the last word, if it is a verb."""
+    return NUMBER_IN_WORDS[VERB_IS_PLURAL.get(sentence.split()[-1])]
 
 
 def draw(random: RandomState) -> list[str]:
@@ -55,5 +68,10 @@ task = di.Task(
         "one-noun": lambda sentence: len(numbers(sentence)) == 1,
         "two-nouns": lambda sentence: len(numbers(sentence)) == 2,
         "both-numbers": lambda sentence: len(set(numbers(sentence))) == 2,
+    },
+    variables={
+        "subject number": partial(noun_number, which=0),
+        "nearest number": partial(noun_number, which=-1),
+        "verb number": verb_number,
     },
 )
