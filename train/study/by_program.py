@@ -119,10 +119,11 @@ def on_the_pair(programs: pd.DataFrame) -> pd.DataFrame:
 def figures(twins: Population, _: Population) -> Figures:
     programs = held_out(twins).query("n_layers > 1")
     each = _each_once(programs)
-    found: Figures = {"twins": len(twins), "depth_alone": count_of(each, each["variables"] == "token, position, depth")}
+    found: Figures = {"depth_alone": count_of(each, each["variables"] == "token, position, depth")}
     found["without_counters"] = (
         f"{each.query('n_layers == 3 and rule != @rules.EQUAL_COUNT')['agreement'].median():.3f}"
     )
+    found["deeper"] = f"{each.query('rule in (@rules.NESTED, @rules.MIXED)')['agreement'].median():.2f}"
     pair = on_the_pair(programs)
     for key, table in {"foreseen": pair[pair["rejects"]], "false_alarms": pair[~pair["rejects"]]}.items():
         found[key] = count_of(table, table["foreseen"])
