@@ -102,7 +102,7 @@ def distance_from_typical(population: Population) -> pd.Series:
     A twin that ends where its rule's others do may still have spent most of its training under another rule.
     """
     table = population.table
-    curves = population.history.merge(table[["name", "rule", "arch"]])
+    curves = population.history[["name", "examples", "ood_acc"]].merge(table[["name", "rule", "arch"]], on="name")
     if curves["name"].nunique() < len(table):  # some twins come without a history
         curves = table.assign(examples=0)
     median = curves.groupby(["rule", "arch", "examples"], dropna=False)["ood_acc"].transform("median")

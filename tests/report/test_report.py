@@ -3,6 +3,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from cases import FIRST_SYMBOL_TWIN
@@ -11,6 +12,7 @@ import dyckinterp as di
 from dyckinterp.__main__ import main
 from dyckinterp.report import content, findings
 from dyckinterp.report.profiles import profiles
+from dyckinterp.stats.dynamics import distance_from_typical
 from dyckinterp.sweeps import grid
 from dyckinterp.sweeps.options import resolve
 from train.sweep import main as sweep
@@ -129,6 +131,13 @@ def test_each_twins_lines_load_that_twin(folder, study):
     for population in (di.load_population(folder)[:1], study[[FIRST_SYMBOL_TWIN]]):
         exec(profiles(population)[population.names[0]]["code"], names := {})
         assert di.predict(names["model"], ")(") == di.predict(population[0].model, ")(")
+
+
+def test_a_twin_is_typical_over_all_its_training_and_not_just_where_it_has_its_last_label(study):
+    counters = study.where(arch="transformer", rule="EQUAL-COUNT")
+    curves = np.array([twin.curves["ood_acc"] for twin in counters])
+    expected = np.abs(curves - np.median(curves, axis=0)).mean(1)
+    assert distance_from_typical(counters)[counters.names].tolist() == pytest.approx(expected.tolist())
 
 
 def test_the_exhibits_are_typical_and_share_a_colour_scale(study):

@@ -22,6 +22,7 @@ from dyckinterp.twins.weights import parameter_count
 from train.study.experiments import Experiment
 
 WEIGHT_BYTES = 8 * 10**6
+RELEASED = ["L1-H2-wd0-i3-s1"]  # a release has shipped their weights, so users' programs may load them
 THINNING = 10  # evaluations to a row of an experiment's history
 _FILE_OVERHEAD = 25_000  # history, predictions and the header
 
@@ -96,7 +97,8 @@ def picks(study: Population) -> list[str]:
     3. at each depth, a twin of each rule;
     4. at each depth above 1, a twin with a violation head, and one with a sign-matching head.
 
-    Last comes the most typical EQUAL-COUNT twin, for the report, since the first ones came to that rule late.
+    Then come the most typical EQUAL-COUNT twin, for the report, since the first ones came to that rule late,
+    and `RELEASED`.
     """
     table = study.table.sort_values(["init_seed", "shuffle_seed", "weight_decay", "n_heads", "n_layers"], kind="stable")
     lstms, table = table[table["arch"] == "lstm"], table[table["arch"] == "transformer"]
@@ -114,7 +116,7 @@ def picks(study: Population) -> list[str]:
             if not kind["name"].isin(chosen).any():
                 chosen.append(kind["name"].iloc[0])
     chosen.append(distance_from_typical(study.where(arch="transformer", rule=rules.EQUAL_COUNT)).idxmin())
-    sizes = pd.Series({name: 4 * parameter_count(study[name].config) + _FILE_OVERHEAD for name in chosen})
+    sizes = pd.Series({name: 4 * parameter_count(study[name].config) + _FILE_OVERHEAD for name in chosen + RELEASED})
     return sizes.index[sizes.cumsum() <= WEIGHT_BYTES].tolist()
 
 
