@@ -30,7 +30,8 @@ from train.sweep import main
 skip_without_kernel()
 pytest.importorskip("cuda.bindings")
 
-DATA = di.make_data(train_size=100, test_size=14)  # neither is whole batches, and a pass ends within the run
+# Neither is whole batches, and a pass ends within the run. A smaller test set would bring 1,000 more strings to score.
+DATA = di.make_data(train_size=100, test_size=26)
 TWINS = ["L1-H1-wd0-i0-s0", "L1-H8-wd0.01-i1-s1", "L2-H2-wd0.001-i0-s1-lr0.001", "L3-H4-wd0.01-i2-s2"]
 SWEEP = {"twins": TWINS, "examples": 130, "eval_every": 36, "snapshot_every": 60, "data": DATA}
 QUIET = {"report": False, "quiet": True}
@@ -104,15 +105,15 @@ def test_several_gpus_share_the_twins_and_train_them_in_waves(emulate, on_cpu):
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_a_stopped_gpu_sweep_resumes_to_the_same_twins(emulate, on_cpu, number, status):
     emulate()
-    arguments = flags(on_cpu, twins=TWINS[1:3])  # the first ends long before the second
+    arguments = flags(on_cpu, "--examples", "300", twins=TWINS[1:3])  # long enough to be stopped midway
     command = [sys.executable, "-m", "train.sweep", *arguments]
     sweep = subprocess.Popen(command, env=environment(), text=True, stderr=subprocess.PIPE, start_new_session=True)
     wait_for(RunFolder(Path("run")).twin_files)
     os.killpg(sweep.pid, number)
     assert "Traceback" not in sweep.communicate(timeout=60)[1] and sweep.returncode == status
     assert not di.load_population("run").table["finished"].all()
-    assert main(arguments) == 0
-    assert len(digests("run")) == 6 and digests("run").items() <= digests(on_cpu).items()
+    assert main(arguments) == main([*arguments, "--device", "cpu", "--out", "straight"]) == 0
+    assert len(digests("run")) == 12 and digests("run") == digests("straight")
 
 
 def test_the_gpu_goes_on_while_the_disk_is_stuck_and_saves_on_a_timer(emulate):
@@ -289,6 +290,8 @@ def test_adamw_and_forks_on_a_gpu_are_the_cpus(emulate, where):
         emulate()
     parent = "L1-H2-wd0.5-i0-s0-lr0.01-adamw"
     twins = [parent, f"{parent}_at16-s3-nested0.5", f"{parent}_at24-wd2-nudge0"]
+    data = di.make_data(train_size=100, test_size=14)
+    assert "agreed_test" in data.tests  # so that a third set is scored too
     for device in ("cpu", "cuda"):
-        di.run_sweep(twins=twins, examples=48, data=DATA, **QUIET, device=device, engine="native", out=device)
+        di.run_sweep(twins=twins, examples=48, data=data, **QUIET, device=device, engine="native", out=device)
     assert len(digests("cpu")) == 5 and digests("cuda") == digests("cpu")
