@@ -80,7 +80,7 @@ def _targets(task: Task, given: Variables) -> list[str | Variable]:
     found: list[str | Variable] = []
     for each in given if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]:
         if not (callable(each) or isinstance(each, Mapping)):
-            checks.one_of("the target", each, valid)
+            variables.checked_name("the target", each, valid, task)
         found += [each] if isinstance(each, str) and each in at_end else variables.chosen(task, each)
     if not found:
         raise BadValue(f"there is no target to probe for. Valid: {checks.listing(valid)}.")

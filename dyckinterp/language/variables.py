@@ -5,7 +5,7 @@ import math
 import numbers
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -124,11 +124,21 @@ def chosen(task: Task, given: Variables) -> list[Variable]:
         elif callable(each):
             found.append(_own(getattr(each, "__name__", "variable").strip("<>"), each, task.alphabet))
         else:
-            found.append(known[checks.one_of("the variable", each, known)])
+            found.append(known[checked_name("the variable", each, known, task)])
     for index, variable in enumerate(found):
         if variable.name in (other.name for other in found[:index]):
             raise BadValue(f"two variables are called {variable.name!r}. Name your own, as in {{'early': function}}.")
     return found
+
+
+def checked_name(what: str, name: Any, valid: Collection[str], task: Task) -> str:
+    try:
+        return checks.one_of(what, name, valid)
+    except BadValue as error:
+        if task.has_code:
+            raise
+        fix = "For the task's own variables, give the task again, as in load_population(folder, task=task)."
+        raise BadValue(f"{error} {fix}") from error
 
 
 def _own(name: str, function: Function, alphabet: Alphabet) -> Variable:

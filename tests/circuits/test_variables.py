@@ -1,4 +1,5 @@
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -43,6 +44,8 @@ def test_a_task_may_bring_variables():
     tokens = task.alphabet.encode(["aabb"])
     table = variables.table_of(variables.chosen(task, "doubled"), tokens, variables.at_symbols(tokens))
     assert table["doubled"].tolist() == [False, True, False, True]
+    with pytest.raises(ValueError, match="give the task again"):
+        variables.chosen(pickle.loads(pickle.dumps(task)), "doubled")
     with pytest.raises(ValueError, match="has a variable 'length' without being given one"):
         di.variables(di.Task("ends", "ab", 4, variables={"length": len}))
     with pytest.raises(ValueError, match="variables must be a dict of functions"):
