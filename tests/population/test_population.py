@@ -113,6 +113,11 @@ def test_shipped_weights_give_the_shipped_results(study):
     pd.testing.assert_frame_equal(found, stored.drop(columns="name"), atol=0.005)
 
 
+def test_weights_are_picked_while_the_study_has_only_its_first_slice(study):
+    first = study.where(arch="transformer", n_layers=1, init_seed=0)
+    assert FIRST_SYMBOL_TWIN in export.picks(first) and set(export.picks(first)) <= set(first.names)
+
+
 def test_the_zoo_is_within_its_limits(study):
     sizes = {
         part: sum(file.stat().st_size for file in (shipped.FOLDER / part).iterdir()) for part in ("study", "weights")

@@ -22,7 +22,23 @@ from dyckinterp.twins.weights import parameter_count
 from train.study.experiments import Experiment
 
 WEIGHT_BYTES = 8 * 10**6
-RELEASED = ["L1-H2-wd0-i3-s1"]  # a release has shipped their weights, so users' programs may load them
+# A release has shipped the weights of these, so users' programs may load them.
+RELEASED = [
+    "L1-H2-wd0-i0-s0",
+    "L1-H2-wd0-i0-s2",
+    "L1-H2-wd0-i3-s1",
+    "L1-H4-wd0-i0-s0",
+    "L2-H2-wd0-i0-s0",
+    "L2-H4-wd0-i0-s0",
+    "L2-H4-wd0.001-i0-s0",
+    "L2-H4-wd0.001-i2-s2",
+    "L2-H4-wd0.01-i0-s0",
+    "L3-H2-wd0-i0-s0",
+    "L3-H2-wd0.001-i0-s1",
+    "L3-H2-wd0.001-i0-s2",
+    "L3-H2-wd0.01-i0-s0",
+    "lstm-L2-h128-wd0-i0-s0",
+]
 THINNING = 10  # evaluations to a row of an experiment's history
 _FILE_OVERHEAD = 25_000  # history, predictions and the header
 
@@ -91,14 +107,14 @@ def _merged(old: Twin, new: Twin) -> Twin:
 def picks(study: Population) -> list[str]:
     """The twins whose weights ship, in order of priority until the limit is reached.
 
-    Each is the first of its kind by init seed, shuffle seed, weight decay and head count:
+    `RELEASED` lead the list.
+    Each of the next is the first of its kind by init seed, shuffle seed, weight decay and head count:
     1. a FIRST-SYMBOL twin with an EQUAL-COUNT sibling that differs in one seed, and that sibling;
     2. an LSTM, a converged one if there is any;
     3. at each depth, a twin of each rule;
     4. at each depth above 1, a twin with a violation head, and one with a sign-matching head.
 
-    Then come the most typical EQUAL-COUNT twin, for the report, since the first ones came to that rule late,
-    and `RELEASED`.
+    Last comes the most typical EQUAL-COUNT twin, for the report, since the first ones came to that rule late.
     """
     table = study.table.sort_values(["init_seed", "shuffle_seed", "weight_decay", "n_heads", "n_layers"], kind="stable")
     lstms, table = table[table["arch"] == "lstm"], table[table["arch"] == "transformer"]
@@ -116,7 +132,8 @@ def picks(study: Population) -> list[str]:
             if not kind["name"].isin(chosen).any():
                 chosen.append(kind["name"].iloc[0])
     chosen.append(distance_from_typical(study.where(arch="transformer", rule=rules.EQUAL_COUNT)).idxmin())
-    sizes = pd.Series({name: 4 * parameter_count(study[name].config) + _FILE_OVERHEAD for name in chosen + RELEASED})
+    kept = [name for name in RELEASED if name in study]  # while the study is being built, it lacks some
+    sizes = pd.Series({name: 4 * parameter_count(study[name].config) + _FILE_OVERHEAD for name in kept + chosen})
     return sizes.index[sizes.cumsum() <= WEIGHT_BYTES].tolist()
 
 
