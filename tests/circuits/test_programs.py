@@ -173,7 +173,9 @@ def test_the_source_computes_what_was_fitted(name, seed):
     terms = [term for term in terms if term.at_end == (random.rand() < 0.9)] + terms[:: len(terms) // 100]
     weights = {terms[index]: source.rounded(random.normal()) for index in random.randint(len(terms), size=seed % 5)}
     gates = tuple(tests[index] for index in random.randint(len(tests), size=seed % 4))
-    gates += tuple(test for test in tests if test.is_between)[seed % 8 :][:1] * (len(gates) < 3)
+    between = [test for test in tests if test.is_between]
+    if len(gates) < fitting.MOST_GATES and seed % 8 < len(between):
+        gates += (between[seed % 8],)
     fit = fitting.Fit(gates[:1], 0.0123, weights, gates[1:])
     answer = source.compiled(source.source_of(fit, known, task.alphabet), source.functions_in(known))
     assert list(map(answer, texts)) == fit.answers(strings).tolist() and answer("") in (True, False)

@@ -1,6 +1,6 @@
 """Writes a fit as plain Python, and in words. Symbols enter it only as `repr` gives them, so they stay text."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from dyckinterp.circuits.programs.fitting import Fit
@@ -26,7 +26,7 @@ def source_of(fit: Fit, known: Known, alphabet: Alphabet) -> str:
     if fit.weights:
         lines.append(f"    vote = {rounded(fit.start):g}")
     if fit.weights or (fit.gates and fit.start > 0):
-        at_last = _names_in(Term(fit.gates + fit.exception), *at_end)
+        at_last = _names_in(at_end, fit.gates + fit.exception)
         starting = [name for name in (TOKEN, POSITION) if name in at_last] + [each.identifier for each in tracked]
         lines += [f"    {' = '.join(starting)} = 0"] if starting else []
         lines.append(f"    for position, token in enumerate({symbols}, 1):")
@@ -60,7 +60,7 @@ def outline_of(fit: Fit) -> str:
         return f"always {fit.start > 0}"
     parts = sorted(test_in_words(test, True) for test in fit.gates)
     if fit.weights:
-        names = sorted(_names_in(*fit.weights) - {TOKEN, POSITION})
+        names = sorted(_names_in(fit.weights) - {TOKEN, POSITION})
         parts.append(f"a vote on {', '.join(name.replace('_', ' ') for name in names) or 'symbols and their places'}")
     return ", and ".join(parts)
 
@@ -89,13 +89,13 @@ def numbers_of(fit: Fit, alphabet: Alphabet) -> dict[str, float]:
     return found
 
 
-def _names_in(*terms: Term) -> set[str]:
-    tested = {name for term in terms for test in term.tests for name in test.names}
-    return tested | {term.times for term in terms if term.times}
+def _names_in(terms: Collection[Term], gates: Sequence[Test] = ()) -> set[str]:
+    tests = [*gates, *(test for term in terms for test in term.tests)]
+    return {name for test in tests for name in test.names} | {term.times for term in terms if term.times}
 
 
 def _needed(fit: Fit, known: Known) -> list[Variable]:
-    names = _names_in(Term(fit.gates + fit.exception), *fit.weights)
+    names = _names_in(fit.weights, fit.gates + fit.exception)
     names |= {other for name in names for other in known[name].needs}
     return [variable for name, variable in known.items() if name in names]
 

@@ -125,6 +125,6 @@ def _tests(column: pd.Series) -> list[Test]:
 
 def _tests_between(used: Sequence[Variable], table: pd.DataFrame) -> list[Test]:
     """Whether two variables that were given as functions are the same, which no vote over their values can tell."""
-    names = [each.name for each in used if each.function]
-    pairs = [pair for pair in itertools.combinations(names, 2) if len({*table[pair[0]]} & {*table[pair[1]]}) > 1]
+    values = {each.name: set(table[each.name]) for each in used if each.function}
+    pairs = [(one, other) for one, other in itertools.combinations(values, 2) if len(values[one] & values[other]) > 1]
     return [Test(one, comparison, other, is_between=True) for one, other in pairs for comparison in ("==", "!=")]

@@ -24,13 +24,8 @@ def numbers(sentence: str) -> list[bool]:
     return [NOUN_IS_PLURAL[word] for word in sentence.split() if word in NOUN_IS_PLURAL]
 
 
-def agrees(sentence: str, which: int) -> bool:
-    """Whether the last word is a verb with the number of one of the nouns: 0 is the first, and -1 the last."""
-    nouns = numbers(sentence)
-    return bool(nouns) and VERB_IS_PLURAL.get(sentence.split()[-1]) == nouns[which]
-
-
 def noun_number(sentence: str, which: int) -> str:
+    """That of one of the nouns: 0 is the first, and -1 the last."""
     nouns = numbers(sentence)
     return NUMBER_IN_WORDS[nouns[which] if nouns else None]
 
@@ -38,6 +33,12 @@ def noun_number(sentence: str, which: int) -> str:
 def verb_number(sentence: str) -> str:
     """That of the last word, if it is a verb."""
     return NUMBER_IN_WORDS[VERB_IS_PLURAL.get(sentence.split()[-1])]
+
+
+def agrees(sentence: str, which: int) -> bool:
+    """Whether the last word is a verb with the number of that noun."""
+    number = noun_number(sentence, which)
+    return number != "none" and number == verb_number(sentence)
 
 
 def draw(random: RandomState) -> list[str]:
