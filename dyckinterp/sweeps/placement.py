@@ -201,13 +201,12 @@ def _move_to_gpus_if_sooner(placement: Placement) -> None:
         return
 
     choices = _on_checked_gpus(movable, placement)
-    on_gpus = max(
-        speeds.on_gpu([c for c in movable if choices[c].device == device], report, left, sweep)
-        for device, report in placement.reports.items()
-    )
+    shares = {device: [c for c in movable if choices[c].device == device] for device in placement.reports}
+    used = {device: report for device, report in placement.reports.items() if shares[device]}
+    on_gpus = max(speeds.on_gpu(shares[device], report, left, sweep) for device, report in used.items())
     if on_gpus < on_cpu:
         placement.choices |= choices
-    names = checks.listing(report.name for report in placement.reports.values())
+    names = checks.listing(report.name for report in used.values())
     placement.remarks.append(
         f"{checks.count(len(movable), 'twin')} would take about {duration(on_gpus)} on the {names}, "
         f"and {duration(on_cpu)} on the CPU. The twins are the same on either."

@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -23,6 +24,7 @@ from dyckinterp.sweeps.options import resolve
 from dyckinterp.sweeps.placement import place
 from dyckinterp.sweeps.sweep import Sweep
 from dyckinterp.training.choice import Choice
+from dyckinterp.training.gpu_check import Pace
 from dyckinterp.twins import twin_file
 from dyckinterp.twins.run_folder import RunFolder, recipe_of
 from train.sweep import main
@@ -40,6 +42,20 @@ QUIET = {"report": False, "quiet": True}
 @pytest.fixture(scope="module")
 def on_cpu(tmp_path_factory):
     return train.run_sweep(**SWEEP, **QUIET, device="cpu", out=tmp_path_factory.mktemp("cpu")).folder
+
+
+@pytest.fixture(autouse=True)
+def step_seconds(monkeypatch):
+    """Made-up timings by device, which a test may change. Real ones vary threefold with the machine's load."""
+    seconds, checked = {}, placement._checked
+
+    def steady(device, *arguments):
+        report = checked(device, *arguments)
+        assert all(pace.step > 0 and pace.string > 0 for pace in report.paces.values())
+        return replace(report, paces=dict.fromkeys(report.paces, Pace(seconds.get(device, 0.01), string=0)))
+
+    monkeypatch.setattr(placement, "_checked", steady)
+    return seconds
 
 
 def digests(folder):
@@ -256,6 +272,26 @@ def test_auto_takes_a_gpu_only_for_the_same_twins_sooner(
     text = " ".join(placed.remarks + placed.notes)
     assert placed.workers.keys() == devices and said in text and bool(said) == bool(text)
     assert {assignment.choice.engine for assignment in placed.assignments} == {options.get("engine", "native")}
+
+
+@pytest.mark.parametrize(
+    ("second_gpu", "shares", "said"),
+    [
+        (0.025, {"cuda:0": 3, "cuda:1": 1}, "about 52 min on the Emulated GPU, Emulated GPU, and"),
+        (0.05, {"cuda:0": 4}, "about 42 min on the Emulated GPU, and"),
+    ],
+)
+def test_a_slower_gpu_gets_fewer_twins_and_an_idle_one_is_not_named(
+    emulate, monkeypatch, step_seconds, second_gpu, shares, said
+):
+    """A twin takes 125,000 steps, or 1,250 s on the first GPU, and each GPU trains two at once."""
+    emulate(gpus=2)
+    step_seconds["cuda:1"] = second_gpu
+    monkeypatch.setattr(gpu, "has_driver", lambda: True)
+    monkeypatch.setattr(speeds, "on_workers", lambda *_: 10**9)
+    placed = planned(twins=[f"L1-H1-wd0-i{seed}-s0" for seed in range(4)])
+    assert {each.choice.device: len(each.configs) for each in placed.assignments} == shares
+    assert said in placed.remarks[0]
 
 
 def test_a_machine_without_a_gpu_starts_no_check(monkeypatch):
