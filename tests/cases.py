@@ -27,6 +27,7 @@ ON_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 SMALL = di.make_data(train_size=400, test_size=60)
 EDGES = ["", "(", ")", "()", "()", ")(", "(" * 40, "()" * 20, "(" * 20 + ")" * 20, ")" * 15, "(" * 14, "(()" * 10 + ")"]
 FIRST_SYMBOL_TWIN = "L1-H2-wd0-i0-s2"
+NO_FORCED_INLINING = ["-Dalways_inline=", "-Dflatten=noinline"]
 strings = strategies.text("()", max_size=40)
 # If one of these changes, so does every twin: raise cpu.NUMERICS, and train the study again.
 PINNED = {

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from cases import PINNED, pinned_checksum, skip_without_kernel
+from cases import NO_FORCED_INLINING, PINNED, pinned_checksum, skip_without_kernel
 
 import dyckinterp as di
 from dyckinterp.kernel import cpu
@@ -50,11 +50,13 @@ class ArmLibrary:
 
 @pytest.fixture(scope="module")
 def arm(tmp_path_factory):
-    program, driver = tmp_path_factory.mktemp("arm") / "run_job", Path(__file__).with_name("run_job.cpp")
-    subprocess.run(
-        [COMPILER, *source.FLAGS, "-static", f"-I{source.FOLDER}", *source.UNITS, driver, "-o", program], check=True
-    )
-    return ArmLibrary(program)
+    """NEON is built as users get it. The portable back end, which Arm never needs, compiles sooner if not inlined."""
+    folder = tmp_path_factory.mktemp("arm")
+    for unit in [*source.UNITS, Path(__file__).with_name("run_job.cpp")]:
+        flags = [*source.FLAGS, *(NO_FORCED_INLINING if unit.stem == "portable" else ())]
+        subprocess.run([COMPILER, *flags, f"-I{source.FOLDER}", "-c", unit], cwd=folder, check=True)
+    subprocess.run([COMPILER, "-static", *folder.glob("*.o"), "-o", folder / "run_job"], check=True)
+    return ArmLibrary(folder / "run_job")
 
 
 @pytest.mark.parametrize("name", list(PINNED)[::2])  # one of each kind, since qemu is slow

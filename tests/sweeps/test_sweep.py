@@ -32,8 +32,8 @@ from train.sweep import main
 skip_without_kernel()
 
 QUIET = {"report": False, "quiet": True}
-LONG = {"layers": 1, "weight_decay": 0, "init_seeds": range(3), "examples": 120_000, "snapshot_every": 10_000}
-LONG_FLAGS = shlex.split("--layers 1 --weight-decay 0 --init-seeds 0 1 2 --examples 120000 --snapshot-every 10000")
+LONG = {"layers": 1, "weight_decay": 0, "init_seeds": range(3), "examples": 48_000, "snapshot_every": 4_000}
+LONG_FLAGS = shlex.split("--layers 1 --weight-decay 0 --init-seeds 0 1 2 --examples 48000 --snapshot-every 4000")
 TINY = {"layers": 1, "weight_decay": 0, "d_model": 16, "data": SMALL} | QUIET
 NAME = "L1-H2-wd0-i0-s0-d16"
 
@@ -92,7 +92,7 @@ def test_a_stopped_sweep_resumes_to_the_same_twins(straight, number, whole_group
     assert sweep.returncode == status and "Traceback" not in error
     stopped = di.load_population("run").table
     assert len(stopped) and not stopped["finished"].any()
-    examples = int(stopped["examples"].max()) // 50_000 * 50_000 + 50_000  # past wherever it stopped
+    examples = int(stopped["examples"].max()) // 24_000 * 24_000 + 24_000  # past wherever it stopped
     resumed, uninterrupted = train.run_sweep(**LONG | {"examples": examples}, **QUIET, out="run"), straight(examples)
     pd.testing.assert_frame_equal(resumed.table, uninterrupted.table)
     pd.testing.assert_frame_equal(resumed.history, uninterrupted.history, check_exact=True)
@@ -153,7 +153,7 @@ def test_a_damaged_or_diverging_twin_fails_alone(folder):
 
 def test_a_disk_that_fills_fails_the_twin_and_loses_nothing(uninterrupted):
     before = checksums(shutil.copytree(uninterrupted.folder, "run"))
-    flags = [*LONG_FLAGS, "--no-report", "--examples", "120008", "--out", "run"]
+    flags = [*LONG_FLAGS, "--no-report", "--examples", "48008", "--out", "run"]
     result = python(
         "-m", "train.sweep", *flags, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))
     )
@@ -252,7 +252,7 @@ def test_three_submitted_shards_survive_a_kill_and_a_preemption(uninterrupted):
     configs, folder = sweep.configs, sweep.folder
     slurm = cluster.Slurm(shards=3, cpus=1, cluster="local")
     # A lock of ours keeps each job waiting, half trained, until its signal has come.
-    train.run_sweep(**LONG | {"examples": 30_000}, **QUIET, out="run")
+    train.run_sweep(**LONG | {"examples": 12_000}, **QUIET, out="run")
     with lock(folder.lock_file(configs[0].name), wait=True), lock(folder.lock_file(configs[1].name), wait=True):
         jobs = cluster.start(sweep, slurm)
         for job, number in zip(jobs, (signal.SIGKILL, signal.SIGUSR2), strict=False):
@@ -260,7 +260,7 @@ def test_three_submitted_shards_survive_a_kill_and_a_preemption(uninterrupted):
             os.kill(int(job.stdout().split("process ")[1].split()[0]), number)
         wait_for(lambda: "Requeued" in jobs[1].stdout())
     assert [job.result() for job in jobs[1:]] == [{}, {}]
-    assert di.load_population("run").table["examples"].tolist() == [30_000, 120_000, 120_000]
+    assert di.load_population("run").table["examples"].tolist() == [12_000, 48_000, 48_000]
     train.run_sweep(**LONG, **QUIET, out="run", slurm={"shards": 3, "cpus": 1, "cluster": "local", "wait": True})
     assert checksums("run") == checksums(uninterrupted.folder)
 

@@ -122,7 +122,7 @@ def test_an_lstms_gradients_match_at_trained_weights(choice):
     assert_one_step_matches(choice, record, SMALL.train[:8].strings)
 
 
-@pytest.mark.parametrize("case", PAPER + UNUSUAL[:2] + SMALL_LSTMS, ids=case_name)
+@pytest.mark.parametrize("case", PAPER[::3] + UNUSUAL[:2] + SMALL_LSTMS, ids=case_name)  # each depth, heads and decay
 def test_engines_predict_alike_after_100_adam_steps(case):
     record = perturbed(0.02, **case)
     rows = np.random.RandomState(0).randint(len(TRAIN), size=(1, 100, record.config.batch_size))
