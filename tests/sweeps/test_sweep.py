@@ -33,7 +33,7 @@ skip_without_kernel()
 
 QUIET = {"report": False, "quiet": True}
 LONG = {"layers": 1, "weight_decay": 0, "init_seeds": range(3), "examples": 48_000, "snapshot_every": 4_000}
-LONG_FLAGS = shlex.split("--layers 1 --weight-decay 0 --init-seeds 0 1 2 --examples 48000 --snapshot-every 4000")
+LONG["data"] = SMALL  # each worker would take a second to read the default data
 TINY = {"layers": 1, "weight_decay": 0, "d_model": 16, "data": SMALL} | QUIET
 NAME = "L1-H2-wd0-i0-s0-d16"
 
@@ -55,8 +55,15 @@ def uninterrupted(straight):
     return straight(LONG["examples"])
 
 
+@pytest.fixture
+def long_flags(trained_folder):
+    """The LONG sweep as a command has it."""
+    flags = "--layers 1 --weight-decay 0 --init-seeds 0 1 2 --examples 48000 --snapshot-every 4000"
+    return [*shlex.split(flags), "--data", str(trained_folder), "--no-report", "--out", "run"]
+
+
 def start(*flags):
-    command = [sys.executable, "-m", "train.sweep", *LONG_FLAGS, "--no-report", "--out", "run", *flags]
+    command = [sys.executable, "-m", "train.sweep", *flags]
     return subprocess.Popen(
         command, env=environment(), text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True
     )
@@ -84,8 +91,8 @@ def test_the_bits_ignore_workers_neighbours_and_the_evaluation_schedule(uninterr
         (signal.SIGKILL, True, -9),
     ],
 )
-def test_a_stopped_sweep_resumes_to_the_same_twins(straight, number, whole_group, status):
-    sweep = start("--workers", "2", "--examples", "10000000")  # so many that the signal finds it training
+def test_a_stopped_sweep_resumes_to_the_same_twins(straight, long_flags, number, whole_group, status):
+    sweep = start(*long_flags, "--workers", "2", "--examples", "10000000")  # so many that the signal finds it training
     wait_for(has_saved)
     (os.killpg if whole_group else os.kill)(sweep.pid, number)
     error = sweep.communicate(timeout=60)[1]  # returns only when the workers, who share the pipe, are gone
@@ -100,8 +107,8 @@ def test_a_stopped_sweep_resumes_to_the_same_twins(straight, number, whole_group
     assert not list(Path("run").rglob("*.tmp"))
 
 
-def test_two_sweeps_on_one_folder_do_no_harm(uninterrupted):
-    sweeps = [start("--workers", "1"), start("--workers", "1")]
+def test_two_sweeps_on_one_folder_do_no_harm(uninterrupted, long_flags):
+    sweeps = [start(*long_flags, "--workers", "1") for _ in range(2)]
     assert [(sweep.communicate(timeout=120)[1], sweep.returncode) for sweep in sweeps] == [("", 0)] * 2
     assert checksums("run") == checksums(uninterrupted.folder)
 
@@ -151,9 +158,9 @@ def test_a_damaged_or_diverging_twin_fails_alone(folder):
     assert di.load_population(folder, skip_damaged=True)[healthy].finished
 
 
-def test_a_disk_that_fills_fails_the_twin_and_loses_nothing(uninterrupted):
+def test_a_disk_that_fills_fails_the_twin_and_loses_nothing(uninterrupted, long_flags):
     before = checksums(shutil.copytree(uninterrupted.folder, "run"))
-    flags = [*LONG_FLAGS, "--no-report", "--examples", "48008", "--out", "run"]
+    flags = [*long_flags, "--examples", "48008"]
     result = python(
         "-m", "train.sweep", *flags, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))
     )
