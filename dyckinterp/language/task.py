@@ -18,6 +18,7 @@ from dyckinterp.language.tokens import MARKS, Alphabet, Tokens
 
 MOST_SYMBOLS, MOST_LENGTH, MOST_RULES, LONGEST_TEXT = 200, 126, 8, 60
 SIDES_WITH = 0.8  # a twin follows a rule if it takes its side against each other rule more often than this
+GIVE_IT_AGAIN = "Give the task again, as in load_population(folder, task=task) or load(file, task=task)."
 _NO_RULE_NAMES = (MIXED, UNCONVERGED, "name", "id_acc")  # labels, and the columns that stand beside rules in tables
 
 Rule = Callable[[str], Any]
@@ -124,10 +125,7 @@ class Task:
 
     def _require_code(self) -> None:
         if not self.has_code:
-            raise BadValue(
-                f"this needs the rules of the task {self.name!r}, and files hold no code. "
-                "Give the task again, as in load_population(folder, task=task) or load(file, task=task)."
-            )
+            raise BadValue(f"this needs the rules of the task {self.name!r}, and files hold no code. {GIVE_IT_AGAIN}")
 
     def _require_same(self, other: Task, what: str) -> None:
         if other != self:

@@ -19,7 +19,7 @@ from dyckinterp.errors import BadValue
 from dyckinterp.language.bracket_task import BRACKETS
 from dyckinterp.language.brackets import depths
 from dyckinterp.language.shipped_tasks import as_task
-from dyckinterp.language.task import Task, line_of_text
+from dyckinterp.language.task import GIVE_IT_AGAIN, Task, line_of_text
 from dyckinterp.language.tokens import FIRST_TOKEN, Alphabet, Tokens, end_positions
 
 MOST_COMPARED = 4  # with up to this many symbols, the difference between any two counts is a variable too
@@ -137,8 +137,7 @@ def checked_name(what: str, name: Any, valid: Collection[str], task: Task) -> st
     except BadValue as error:
         if task.has_code:
             raise
-        fix = "For the task's own variables, give the task again, as in load_population(folder, task=task)."
-        raise BadValue(f"{error} {fix}") from error
+        raise BadValue(f"{error} Files do not hold a task's own variables. {GIVE_IT_AGAIN}") from error
 
 
 def _own(name: str, function: Function, alphabet: Alphabet) -> Variable:

@@ -152,3 +152,9 @@ def accuracy(model: Model, dataset: Strings | Splits) -> float:
     """
     data = any_model.strings_for(model, dataset)
     return float(np.mean(rules.answers(predict(model, data)) == data.labels))
+
+
+def label_and_rule(model: Model, data: Splits) -> tuple[str | None, str | None]:
+    """The twin's label, and the rule to hold it to: that of its label, or else the task's first, if it has any."""
+    label = data.rule({name: predict(model, test) for name, test in data.tests.items()})
+    return label, label if label in data.task.rules else next(iter(data.task.rules), None)

@@ -19,7 +19,7 @@ from dyckinterp.language.brackets import MAX_LENGTH
 from dyckinterp.language.datasets import Dataset, Splits
 from dyckinterp.language.pairs import Pairs
 from dyckinterp.models.any_model import Model
-from dyckinterp.models.inference import predict
+from dyckinterp.models.inference import label_and_rule
 from dyckinterp.models.lstm import HookedLSTM
 from dyckinterp.models.transformer import HookedTransformer
 from dyckinterp.population.flips import flips
@@ -37,21 +37,16 @@ def compute(table: str, model: Model, data: Splits) -> pd.DataFrame:
         return pd.DataFrame() if method is None else method(model, data)
 
 
-def _rule_of(model: Model, data: Splits) -> str:
-    """The rule that the twin follows, or else the task's first."""
-    label = data.rule({name: predict(model, test) for name, test in data.tests.items()})
-    return label if label and label in data.task.rules else next(iter(data.task.rules))
-
-
 def _circuit(model: HookedTransformer, data: Splits) -> pd.DataFrame:
-    pairs = _rule_of(model, data)
+    _, pairs = label_and_rule(model, data)
+    assert pairs is not None  # `analyze` has refused a task without rules
     if data.task == BRACKETS:
         pairs = "first_symbol" if pairs == rules.FIRST_SYMBOL else "nesting"
     return find_circuit(model, pairs, data=data).to_frame().assign(pairs=pairs)
 
 
 def _verification(model: Model, data: Splits) -> pd.DataFrame:
-    rule = _rule_of(model, data)
+    _, rule = label_and_rule(model, data)
     return verify(model, rule, counterexamples=1, progress=False).to_frame().assign(against=rule)
 
 

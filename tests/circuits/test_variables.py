@@ -44,7 +44,7 @@ def test_a_task_may_bring_variables():
     tokens = task.alphabet.encode(["aabb"])
     table = variables.table_of(variables.chosen(task, "doubled"), tokens, variables.at_symbols(tokens))
     assert table["doubled"].tolist() == [False, True, False, True]
-    with pytest.raises(ValueError, match="give the task again"):
+    with pytest.raises(ValueError, match="Give the task again"):
         variables.chosen(pickle.loads(pickle.dumps(task)), "doubled")
     with pytest.raises(ValueError, match="has a variable 'length' without being given one"):
         di.variables(di.Task("ends", "ab", 4, variables={"length": len}))

@@ -23,7 +23,7 @@ from dyckinterp.language.variables import Variable, Variables, built_in, chosen
 from dyckinterp.models import any_model
 from dyckinterp.models.any_model import Model
 from dyckinterp.models.hook_names import in_every_layer
-from dyckinterp.models.inference import predict
+from dyckinterp.models.inference import label_and_rule, predict
 from dyckinterp.models.lstm import HookedLSTM
 from dyckinterp.models.naming import name_of
 
@@ -78,8 +78,7 @@ def explain(model: Model, data: Splits | None = None, *, variables: Variables | 
     tests = {each: sets.tested[each] for each in (ID, OOD)}
     scrub = scrub_sets(model, {where: used}, tests, sets.fitted.tokens[:MOST_OTHERS], "mean", seed)
 
-    label = splits.rule({each: predict(model, test) for each, test in splits.tests.items()})
-    rule = label if label in task.rules else next(iter(task.rules), None)
+    label, rule = label_and_rule(model, splits)
     answered = {each: _answers(model, rule, test) for each, test in sets.tested.items()}
     shortest = np.vstack(list(every_string(task.alphabet, longest_within(task.alphabet, SHORTEST_STRINGS))))
     tried = pd.concat([_answers(model, rule, Dataset(shortest, task=splits.task)), *answered.values()])
