@@ -129,7 +129,7 @@ def test_a_stale_build_is_refused_and_the_sweep_says_why(monkeypatch):
 @pytest.mark.skipif(not shutil.which("c++"), reason="needs a compiler")
 def test_the_kernel_is_clean_under_address_and_undefined_behaviour_sanitizers():
     flags = [*source.FLAGS, "-Og", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", f"-I{source.FOLDER}"]
-    flags += NO_FORCED_INLINING  # which makes the checks slow to compile
+    flags += NO_FORCED_INLINING  # forced inlining makes the checks slow to compile
     subprocess.run(
         ["c++", *flags, *source.UNITS, Path(__file__).with_name("sanitize.cpp"), "-o", "sanitized"], check=True
     )
