@@ -18,7 +18,7 @@ def study():
 def trained_folder(tmp_path_factory):
     out = tmp_path_factory.mktemp("trained") / "run"
     options = {"layers": (1, 2), "weight_decay": 0, "examples": 800, "eval_every": 200, "snapshot_every": 400}
-    train.run_sweep(**options, d_model=16, data=SMALL, out=out, report=False, quiet=True)
+    train.run_sweep(**options, shuffle_seeds=0, d_model=16, data=SMALL, out=out, report=False, quiet=True)
     return out
 
 

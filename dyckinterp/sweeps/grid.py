@@ -27,7 +27,10 @@ def twins_of(options: Options) -> list[TwinConfig]:
         for arch in dict.fromkeys(options.axes["arch"])
     ]
     _limited(sum(map(_size_of_grid, axes_by_arch)))
-    return _listed(TwinConfig(**point, task=options.task) for axes in axes_by_arch for point in _points(axes, 1))
+    points = [point for axes in axes_by_arch for point in _points(axes, 1)]
+    if options.pairs_seeds:
+        points = [point | {"shuffle_seed": point["init_seed"]} for point in points]
+    return _listed(TwinConfig(**point, task=options.task) for point in points)
 
 
 def forks_of(options: Options, parents: Sequence[TwinConfig]) -> list[TwinConfig]:

@@ -138,6 +138,12 @@ class Options:
     given: frozenset[str] = frozenset()
 
     @property
+    def pairs_seeds(self) -> bool:
+        """Whether each twin's shuffle seed is its init seed, as it is in a grid for which none are named."""
+        is_grid = not self.given & {"twins", "fork", "init_from"}
+        return is_grid and "shuffle_seeds" not in self.given | PRESETS[self.preset].keys()
+
+    @property
     def names_gpus(self) -> bool:
         return self.device not in (("auto",), ("cpu",))
 

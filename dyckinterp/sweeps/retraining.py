@@ -51,9 +51,13 @@ class Retraining:
         """The twins that were asked for, apart from their seeds."""
         return list(dict.fromkeys(replace(each, init_seed=0, shuffle_seed=0) for each in self.sweep.configs))
 
+    @property
+    def has_named_seeds(self) -> bool:
+        return bool(self.sweep.options.given & {"init_seeds", "shuffle_seeds", "preset"})
+
     def seeds(self, count: int) -> list[Seeds]:
         """Those that were asked for. Otherwise no two twins share a seed, and so they are independent."""
-        if self.sweep.options.given & {"init_seeds", "shuffle_seeds", "preset"}:
+        if self.has_named_seeds:
             return list(dict.fromkeys((each.init_seed, each.shuffle_seed) for each in self.sweep.configs))
         return [(seed, seed) for seed in range(count)]
 
@@ -71,7 +75,10 @@ class Retraining:
         words = {word for mix in wanted for word in mixes.shares_in(mix)}
         stored = {kind.word: kind.strings for kind in self.kinds if kind.word in words and kind.word != kind.name}
         options = replace(self.sweep.options, examples=examples or self.sweep.options.examples)
-        return replace(self.sweep, options=options, configs=configs, kinds=stored)
+        sweep = replace(self.sweep, options=options, configs=configs, kinds=stored)
+        if self.has_named_seeds:
+            sweep.check_data_orders()
+        return sweep
 
     def say(self, text: str) -> None:
         if not self.sweep.options.quiet:

@@ -51,6 +51,7 @@ def run_sweep(**options: Any) -> Population | None:
         SweepFailed: If any twin failed. The others are trained all the same.
     """
     sweep = Sweep.of(resolve(options))
+    sweep.check_data_orders()
     failures = train(sweep)
     if failures is None:
         return None

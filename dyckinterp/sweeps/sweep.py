@@ -51,6 +51,17 @@ class Sweep:
         for word, strings in self.kinds.items():
             write_whole(self.folder.kind_file(word), stored_data.kind_as_json(strings))
 
+    def check_data_orders(self) -> None:
+        """Refuses to take the init seeds as shuffle seeds in a folder that has these twins with shuffle seed 0."""
+        for config in self.configs if self.options.pairs_seeds else ():
+            other = replace(config, shuffle_seed=0)
+            if self.folder.twin_file(other.name).exists() and not self.folder.twin_file(config.name).exists():
+                raise BadValue(
+                    f"{self.folder.path} has {other.name}, but this sweep would train {config.name}: unless shuffle "
+                    "seeds are named, a twin's is its init seed. To go on with the folder's twins, add "
+                    "--shuffle-seeds 0. For twins with a data order each, choose another --out."
+                )
+
     @classmethod
     def of(cls, options: Options) -> "Sweep":
         """Lists the twins and reads the data, which must be that of the folder if it exists. It writes nothing."""

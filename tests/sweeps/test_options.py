@@ -9,6 +9,7 @@ from hypothesis import given, strategies
 
 from dyckinterp.sweeps import grid
 from dyckinterp.sweeps.options import resolve
+from dyckinterp.twins.config import TwinConfig
 from train.sweep import main, parser
 
 PAPER = grid.twins_of(resolve({"preset": "paper"}))
@@ -16,6 +17,28 @@ PAPER = grid.twins_of(resolve({"preset": "paper"}))
 
 def test_presets_have_the_papers_sizes():
     assert [len(grid.twins_of(resolve({"preset": name}))) for name in ("quick", "paper", "paper-lstm")] == [8, 270, 180]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, {(0, 0), (1, 1)}),
+        ({"init_seeds": range(15)}, {(seed, seed) for seed in range(15)}),
+        ({"arch": "lstm", "preset": "quick", "init_seeds": 7.0}, {(7, 7)}),
+        ({"shuffle_seeds": 0}, {(0, 0), (1, 0)}),
+        ({"config": "my.toml"}, {(0, 5), (1, 5)}),
+        ({"preset": "paper", "init_seeds": 4}, {(4, 0), (4, 1), (4, 2)}),
+        ({"twins": "L1-H2-wd0-i3-s0"}, {(3, 0)}),
+    ],
+)
+def test_a_twins_shuffle_seed_is_its_init_seed_unless_some_are_named(options, expected):
+    Path("my.toml").write_text("shuffle-seeds = 5")
+    assert {(config.init_seed, config.shuffle_seed) for config in grid.twins_of(resolve(options))} == expected
+
+
+def test_a_fork_keeps_its_parents_order():
+    parent = TwinConfig(n_heads=2, init_seed=3, shuffle_seed=1)
+    assert grid.forks_of(resolve({"fork": parent.name, "at": 8}), [parent]) == [parent.fork(8)]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

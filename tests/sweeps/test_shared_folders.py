@@ -1,5 +1,6 @@
 """Folders that hold more than one sweep's work, or the user's own files."""
 
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,18 @@ def test_changed_data_is_restored_and_the_change_is_kept(folder):
     with pytest.warns(UserWarning, match="restored"):
         assert train.run_sweep(**AGAIN, data=SMALL, out=folder).data == SMALL
     assert [file.read_text() for file in folder.glob("data/train-changed-*")] == ["mine"]
+
+
+@pytest.mark.parametrize("command", [di.run_sweep, partial(di.data_effects, "short")], ids=["sweep", "effects"])
+def test_a_folder_whose_twins_share_one_order_is_not_filled_with_others(folder, command):
+    before = checksums(folder)
+    options = {"layers": 1, "weight_decay": 0, "d_model": 16, "init_seeds": [0, 1], "examples": 800, "data": SMALL}
+    options |= {"out": folder, "report": False, "quiet": True}
+    with pytest.raises(ValueError, match=r"has L1-H2-wd0-i1-s0-d16, .* add --shuffle-seeds 0"):
+        command(**options)
+    assert checksums(folder) == before
+    command(**options, shuffle_seeds=0)
+    assert set(di.load_population(folder).table["shuffle_seed"]) == {0}
 
 
 def test_a_folder_can_give_a_sweep_its_data(folder):

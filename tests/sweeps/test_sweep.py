@@ -34,7 +34,7 @@ skip_without_kernel()
 QUIET = {"report": False, "quiet": True}
 LONG = {"layers": 1, "weight_decay": 0, "init_seeds": range(3), "examples": 48_000, "snapshot_every": 4_000}
 LONG["data"] = SMALL  # each worker would take a second to read the default data
-TINY = {"layers": 1, "weight_decay": 0, "d_model": 16, "data": SMALL} | QUIET
+TINY = {"layers": 1, "weight_decay": 0, "d_model": 16, "shuffle_seeds": 0, "data": SMALL} | QUIET
 NAME = "L1-H2-wd0-i0-s0-d16"
 
 
