@@ -1,22 +1,23 @@
 """A twin as a GPT-2 of Hugging Face's, which opens without this package."""
 
-from pathlib import Path
+import json
 from typing import Any
 
 import einops
 import numpy as np
-from safetensors.numpy import save_file
-from transformers import GPT2Config
+import safetensors.numpy
+import tokenizers
 
 from dyckinterp.errors import BadValue
-from dyckinterp.language.tokens import END, PAD, START
-from dyckinterp.models.text_input import make_tokenizer
+from dyckinterp.language.tokens import END, MARKS, PAD, START, Alphabet
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.twin_file import Record
 from dyckinterp.twins.weights import POSITIONS, Weights
 
 LABELS = ("False", "True")
-UNKNOWN = "[ unknown ]"  # no symbol holds a space
+# No symbol holds a space, so none of these is found inside a string, as END would be in SEND.
+SPACED_MARKS = tuple(f"[ {mark} ]" for mark in MARKS)
+UNKNOWN = "[ unknown ]"  # TransformerLens tries a tokenizer on other text. The model has no such token, and fails on it
 
 
 def obstacle(config: TwinConfig) -> str | None:
@@ -26,35 +27,81 @@ def obstacle(config: TwinConfig) -> str | None:
     return "has rotary positions" if config.positions == "rotary" else None
 
 
-def write(record: Record, folder: Path, about: dict[str, Any]) -> None:
-    """Its weights, config and tokenizer. `about` goes into the config."""
-    config, alphabet = record.config, record.config.task.alphabet
-    if reason := obstacle(config):
+def files_of(record: Record, about: dict[str, Any]) -> dict[str, bytes]:
+    """The content of each file, by name. `about` goes into the config, which comes last since loaders begin with it."""
+    if reason := obstacle(record.config):
         raise BadValue(f"{record.description} {reason}, which a GPT-2 cannot express. di.save can store it.")
+    alphabet = record.config.task.alphabet
     tensors = {name: np.ascontiguousarray(each, np.float32) for name, each in _tensors(record).items()}
-    save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
-    settings: dict[str, Any] = {
+    return {
+        "model.safetensors": safetensors.numpy.save(tensors, metadata={"format": "pt"}),
+        "tokenizer.json": _tokenizer(alphabet).to_str(pretty=True).encode(),
+        "tokenizer_config.json": json.dumps(_tokenizer_config(alphabet), indent=2).encode(),
+        "config.json": json.dumps(_model_config(record.config) | {"dyckinterp": about}, indent=2).encode(),
+    }
+
+
+def _model_config(config: TwinConfig) -> dict[str, Any]:
+    return {
+        "model_type": "gpt2",
         "architectures": ["GPT2LMHeadModel", "GPT2ForSequenceClassification"],  # TransformerLens knows the first
-        "vocab_size": len(alphabet.tokens),
-        "n_positions": alphabet.context,
+        "vocab_size": len(config.task.alphabet.tokens),
+        "n_positions": config.task.alphabet.context,
         "n_embd": config.d_model,
         "n_layer": config.n_layers,
         "n_head": config.n_heads,
         "n_inner": 4 * config.d_model,
         "activation_function": "gelu_pytorch_tanh",
         "tie_word_embeddings": False,
+        **dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop", "summary_first_dropout"), 0.0),
         "id2label": dict(enumerate(LABELS)),
         "label2id": {label: number for number, label in enumerate(LABELS)},
-        "dyckinterp": about,
+        "bos_token_id": START,
+        "pad_token_id": PAD,
+        "eos_token_id": END,
+        # Only TransformerLens reads this. It counts positions from START, so its last position is then END. The
+        # pipeline of transformers counts the padding too, and so the tokenizer itself must pad on the right.
+        "default_padding_side": "left",
     }
-    settings |= {"bos_token_id": START, "pad_token_id": PAD, "eos_token_id": END}
-    settings |= dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop", "summary_first_dropout"), 0.0)
-    GPT2Config(**settings).save_pretrained(folder)
-    # TransformerLens 4 tries a tokenizer on other text. The model has no such token, and so fails on it loudly.
-    tokenizer = make_tokenizer(alphabet, UNKNOWN)
-    tokenizer.model_max_length = alphabet.context
-    tokenizer.init_kwargs["split_special_tokens"] = tokenizer.split_special_tokens
-    tokenizer.save_pretrained(folder)
+
+
+def _tokenizer(alphabet: Alphabet) -> tokenizers.Tokenizer:
+    tokens = [*SPACED_MARKS, *alphabet.symbols, UNKNOWN]
+    numbers = {token: number for number, token in enumerate(tokens)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(numbers, UNKNOWN))
+    if alphabet.separator:
+        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+        one_symbol, no_symbol = r"\s*\S++", max(alphabet.symbols, key=len) + "?"
+    else:
+        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Split(tokenizers.Regex("."), "isolated")
+        tokenizer.decoder = tokenizers.decoders.Fuse()
+        one_symbol, no_symbol = ".", " "
+    # TransformerLens would cut a long string short, and answer for the rest. So such a string gets an unknown token.
+    too_long = tokenizers.Regex(rf"\A(?:{one_symbol}){{{alphabet.max_length + 1}}}")
+    tokenizer.normalizer = tokenizers.normalizers.Replace(too_long, no_symbol)
+    start, _, end = SPACED_MARKS
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        single=[start, "$A", end], special_tokens=[(start, START), (end, END)]
+    )
+    return tokenizer
+
+
+def _tokenizer_config(alphabet: Alphabet) -> dict[str, Any]:
+    """TransformerLens would drop END, where a twin is read, in two ways. These settings prevent both.
+
+    It first asks transformers for a new template, of the `bos_token` and the text alone. A template cannot be written
+    with a name that holds a space, and so it keeps ours. It also strips a final `eos_token`, so END is not called that.
+    """
+    start, pad, end = SPACED_MARKS
+    return {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_input_names": ["input_ids", "attention_mask"],
+        "model_max_length": alphabet.context,
+        "bos_token": start,
+        "sep_token": end,
+        "pad_token": pad,
+        "eos_token": pad,
+    }
 
 
 def _tensors(record: Record) -> Weights:

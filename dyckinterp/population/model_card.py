@@ -36,20 +36,17 @@ In this folder:
 ```python
 from transformers import pipeline
 
-pipeline("text-classification", ".")({example!r})
+pipeline("text-classification", ".", device="cpu")({example!r})
 ```
 
 Other symbols, and longer strings, give an IndexError. The loader calls one head unexpected, which does no harm.
 
-**Give TransformerLens 4 tokens, and never text.** It drops the token END, where the twin is read, and the answer is
-then wrong with no error. At END, the first two logits are those of False and True. Pad a batch on the right.
+In TransformerLens 4, the first two logits at the last position are those of False and True:
 
 ```python
 from transformer_lens.model_bridge import TransformerBridge
-from transformers import AutoTokenizer
 
-tokens = AutoTokenizer.from_pretrained(".")({example!r}, return_tensors="pt").input_ids
-TransformerBridge.boot_transformers(".")(tokens)[0, -1, :2].softmax(0)
+TransformerBridge.boot_transformers(".")({example!r})[:, -1, :2].softmax(-1)
 ```
 """
 

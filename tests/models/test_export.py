@@ -1,14 +1,18 @@
 import json
 import re
+import resource
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import tokenizers
 import torch
 import transformers
 from cases import FIRST_SYMBOL_TWIN, SMALL, random_model
+from transformer_lens.model_bridge import TransformerBridge
 
 import dyckinterp as di
 import train.sweep
@@ -19,8 +23,21 @@ STRINGS = ["", "(", "()" * 20, *SMALL.ood_test.strings[:9]]
 
 
 def theirs(folder, strings, **options):
-    found = transformers.pipeline("text-classification", str(folder), top_k=None)(strings, **options)
+    found = transformers.pipeline("text-classification", str(folder), top_k=None, device="cpu")(strings, **options)
     return [next(each["score"] for each in labels if each["label"] == "True") for labels in found]
+
+
+def through_the_bridge(folder, strings):
+    """TransformerLens 3.9 has the bridge of version 4, and sets up a tokenizer as that does."""
+    bridge = TransformerBridge.boot_transformers(str(folder), device="cpu")
+    assert not bridge.cfg.tokenizer_appends_eos  # or version 4 would strip the last token
+    singly = torch.cat([bridge(string)[:, -1] for string in strings])
+    assert torch.allclose(bridge(strings)[:, -1], singly, atol=1e-4)
+    return singly[:, :2].softmax(-1)[:, 1].tolist()
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 def folded():
@@ -55,20 +72,32 @@ def test_transformers_gives_our_probabilities(kind):
 
 @pytest.mark.parametrize(
     "task",
-    [di.tasks["agreement"], di.Task("<b>```", "END<", 6), di.Task("words", ["THE-END", "=1", "é"], 6)],
+    [di.tasks["agreement"], di.Task("<b>```", "END<", 6), di.Task("words", ["SEND", "THE-END", "=1", "é"], 6)],
     ids=["agreement", "letters", "words"],
 )
 def test_any_task_is_exported(task):
-    random = np.random.RandomState(0)
-    strings = [task.alphabet.separator.join(random.choice(task.symbols, 5)) for _ in range(8)]
-    strings += [task.alphabet.separator.join(task.symbols[:3])]
-    test, model = di.Dataset(strings, [True] * 9, task=task), random_model(**SHAPE, task=task)
-    folder = di.export(model, "twin", data=di.Splits(test, test, test))
-    assert theirs(folder, strings) == pytest.approx(di.predict(model, strings), abs=1e-5)
+    random, join = np.random.RandomState(0), task.alphabet.separator.join
+    strings = [join(random.choice(task.symbols, length)) for length in (0, 1, 4, 5, task.max_length)]
+    strings += [join(task.symbols[:3])]
+    train, test = (di.Dataset(each, [True] * len(each), task=task) for each in (strings[:1], strings[1:]))
+    model = random_model(**SHAPE, task=task)
+    folder, ours = di.export(model, "twin", data=di.Splits(train, test, test)), di.predict(model, strings)
+    assert theirs(folder, strings) == pytest.approx(ours, abs=1e-5)
+    assert through_the_bridge(folder, strings) == pytest.approx(ours, abs=1e-5)
     assert f"\n    task          {task.name}\n" in (folder / "README.md").read_text()
 
+    bare = tokenizers.Tokenizer.from_file("twin/tokenizer.json")
+    assert [bare.encode(each).ids for each in strings] == [model.to_tokens(each)[0].tolist() for each in strings]
+    with pytest.raises(IndexError):
+        through_the_bridge(folder, [join(task.symbols[:1] * (task.max_length + 3))])
 
-@pytest.mark.parametrize("text", ["( )", "[]", "(" * 41])
+
+def test_transformer_lens_gives_our_probabilities_on_text():
+    model = di.load(FIRST_SYMBOL_TWIN)
+    assert through_the_bridge(di.export(model, "twin"), STRINGS) == pytest.approx(di.predict(model, STRINGS), abs=1e-4)
+
+
+@pytest.mark.parametrize("text", ["( )", "[]", "()END", "(" * 41])
 def test_what_the_twin_cannot_read_gives_no_answer(text):
     with pytest.raises(IndexError):
         theirs(di.export(random_model(**SHAPE), "twin", data=SMALL), [text])
@@ -80,6 +109,7 @@ def test_the_card_of_a_shipped_twin_is_true(study):
     for fact in (
         "label     FIRST-SYMBOL",
         "0.546 on 1,000",
+        'device="cpu"',
         study[FIRST_SYMBOL_TWIN].sha256,
         f"--twins {FIRST_SYMBOL_TWIN}\n",
     ):
@@ -132,3 +162,69 @@ def test_nothing_is_replaced_and_what_gpt2_cannot_express_is_named(folder):
         with pytest.raises(ValueError, match=reason):
             di.export(model, "other", data=SMALL)
     assert sorted(path.name for path in Path().iterdir()) == ["run", "twin"]
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "config.json", "tokenizer.json", "README.md"])
+def test_a_second_export_refuses_a_file_that_differs_and_restores_one_that_is_missing(name):
+    model = random_model(**SHAPE)
+    file = di.export(model, "twin", data=SMALL) / name
+    Path("twin/notes.txt").write_text("mine")
+    whole = contents("twin")
+    file.write_bytes(edited := whole[file] + b" ")
+    with pytest.raises(FileExistsError, match=f"{name} is not what this export would write"):
+        di.export(model, "twin", data=SMALL)
+    assert contents("twin") == whole | {file: edited}
+    file.unlink()
+    assert contents(di.export(model, "twin", data=SMALL)) == whole
+
+
+def test_a_card_with_other_datas_accuracies_is_refused(folder):
+    population, other = di.load_population(folder)[:1], replace(SMALL, id_test=SMALL.id_test[:7])
+    for out, twins in {"model": population[0].model, "twin": population[0], "population": population}.items():
+        di.export(twins, out)
+        with pytest.raises(FileExistsError, match=r"README\.md is not"):
+            di.export(twins, out, data=other)
+
+
+def test_a_populations_table_keeps_earlier_twins_and_what_the_user_added(folder):
+    population, file = di.load_population(folder), Path("out/twins.csv")
+    di.export(population[:2], "out")
+    pd.read_csv(file, dtype=str).assign(mine=-1).to_csv(file, index=False)
+    di.export(population[1:3], "out")
+    table = pd.read_csv(file, dtype=str)
+    assert table["name"].tolist() == population.names[:3] and table["mine"].dropna().tolist() == ["-1", "-1"]
+    table.assign(rule="mine").to_csv(file, index=False)
+    before = contents("out")
+    with pytest.raises(FileExistsError, match=r"twins\.csv is not"):
+        di.export(population, "out")
+    assert contents("out") == before
+
+
+def test_the_current_directory_stays_and_its_files_have_the_usual_mode():
+    here = Path().stat().st_ino
+    di.export(random_model(**SHAPE), ".", data=SMALL)
+    assert Path.cwd().stat().st_ino == here and Path("config.json").exists()
+    Path("usual").touch()
+    assert {path.stat().st_mode for path in Path().iterdir()} == {Path("usual").stat().st_mode}
+
+
+def test_a_full_disk_is_an_os_error_and_the_same_call_resumes():
+    model, limits = random_model(**SHAPE), resource.getrlimit(resource.RLIMIT_FSIZE)
+    whole = contents(di.export(model, "twin", data=SMALL))
+    Path("twin").rename("first")
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"cannot write .*model\.safetensors"):
+            di.export(model, "twin", data=SMALL)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not Path("twin/config.json").exists()  # so no loader takes the folder for whole
+    assert contents(di.export(model, "twin", data=SMALL)) == whole
+
+
+def test_a_model_with_a_hook_is_refused():
+    model = random_model(**SHAPE)
+    model.add_hook("blocks.0.attn.hook_z", lambda z, hook: 0 * z)
+    with pytest.raises(ValueError, match="hook"):
+        di.export(model, "twin", data=SMALL)
+    assert not Path("twin").exists()
