@@ -11,13 +11,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import webencodings
+
 from dyckinterp.errors import BadValue
 
 if TYPE_CHECKING:
     import pandas as pd
 
 PathLike = str | os.PathLike[str]
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]  # the last reads any bytes
 _MOST_DESCRIPTORS = 10_240  # macOS grants no more
 _OTHER_DESCRIPTORS = 100  # for pipes, saves and a GPU's driver
 
@@ -31,9 +32,10 @@ def as_path(path: Any) -> Path:
 
 
 def read_text(path: Path, most_bytes: int) -> str:
-    """The file's text, with `\\n` line ends, however it was saved."""
-    import charset_normalizer
+    """The file's text, with `\\n` line ends. It is UTF-8, unless a byte order mark says UTF-16.
 
+    What cannot be decoded is replaced, so that an accent in a title does no harm. Ask `undecoded` of what you use.
+    """
     try:
         with path.open("rb") as file:
             too_large = path.stat().st_size > most_bytes
@@ -44,9 +46,15 @@ def read_text(path: Path, most_bytes: int) -> str:
         raise BadValue(f"{path} is larger than the limit of {most_bytes // 10**6} MB.")
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1")):
         raise BadValue(f"{path} is a workbook, an archive or a Parquet file, not text. Save it as CSV.")
-    # The threshold is lifted, since the library takes a page of brackets for noise.
-    text = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=100).best()
-    return str(text).replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    text, _ = webencodings.decode(content, "utf-8")
+    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def undecoded(text: str) -> str | None:
+    """What to tell the user, if this part of a file's text shows that the file has another encoding."""
+    if "\ufffd" in text or "\0" in text:
+        return "It is not UTF-8 text. Save the file as UTF-8."
+    return None
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -101,9 +109,6 @@ def write_csv(table: pd.DataFrame, path: PathLike) -> None:
     Args:
         table: Any DataFrame. Its index is written too, unless it only numbers the rows.
         path: Where to write it.
-
-    Returns:
-        Nothing.
     """
     write_whole(as_path(path), as_csv(table))
 

@@ -1,48 +1,50 @@
-"""Reads a JSON list as the rows of a table. Each item is a string, a list such as `[string, label]`, or an object."""
+"""Reads a JSON list as a Table. Each item is a string, a list such as `[string, label]`, or an object."""
 
 import json
 import re
 from pathlib import Path
 from typing import Any
 
+from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.language.tables import Row, columns_in, limit_rows, not_symbols
+from dyckinterp.language.tables import COLUMNS, HEADER_WITHIN, Table, as_headings, limit_rows
 from dyckinterp.language.tokens import Alphabet
 
-COLUMNS = ("string", "label", "split")  # in the order in which a list gives them
+MOST_KEYS = 1_000
 
 
-def is_json(text: str, path: Path, alphabet: Alphabet) -> bool:
+def is_json(lines: list[str], path: Path, alphabet: Alphabet) -> bool:
     """A table's title may begin with `[` too, but hardly as a list of items does. A task's strings may."""
+    opening = "".join(lines[:HEADER_WITHIN])
     if path.suffix.lower() == ".json":
-        return bool(re.match(r"\s*[\[{]", text))
-    return bool(not_symbols("[", alphabet) and re.match(r'\s*\[\s*["\[{]', text))
+        return bool(re.match(r"\s*[\[{]", opening))
+    return bool(alphabet.without_symbols("[") and re.match(r'\s*\[\s*["\[{]', opening))
 
 
-def json_rows(text: str, path: Path, required: tuple[str, ...]) -> tuple[list[str], list[Row]]:
-    """The columns that were found, and the rows, numbered from 1."""
+def from_json(lines: list[str], path: Path) -> Table:
     try:
-        items = json.loads(text)
+        items = json.loads("\n".join(lines))
     except (ValueError, RecursionError) as error:
         raise BadValue(f"{path} is not valid JSON: {error}.") from error
     if not isinstance(items, list):
         raise BadValue(f'{path} must hold a list, such as [["()", true], [")(", false]].')
     limit_rows(len(items), path)
-    rows = [(number, _cells(item, required, f"{path}, item {number}")) for number, item in enumerate(items, 1)]
-    columns = list(dict.fromkeys(column for _, cells in rows for column in cells))
-    return columns, [(number, dict.fromkeys(columns, "") | cells) for number, cells in rows]
+    objects = [_as_object(item, f"{path}, item {number}") for number, item in enumerate(items, 1)]
+    headings = list(dict.fromkeys(["string", *(key for each in objects for key in each)]))
+    checks.at_most(f"the set of keys in {path}", headings, MOST_KEYS)
+    rows = (["" if each.get(key) is None else str(each[key]) for key in headings] for each in objects)
+    return Table(str(path), "item", headings, enumerate(rows, 1))
 
 
-def _cells(item: Any, required: tuple[str, ...], where: str) -> dict[str, str]:
+def _as_object(item: Any, place: str) -> dict[str, Any]:
     if isinstance(item, dict):
-        names, values = list(item), list(item.values())
+        cells = dict(zip(as_headings(item), item.values(), strict=True))
+        if len(cells) < len(item):
+            raise BadValue(f"{place}: two of its keys differ only in their case or spacing. Remove one.")
+    elif isinstance(item, list) and not 1 <= len(item) <= len(COLUMNS):
+        raise BadValue(f"{place}: expected [string, label], and found {json.dumps(item):.60}.")
     else:
-        values = item if isinstance(item, list) else [item]
-        names = list(COLUMNS[: len(values)])
-        if not len(required) <= len(values) <= len(COLUMNS):
-            expected = ", ".join(COLUMNS[: max(2, len(required))])
-            raise BadValue(f"{where}: expected [{expected}], and found {json.dumps(item):.60}.")
-    cells = {name: values[index] for name, index in columns_in(names, required, where).items()}
-    if not isinstance(cells["string"], str):
-        raise BadValue(f"{where}: expected a string, and found {json.dumps(cells['string']):.60}.")
-    return {name: "" if value is None else str(value) for name, value in cells.items()}
+        cells = dict(zip(COLUMNS, item if isinstance(item, list) else [item], strict=False))
+    if not isinstance(cells.get("string"), str):
+        raise BadValue(f"{place}: expected a string, and found {json.dumps(cells.get('string', item)):.60}.")
+    return cells

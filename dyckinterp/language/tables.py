@@ -1,56 +1,59 @@
-"""Finds the header and the rows of a table in a text file, as people really save it. The `csv` module splits them."""
+"""Turns a user's text file or DataFrame into a Table of text. The `csv` module splits the cells."""
 
 import csv
 import io
 import re
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.files import read_text
-from dyckinterp.language import brackets
+from dyckinterp.files import read_text, undecoded
 from dyckinterp.language.tokens import Alphabet
 
 MAX_BYTES = 200 * 10**6
 MAX_ROWS = 2_000_000
-_HEADER_WITHIN = 100  # lines
-_DELIMITERS = ",;\t|"
-_OPEN_QUOTE = "a quote is not closed, and swallows the rows below"
-_LAST_LINE = "\ufeff"  # read_text removes it from the file; it ends up in a cell if a quote is still open
-_TRUTHS = {"true": True, "yes": True, "t": True, "y": True, "false": False, "no": False, "f": False, "n": False}
+HEADER_WITHIN = 100  # lines
+DELIMITERS = ",;\t|"
+COLUMNS = ("string", "label", "split")  # in the order in which a JSON item lists them
 
-Row = tuple[int, dict[str, str]]  # a line number, and the cells of the columns that we read
+Row = tuple[int, Sequence[str]]  # its number, and a cell for each heading
 
 
-def read_table(path: Path, columns: tuple[str, ...]) -> Iterator[Row]:
-    """The rows of any table that are not blank, as text."""
-    return (
-        row
-        for row in file_rows(read_text(path, MAX_BYTES), path, columns, brackets.ALPHABET)[1]
-        if any(cell.strip() for cell in row[1].values())
-    )
+class Table(NamedTuple):
+    name: str  # what a message calls it
+    unit: str  # what a message calls a row: a line, an item or a row
+    headings: list[str]  # as `as_word` spells them
+    rows: Iterable[Row]
+
+    def place(self, number: int) -> str:
+        return f"{self.name}, {self.unit} {number}"
+
+    def column(self, heading: str) -> int:
+        if heading not in self.headings:
+            found = checks.listing(repr(each) for each in self.headings if each)
+            raise BadValue(f"{self.name}: there is no {heading!r} column. Found: {found}.")
+        if self.headings.count(heading) > 1:
+            raise BadValue(f"{self.name}: there are two {heading!r} columns. Remove one.")
+        return self.headings.index(heading)
+
+
+class _Header(NamedTuple):
+    line: int  # counted from 0
+    delimiter: str
+    headings: list[str]
 
 
 def as_word(text: Any) -> str:
+    """A heading or a split's name in one spelling, so that ` ID test` is `id_test`."""
     return re.sub(r"[\s-]+", "_", str(text).strip().strip("#\"'").strip().lower())  # numpy.savetxt's header has a #
 
 
-def columns_in(header: Iterable[Any], required: Iterable[str], where: str) -> dict[str, int]:
-    names = [as_word(cell) for cell in header]
-    if "label" not in names:
-        names = ["label" if name == "balanced" else name for name in names]
-    for name in required:
-        if name not in names:
-            found = checks.listing(repr(name) for name in names if name)
-            raise BadValue(f"{where}: there is no {name!r} column. Found: {found}.")
-    wanted = [name for name in dict.fromkeys([*required, "label"]) if name in names]
-    for name in wanted:
-        if names.count(name) > 1:
-            raise BadValue(f"{where}: there are two {name!r} columns. Remove one.")
-    return {name: names.index(name) for name in wanted}
+def as_headings(cells: Iterable[Any]) -> list[str]:
+    """The paper's authors call their labels `balanced`."""
+    words = [as_word(cell) for cell in cells]
+    return words if "label" in words else ["label" if word == "balanced" else word for word in words]
 
 
 def limit_rows(rows: int, name: object) -> None:
@@ -58,117 +61,186 @@ def limit_rows(rows: int, name: object) -> None:
         raise BadValue(f"{name} has {rows:,} rows; the limit is {MAX_ROWS:,}.")
 
 
-def not_symbols(characters: str, alphabet: Alphabet) -> str:
-    """Those of some punctuation marks that no symbol holds, and that may therefore be stripped from a string."""
-    return "".join(each for each in characters if not any(each in symbol for symbol in alphabet.symbols))
+def lines_of(path: Path) -> list[str]:
+    text = read_text(path, MAX_BYTES).removesuffix("\n")
+    limit_rows(text.count("\n"), path)
+    return text.split("\n")
+
+
+def from_frame(frame: Any) -> Table:
+    """A missing cell becomes a blank one, unless it is a string, which pandas may have made of text such as `NA`."""
+    limit_rows(len(frame), "the table")
+    table = Table("the table", "row", as_headings(frame.columns), [])
+    is_blank = frame.isna().all(axis=1).to_numpy()
+    strings = frame.iloc[:, table.column("string")]
+    if strings.dtype.kind in "iuf" and strings.notna().any():
+        raise BadValue("the table's strings are numbers, which have lost any leading zeros. Read it with dtype=str.")
+    if (is_missing := strings.isna().to_numpy() & ~is_blank).any():
+        raise BadValue(
+            f"{table.place(is_missing.argmax())}: the string is missing. "
+            "If it is the empty string, or text such as NA, read the file with keep_default_na=False."
+        )
+    cells = frame.astype(object).where(frame.notna(), "").itertuples(index=False)
+    return table._replace(rows=_filled((number, [str(cell) for cell in row]) for number, row in enumerate(cells)))
+
+
+def from_lines(lines: list[str], path: Path, required: Sequence[str], alphabet: Alphabet) -> Table:
+    """A table with the `required` columns. Where that is `string` alone, it may be a plain list without a header."""
+    delimiters = DELIMITERS
+    if stated := re.fullmatch(r'"?sep=(.)"?\W*', lines[0], re.IGNORECASE):  # as Excel writes it
+        delimiters, lines[0] = stated[1], ""
+    header = _find_header(lines[:HEADER_WITHIN], delimiters, required, alphabet)
+    if header is not None and len(required) == 1 and _is_no_header(header, lines, path, alphabet):
+        header = None
+
+    if header is None:
+        _require_plain_list(path, lines, required, alphabet)
+        padding = " \t" + alphabet.without_symbols(DELIMITERS)  # a spreadsheet adds it for empty columns
+        rows = ((number, [line.strip(padding)]) for number, line in enumerate(lines, 1))
+        return Table(str(path), "line", ["string"], _filled(rows))
+    return Table(str(path), "line", header.headings, _rows_below(header, lines, path, alphabet))
+
+
+def _filled(rows: Iterable[Row]) -> Iterator[Row]:
+    return (row for row in rows if any(cell.strip() for cell in row[1]))
 
 
 def _is_string(cell: str, alphabet: Alphabet) -> bool:
     """Whether a cell holds symbols and nothing else, however many."""
-    words = cell.strip().strip(not_symbols("\"'", alphabet)).split()
+    words = alphabet.respelled(cell.strip().strip(alphabet.without_symbols("\"'"))).split()
     return bool(words) and set(words if alphabet.separator else "".join(words)) <= set(alphabet.symbols)
 
 
-def file_rows(text: str, path: Path, required: tuple[str, ...], alphabet: Alphabet) -> tuple[list[str], Iterator[Row]]:
-    limit_rows(text.count("\n") - 1, path)
-    lines = text.split("\n")
-    stated = re.fullmatch(r'"?sep=(.)"?\W*', lines[0], re.IGNORECASE)
-    found = _find_header(lines, stated[1] if stated else _DELIMITERS, required, alphabet)
-    if found is None:
-        padding = not_symbols(_DELIMITERS, alphabet)
-        first = next(((n, line) for n, line in enumerate(lines, 1) if line.strip() and not (stated and n == 1)), None)
-        is_text = (
-            first and re.search(r"[^\W\d]", first[1]) and not _is_string(first[1].strip().strip(padding), alphabet)
+def _holds_a_string(line: str, delimiters: str, alphabet: Alphabet) -> bool:
+    return any(_is_string(cell, alphabet) for cell in (line, *re.split(f"[{re.escape(delimiters)}]", line)))
+
+
+def _find_header(lines: list[str], delimiters: str, required: Sequence[str], alphabet: Alphabet) -> _Header | None:
+    """The line above the data that names most of our columns. Among equals it is the last, as a title may name them."""
+
+    def count_named(header: _Header) -> int:
+        return len(set(header.headings) & {*required, *COLUMNS}) if required[0] in header.headings else 0
+
+    header, most_named = None, 0
+    for index, line in enumerate(lines):
+        may_be_data = _holds_a_string(line, delimiters, alphabet)
+        candidates = [_Header(index, each, as_headings(_first_row(lines[index:], each))) for each in delimiters]
+        best = max(candidates, key=count_named)
+        if count_named(best) > most_named or (0 < count_named(best) == most_named and not may_be_data):
+            header, most_named = best, count_named(best)
+        elif header is not None and may_be_data:
+            break
+    return header
+
+
+def _first_row(lines: list[str], delimiter: str) -> list[str]:
+    """It may span lines, as a heading does that was wrapped in a spreadsheet."""
+    try:
+        return next(csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+
+
+def _is_no_header(header: _Header, lines: list[str], path: Path, alphabet: Alphabet) -> bool:
+    """Whether the line that looks like a header is just one string of a plain list, as the task's symbols may allow."""
+    line = lines[header.line].strip()
+    above = [each for each in lines[: header.line] if each.strip()]
+    if not _is_string(line, alphabet):
+        return False
+    if alphabet.separator and len(header.headings) > 1:
+        return True  # its delimiter stands between spaces, and is one of the task's words
+    if "label" in header.headings:
+        return False  # were it none, the rows below would be refused for their labels
+    if above and all(_is_string(each, alphabet) for each in above):
+        return True
+    raise BadValue(
+        f"{path}, line {header.line + 1}: {line!r:.60} may be a header, or one of your strings. "
+        "If it is a string, move it below another. If it is a header, keep only the strings, one on each line."
+    )
+
+
+def _require_plain_list(path: Path, lines: list[str], required: Sequence[str], alphabet: Alphabet) -> None:
+    """A first line of other text was most likely meant as a header, so the message says what a header needs."""
+    number, line = next(((number, line) for number, line in enumerate(lines, 1) if line.strip()), (1, ""))
+    string = line.strip().strip(alphabet.without_symbols(DELIMITERS))
+    is_other_text = re.search(r"[^\W\d]", line) and not _is_string(string, alphabet)
+    if len(required) > 1 or is_other_text:
+        plain = "" if len(required) > 1 else f", and it is not a string of {alphabet.noun}s"
+        raise BadValue(
+            f"{path}, line {number} ({line!r:.60}): there is no {required[0]!r} column{plain}. "
+            + (undecoded(line) or f"A table needs a header with {checks.listing(required)}.")
         )
-        if first and (len(required) > 1 or is_text):
-            plain = "" if len(required) > 1 else f", and it is not a string of {alphabet.noun}s"
-            raise BadValue(
-                f"{path}, line {first[0]} ({first[1]!r:.60}): there is no {required[0]!r} column{plain}. "
-                f"A table needs a header with {checks.listing(required)}."
-            )
-        cells = (line.strip().strip(padding) for line in lines)
-        return ["string"], ((n, {"string": cell}) for n, cell in enumerate(cells, 1) if not (stated and n == 1))
-    first_line, start, delimiter, header = found
-    columns = columns_in(header, required, f"{path}, line {first_line + 1}")
-
-    def has_swallowed_a_row(cell: str) -> bool:
-        below = (part for line in cell.split("\n")[1:] for part in line.split(delimiter))
-        return _LAST_LINE in cell or any(_is_string(part, alphabet) and '"' not in part for part in below)
-
-    if any(map(has_swallowed_a_row, header)):
-        raise BadValue(f"{path}, line {first_line + 1}: {_OPEN_QUOTE}.")
-
-    def rows() -> Iterator[Row]:
-        body = io.StringIO("\n".join([*lines[start + 1 :], _LAST_LINE]))
-        reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
-        number, like_labels = start + 2, None
-        try:
-            for cells in reader:
-                if cells == [_LAST_LINE]:
-                    break
-                if start + 1 + reader.line_num > number and any(map(has_swallowed_a_row, cells)):
-                    raise csv.Error(_OPEN_QUOTE)
-                if any(cell.strip() for cell in cells[len(header) :]) and len(header) == 1:
-                    raise csv.Error("it has more cells than the header has names")
-                if cells != header and any(map(str.strip, cells)):  # files joined end to end repeat the header
-                    if len(cells) <= columns[required[0]]:
-                        raise csv.Error(
-                            f"it has no cell under {required[0]!r}; the header's delimiter is {delimiter!r}"
-                        )
-                    if "label" not in columns and required == ("string",):
-                        here = {at for at, cell in enumerate(cells) if as_label(cell) is not None}
-                        here.discard(columns["string"])
-                        like_labels = here if like_labels is None else like_labels & here
-                    yield number, {name: cells[at] if at < len(cells) else "" for name, at in columns.items()}
-                number = start + 2 + reader.line_num
-        except csv.Error as error:
-            raise BadValue(f"{path}, line {number}: {error}.") from error
-        if like_labels:
-            warnings.warn(
-                f"{path}: column {min(like_labels) + 1} looks like labels, but only one named 'label' is read. "
-                "These strings are labelled by the first rule instead.",
-                stacklevel=4,
-            )
-
-    return list(columns), rows()
 
 
-def _find_header(
-    lines: list[str], delimiters: str, required: tuple[str, ...], alphabet: Alphabet
-) -> tuple[int, int, str, list[str]] | None:
-    """The first and last line, delimiter and cells of the row above the data that names most of our columns."""
-    best, most = None, (0, 0)  # among equals the last, since a title may list the columns too
-    with_strings: list[str] = []  # lines so far that have a cell of symbols: data, or else a title
-    for index, line in enumerate(lines[:_HEADER_WITHIN]):
-        for delimiter in delimiters:
-            # A heading that is wrapped in a spreadsheet spans lines.
-            reader = csv.reader(
-                (f"{part}\n" for part in lines[index:_HEADER_WITHIN]), delimiter=delimiter, skipinitialspace=True
-            )
-            try:
-                cells = next(reader, [])
-            except csv.Error:
-                continue
-            words = list(map(as_word, cells))
-            known = len(set(words) & {*required, "label", "balanced"}), index
-            if (
-                required[0] in words
-                and known > most
-                and not any(_is_data(row, delimiter, words, alphabet) for row in with_strings)
-            ):
-                best, most = (index, index + reader.line_num - 1, delimiter, cells), known
-        if any(_is_string(cell, alphabet) for cell in (line, *re.split(f"[{_DELIMITERS}]", line))):
-            if best is not None:
-                break  # the data has begun
-            with_strings.append(line)
-    return best
+def _rows_below(header: _Header, lines: list[str], path: Path, alphabet: Alphabet) -> Iterator[Row]:
+    """The rows that are not blank, each with as many cells as the header has."""
+    _require_no_rows_above(header, lines, path, alphabet)
+    width, body = len(header.headings), lines[header.line :]
+    may_have_notes = width > 1 and bool(alphabet.without_symbols(header.delimiter))  # beyond the last heading
+    is_quoted = bool(alphabet.without_symbols('"')) or _is_quoted_as_csv(body, header.delimiter)
+    reader = csv.reader(
+        (f"{line}\n" for line in [*body, ""]),  # the blank line at the end is swallowed if a quote is still open
+        delimiter=header.delimiter,
+        quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+    )
+    number, header_cells = header.line + 1, None
+    try:
+        for cells in reader:
+            last_line = header.line + reader.line_num
+            if last_line > number and (last_line > len(lines) or _has_swallowed_a_row(cells, header, alphabet)):
+                raise csv.Error("a quote is not closed, and swallows the rows below")
+            header_cells = header_cells or cells
+            is_empty_string = width == 1 and cells == [""] and '""' in lines[number - 1]
+            is_blank = not (is_empty_string or any(cell.strip() for cell in cells))
+            if cells != header_cells and not is_blank:  # files that were joined end to end repeat the header
+                if "string" in header.headings[len(cells) :]:
+                    raise csv.Error(f"it has no cell under 'string'; the header's delimiter is {header.delimiter!r}")
+                if len(cells) > width and not may_have_notes:
+                    cells = _without_extra_cells(cells, header, alphabet)
+                yield number, (cells + [""] * width)[:width]
+            number = last_line + 1
+    except csv.Error as error:
+        raise BadValue(f"{path}, line {number}: {error}.") from error
 
 
-def _is_data(line: str, delimiter: str, header: list[str], alphabet: Alphabet) -> bool:
-    """Whether a line would be a sound row under this header, and so may not be passed over as a title."""
-    cells = dict(zip(header, line.split(delimiter), strict=False))
-    labels = [cells.get(name, "") for name in ("label", "balanced") if name in header]
-    return _is_string(cells.get("string", ""), alphabet) and all(as_label(cell) is not None for cell in labels)
+def _without_extra_cells(cells: list[str], header: _Header, alphabet: Alphabet) -> list[str]:
+    """Cells beyond the header may be a part of the string, and so must not be dropped."""
+    width = len(header.headings)
+    if alphabet.without_symbols(header.delimiter) and not any(cell.strip() for cell in cells[width:]):
+        return cells[:width]
+    raise csv.Error(f"it has more cells than the header has names. Quote a string that holds {header.delimiter!r}")
+
+
+def _require_no_rows_above(header: _Header, lines: list[str], path: Path, alphabet: Alphabet) -> None:
+    """What stands above the header is passed over as a title, which must not lose any data."""
+    if "string" not in header.headings:
+        return
+    for number, line in enumerate(lines[: header.line], 1):
+        cells = dict(zip(header.headings, line.split(header.delimiter), strict=False))
+        has_label = "label" not in header.headings or as_label(cells.get("label", "")) is not None
+        if has_label and _is_string(cells.get("string", ""), alphabet):
+            raise BadValue(f"{path}, line {number}: this row stands above the header. Move the header to the top.")
+
+
+def _has_swallowed_a_row(cells: list[str], header: _Header, alphabet: Alphabet) -> bool:
+    later_lines = [line for cell in cells for line in cell.split("\n")[1:]]
+    return any(_holds_a_string(line, header.delimiter, alphabet) for line in later_lines)
+
+
+def _is_quoted_as_csv(lines: list[str], delimiter: str) -> bool:
+    """Where `"` is a symbol, it only quotes in a file that a CSV writer made, which every line must then show."""
+    if '"' in lines[0]:
+        return True
+    for line in (each for each in lines if '"' in each):
+        rewritten = io.StringIO()
+        csv.writer(rewritten, delimiter=delimiter, lineterminator="").writerow(_first_row([line], delimiter))
+        if rewritten.getvalue() != line:
+            return False
+    return True
+
+
+_TRUTHS = {"true": True, "yes": True, "t": True, "y": True, "false": False, "no": False, "f": False, "n": False}
 
 
 def as_label(text: str) -> bool | None:

@@ -1,6 +1,7 @@
 """Strings as rows of tokens: START, the symbols, END, then PAD."""
 
 import os
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -63,7 +64,19 @@ class Alphabet:
         return string.split() if self.separator else string
 
     def token_labels(self, string: str) -> list[str]:
-        return [MARKS[START], *self.split(string), MARKS[END]]
+        return [MARKS[START], *self.split(self.respelled(string)), MARKS[END]]
+
+    def without_symbols(self, marks: str) -> str:
+        """Those of some punctuation marks that no symbol holds, and that may therefore be stripped from a string."""
+        return "".join(mark for mark in marks if mark not in self._joined)
+
+    def respelled(self, string: str) -> str:
+        """With its accents as the symbols have them. Unicode can write `é` as one character, or as `e` and a mark."""
+        if not isinstance(string, str) or string.isascii() or not self.fault_in(string):
+            return string
+        form = "NFD" if any(unicodedata.combining(symbol[0]) for symbol in self.symbols) else "NFC"
+        ours = {unicodedata.normalize(form, symbol): symbol for symbol in self.symbols}
+        return self.separator.join(ours.get(part, part) for part in self.split(unicodedata.normalize(form, string)))
 
     def fault_in(self, string: object) -> str | None:
         """Why `string` is not one of these strings, or None."""
@@ -111,7 +124,7 @@ class Alphabet:
             strings = [strings]
         if not isinstance(strings, Iterable) or isinstance(strings, Mapping | os.PathLike):
             raise BadValue(f"expected {self.noun} strings or a Dataset, not {type(strings).__name__}.")
-        strings = list(strings)
+        strings = [self.respelled(string) for string in strings]
         for index, string in enumerate(strings):
             if fault := self.fault_in(string):
                 raise BadValue(f"string {index} ({string!r:.60}) {fault}.")

@@ -1,8 +1,7 @@
 """Users' own strings, from files as people really save them, or from a DataFrame."""
 
 import re
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +9,16 @@ import numpy as np
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.files import PathLike, as_path, read_text
+from dyckinterp.files import PathLike, as_path, undecoded
+from dyckinterp.language import json_lists, tables
 from dyckinterp.language.datasets import SPLITS, Dataset, Splits, as_dataset
-from dyckinterp.language.json_lists import is_json, json_rows
 from dyckinterp.language.shipped_tasks import as_task
-from dyckinterp.language.tables import MAX_BYTES, Row, as_label, as_word, columns_in, file_rows, limit_rows, not_symbols
+from dyckinterp.language.tables import COLUMNS, Table, as_label, as_word
 from dyckinterp.language.task import Task
 from dyckinterp.language.tokens import Alphabet, end_positions
 
-_VALID_LABELS = "Valid: true or false, yes or no, 1 or 0."
+_NAMES_FOR_LABELS = re.compile(r"(^|_)(labels?|targets?|class|answers?|outputs?|gold|truth|y)($|_)")
+_NAMES_FOR_ROW_NUMBERS = ("id", "index")
 
 
 def read_strings(path: PathLike, *, labels: PathLike | None = None, task: Task | str | None = None) -> Dataset:
@@ -26,13 +26,13 @@ def read_strings(path: PathLike, *, labels: PathLike | None = None, task: Task |
 
     It and `read_splits` take these, up to 200 MB and 2,000,000 rows:
 
-    - UTF-8 and UTF-16 with or without a BOM, UTF-32 with one, or Windows-1252, and any line ending.
+    - UTF-8, or UTF-16 with a byte order mark, and any line ending. An accent may be composed or decomposed.
     - Commas, semicolons, tabs or bars, found from the header or from Excel's `sep=` line. A title above the header,
       blank rows, quotes, extra columns, and headings in any case.
     - A JSON list of strings, of `[string, label]`, of `[string, label, split]`, or of objects with those keys. Where
       `[` is one of the task's symbols, the file's name must end in `.json`.
-    - Spaces around or between symbols, with a warning if they might separate two strings. A blank string beside a label
-      is the empty string, with a warning. A quote or a delimiter that is one of the task's symbols stays in its string.
+    - Spaces around a string, or between all of its symbols. A blank string beside a label is the empty string.
+    - A quote or a delimiter that is one of the task's symbols. It stays in its string.
     - The labels `true`, `yes`, `t`, `y`, `1`, `1.0` or `1.0e+00` in any case, and their opposites.
 
     Args:
@@ -42,28 +42,46 @@ def read_strings(path: PathLike, *, labels: PathLike | None = None, task: Task |
 
     Returns:
         A Dataset. Labels come from that file, or a `label` or `balanced` column, or else the task's first rule.
+        A table that seems to have labels under another heading is refused.
     """
     path, task = as_path(path), as_task(task)
-    if labels is None:
-        where, columns, rows = _rows_in(path, ("string",), task.alphabet)
-    else:
-        where, columns, rows = f"{path}, line", ["string", "label"], _side_by_side(path, as_path(labels))
-    strings, found, _ = _checked(where, rows, task.alphabet)
+    table = _table_in(path, ["string"], task.alphabet) if labels is None else _side_by_side(path, as_path(labels))
+    table = table._replace(rows=list(table.rows))
+    strings = _strings(table, task.alphabet)
     if not strings:
         raise BadValue(f"{path} holds no strings.")
-    return Dataset(strings, found if "label" in columns else None, task=task)
+    if "label" in table.headings:
+        return Dataset(strings, _labels(table, strings), task=task)
+    _require_no_other_labels(table)
+    return Dataset(strings, task=task)
 
 
-def _side_by_side(path: Path, labels_path: Path) -> list[Row]:
-    strings = read_text(path, MAX_BYTES).removesuffix("\n").split("\n")
-    labels = read_text(labels_path, MAX_BYTES).rstrip().split("\n")
-    limit_rows(len(strings), path)
-    for number, label in enumerate(labels, 1):
-        if as_label(label) is None:
-            raise BadValue(f"{labels_path}, line {number}: the label is {label!r:.60}. {_VALID_LABELS}")
-    if len(strings) < len(labels) or any(map(str.strip, strings[len(labels) :])):
-        raise BadValue(f"{path} has {len(strings):,} lines, and {labels_path} has {len(labels):,}. They must match.")
-    return [(index + 1, {"string": strings[index], "label": label}) for index, label in enumerate(labels)]
+def read_splits(source: Any, *, task: Task | str | None = None) -> Splits:
+    """Read and check your own training and test sets. A test string that is also a training string is refused.
+
+    Args:
+        source: A file or DataFrame with `string`, `label` and `split` columns, or Splits.
+        task: A Task, or a shipped task's name. The default is that of the Splits, or else the brackets.
+
+    Returns:
+        Splits, for `run_sweep(data=...)`.
+    """
+    task = source.task if task is None and isinstance(source, Splits) else as_task(task)
+    if isinstance(source, Splits):
+        data = source._with_code_of(task)
+        _distinct(data.train + data.id_test + data.ood_test)
+        return data
+
+    is_frame = hasattr(source, "columns")
+    table = tables.from_frame(source) if is_frame else _table_in(as_path(source), COLUMNS, task.alphabet)
+    table = table._replace(rows=list(table.rows))
+    strings, splits = _strings(table, task.alphabet), np.array(_splits(table))
+    everything = Dataset(strings, _labels(table, strings), task=task)
+    for split in SPLITS:
+        if split not in splits:
+            raise BadValue(f"{table.name} has no rows in the split {split!r}. It needs {checks.listing(SPLITS)}.")
+    _require_unseen_tests(table, everything, splits == "train")
+    return Splits(*(everything[splits == split] for split in SPLITS))
 
 
 def split_by_length(data: Dataset, longest: int, *, test_size: int = 1000, seed: int = 0) -> Splits:
@@ -79,10 +97,7 @@ def split_by_length(data: Dataset, longest: int, *, test_size: int = 1000, seed:
         Splits, for `run_sweep(data=...)`.
     """
     data, size = as_dataset(data), checks.whole("test_size", test_size, 1, 100_000)
-    _, firsts, copy_of = np.unique(data.tokens, axis=0, return_index=True, return_inverse=True)
-    if len(clashing := np.flatnonzero(data.labels != data.labels[firsts][copy_of.ravel()])):
-        raise BadValue(f"{data.strings[clashing[0]]!r:.60} is labelled both True and False. Remove one of them.")
-    data = data[np.random.RandomState(checks.seed(seed)).permutation(firsts)]
+    data = data[np.random.RandomState(checks.seed(seed)).permutation(_distinct(data))]
     is_short = end_positions(data.tokens) - 1 <= checks.whole("longest", longest, 0, data.task.max_length)
     short, long = data[is_short], data[~is_short]
     if len(short) < 5 or not len(long):
@@ -94,112 +109,106 @@ def split_by_length(data: Dataset, longest: int, *, test_size: int = 1000, seed:
     return Splits(short[held_out:], short[:held_out], long[:size])
 
 
-def read_splits(source: Any, *, task: Task | str | None = None) -> Splits:
-    """Read and check your own training and test sets.
-
-    Args:
-        source: A file or DataFrame with `string`, `label` and `split` columns, or Splits.
-        task: A Task, or a shipped task's name. The default is that of the Splits, or else the brackets.
-
-    Returns:
-        Splits, for `run_sweep(data=...)`.
-    """
-    required = ("string", "label", "split")
-    task = source.task if task is None and isinstance(source, Splits) else as_task(task)
-    if isinstance(source, Splits):
-        source = source._with_code_of(task)
-        name, where = "the data", "the data, string"
-        rows: Iterable[Row] = _splits_rows(source)
-    elif hasattr(source, "columns"):
-        name, where = "the table", "the table, row"
-        rows = _frame_rows(source, required)
-    else:
-        name = str(as_path(source))
-        where, _, rows = _rows_in(Path(name), required, task.alphabet)
-    strings, labels, splits = _checked(where, rows, task.alphabet, not isinstance(source, Splits))
-
-    everything, parts = Dataset(strings, labels, task=task), {}
-    for split in SPLITS:
-        chosen = [index for index, given in enumerate(splits) if given == split]
-        if not chosen:
-            raise BadValue(f"{name} has no rows in the split {split!r}. It needs {checks.listing(SPLITS)}.")
-        parts[split] = everything[chosen]
-    for split in SPLITS[1:]:
-        if leaked := int(parts[split].isin(parts["train"]).sum()):
-            warnings.warn(
-                f"{name}: {leaked:,} of the {len(parts[split]):,} {split} strings also occur in train.", stacklevel=2
-            )
-    return source if isinstance(source, Splits) else Splits(**parts)
+def _distinct(data: Dataset) -> np.ndarray:
+    """The first place of each string. Its copies must have its label."""
+    rows = np.ascontiguousarray(data.tokens).view(f"V{data.tokens.shape[1]}")[:, 0]
+    _, firsts, copy_of = np.unique(rows, return_index=True, return_inverse=True)
+    if len(clashing := np.flatnonzero(data.labels != data.labels[firsts][copy_of])):
+        raise BadValue(f"{data[clashing[0]].strings[0]!r:.60} is labelled both True and False. Remove one of them.")
+    return firsts
 
 
-def _rows_in(path: Path, required: tuple[str, ...], alphabet: Alphabet) -> tuple[str, list[str], Iterable[Row]]:
-    """What an error calls a row, the columns that were found, and the rows."""
-    text = read_text(path, MAX_BYTES)
-    if is_json(text, path, alphabet):
-        return f"{path}, item", *json_rows(text, path, required)
-    return f"{path}, line", *file_rows(text, path, required, alphabet)
+def _table_in(path: Path, required: Sequence[str], alphabet: Alphabet) -> Table:
+    lines = tables.lines_of(path)
+    if json_lists.is_json(lines, path, alphabet):
+        return json_lists.from_json(lines, path)
+    return tables.from_lines(lines, path, required, alphabet)
 
 
-def _splits_rows(data: Splits) -> Iterator[Row]:
-    limit_rows(sum(len(getattr(data, split)) for split in SPLITS), "the data")
-    number = 0
-    for split in SPLITS:
-        part = getattr(data, split)
-        for string, label in zip(part.strings, part.labels.tolist(), strict=True):
-            yield number, {"string": string, "label": str(label), "split": split}
-            number += 1
+def _side_by_side(path: Path, labels_path: Path) -> Table:
+    strings, labels = tables.lines_of(path), tables.lines_of(labels_path)
+    while labels and not labels[-1].strip():
+        labels.pop()
+    for number, label in enumerate(labels, 1):
+        _label(label, f"{labels_path}, line {number}")
+    if len(strings) < len(labels) or any(map(str.strip, strings[len(labels) :])):
+        raise BadValue(f"{path} has {len(strings):,} lines, and {labels_path} has {len(labels):,}. They must match.")
+    return Table(str(path), "line", ["string", "label"], enumerate(zip(strings, labels, strict=False), 1))
 
 
-def _frame_rows(frame: Any, required: Iterable[str]) -> Iterator[Row]:
-    limit_rows(len(frame), "the table")
-    columns = columns_in(frame.columns, required, "the table")
-    if frame.dtypes.iloc[columns["string"]].kind in "iuf" and frame.iloc[:, columns["string"]].notna().any():
-        raise BadValue("the table's strings are numbers, which have lost any leading zeros. Read it with dtype=str.")
-    cells = frame.iloc[:, list(columns.values())]
-    for number, row in enumerate(cells.astype(object).where(cells.notna(), "").itertuples(index=False)):
-        yield number, dict(zip(columns, map(str, row), strict=True))
+def _cells(table: Table, heading: str) -> Iterator[tuple[int, str]]:
+    column = table.column(heading)
+    return ((number, cells[column]) for number, cells in table.rows)
 
 
-def _checked(
-    where: str, rows: Iterable[Row], alphabet: Alphabet, doubts_blanks: bool = True
-) -> tuple[list[str], list[bool], list[str]]:
-    strings, labels, splits = [], [], []
-    first_seen: dict[str, tuple[int, bool]] = {}
-    has_warned_of_spaces, quotes = False, not_symbols("\"'", alphabet)
-    for number, cells in rows:
-        if not any(cell.strip() for cell in cells.values()):
-            continue
-        spaced = cells["string"].strip().strip(quotes).strip()
-        if re.search(r"[\t-\r\x1c-\x1f\x85\u2028\u2029]", spaced):
-            raise BadValue(
-                f"{where} {number}: {spaced!r:.60} is several values, with a tab or a line break between them. "
-                "Give each string a line of its own, or add a header that names the columns."
-            )
-        groups = spaced.split()
+def _strings(table: Table, alphabet: Alphabet) -> list[str]:
+    quotes, strings = alphabet.without_symbols("\"'"), []
+    for number, cell in _cells(table, "string"):
+        text = cell.strip().strip(quotes).strip()
+        groups = [alphabet.respelled(group) for group in text.split()]
         string = alphabet.separator.join(groups)
-        is_grouped = 1 < len(groups) < len(string) and not alphabet.separator
-        if is_grouped and not has_warned_of_spaces and not alphabet.fault_in(string):
-            has_warned_of_spaces = True
-            warnings.warn(f"{where} {number}: {spaced!r:.60} is read as one string, without its spaces.", stacklevel=3)
         if fault := alphabet.fault_in(string):
-            raise BadValue(f"{where} {number}: the string {string!r:.60} {fault}.")
-        if doubts_blanks and not string and "" not in first_seen:
-            warnings.warn(f"{where} {number}: the string is blank, and is read as the empty string.", stacklevel=3)
+            raise BadValue(f"{table.place(number)}: the string {string!r:.60} {fault}. {undecoded(cell) or ''}".strip())
+        has_uneven_spaces = not alphabet.separator and 1 < len(groups) < len(string)
+        if has_uneven_spaces or re.search(r"[\t-\r\x1c-\x1f\x85\u2028\u2029]", text):
+            raise BadValue(
+                f"{table.place(number)}: {text!r:.60} may be several values, such as a string and its label. "
+                "If so, separate them with commas under a header that names the columns. If not, remove the gaps."
+            )
         strings.append(string)
-        if "label" in cells:
-            label = as_label(cells["label"])
-            if label is None:
-                found = repr(cells["label"])[:60] if cells["label"].strip() else "blank"
-                raise BadValue(f"{where} {number}: the label is {found}. {_VALID_LABELS}")
-            earlier, earlier_label = first_seen.setdefault(string, (number, label))
-            if label != earlier_label:
-                raise BadValue(f"{where} {number}: {string!r} is labelled {label}, but {earlier_label} at {earlier}.")
-            labels.append(label)
-        if "split" in cells:
-            split = cells["split"] if cells["split"] in SPLITS else as_word(cells["split"])
-            if split not in SPLITS:
-                raise BadValue(
-                    f"{where} {number}: the split is {cells['split']!r:.60}. Valid: {checks.listing(SPLITS)}."
-                )
-            splits.append(split)
-    return strings, labels, splits
+    return strings
+
+
+def _label(cell: str, place: str) -> bool:
+    label = as_label(cell)
+    if label is None:
+        found = repr(cell)[:60] if cell.strip() else "blank"
+        advice = undecoded(cell) or "Valid: true or false, yes or no, 1 or 0."
+        raise BadValue(f"{place}: the label is {found}. {advice}")
+    return label
+
+
+def _labels(table: Table, strings: list[str]) -> list[bool]:
+    labels = []
+    first_seen: dict[str, tuple[int, bool]] = {}
+    for string, (number, cell) in zip(strings, _cells(table, "label"), strict=True):
+        label = _label(cell, table.place(number))
+        earlier, earlier_label = first_seen.setdefault(string, (number, label))
+        if label != earlier_label:
+            raise BadValue(f"{table.place(number)}: {string!r} is labelled {label}, but {earlier_label} at {earlier}.")
+        labels.append(label)
+    return labels
+
+
+def _splits(table: Table) -> list[str]:
+    splits = []
+    for number, cell in _cells(table, "split"):
+        split = cell if cell in SPLITS else as_word(cell)
+        if split not in SPLITS:
+            raise BadValue(f"{table.place(number)}: the split is {cell!r:.60}. Valid: {checks.listing(SPLITS)}.")
+        splits.append(split)
+    return splits
+
+
+def _require_no_other_labels(table: Table) -> None:
+    """The first rule would take the place of labels that stand under another heading."""
+    for column, heading in enumerate(table.headings):
+        if heading in ("string", *_NAMES_FOR_ROW_NUMBERS):
+            continue
+        filled = {cells[column] for _, cells in table.rows if cells[column].strip()}
+        if filled and (_NAMES_FOR_LABELS.search(heading) or all(as_label(cell) is not None for cell in filled)):
+            raise BadValue(
+                f"{table.name}: column {column + 1} ({heading!r:.60}) seems to hold labels, but only one called "
+                "'label' is read. Rename it to that. If it holds something else, remove it."
+            )
+
+
+def _require_unseen_tests(table: Table, everything: Dataset, is_train: np.ndarray) -> None:
+    leaked = np.flatnonzero(~is_train)[everything[~is_train].isin(everything[is_train])]
+    if len(leaked):
+        numbers = [number for number, _ in table.rows]
+        raise BadValue(
+            f"{table.name}: {len(leaked):,} of the test strings also occur in train, which would flatter every twin. "
+            f"Remove {table.unit} {checks.listing(numbers[index] for index in leaked)}. In pandas, that is "
+            'table[(table.split == "train") | ~table.string.isin(table.string[table.split == "train"])].'
+        )

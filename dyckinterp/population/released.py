@@ -15,8 +15,9 @@ from tqdm import tqdm
 from dyckinterp import checks
 from dyckinterp.errors import BadValue, NotFound
 from dyckinterp.files import PathLike, as_path
+from dyckinterp.language import tables
 from dyckinterp.language.datasets import Dataset, Splits, make_data
-from dyckinterp.language.tables import read_table
+from dyckinterp.language.shipped_tasks import tasks
 from dyckinterp.language.user_data import read_strings
 from dyckinterp.models import any_model, devices, naming, transformer
 from dyckinterp.models.checkpoint import read_state_dict
@@ -79,14 +80,16 @@ def load_mingpt(
     return naming.named(model, path.stem, init=None if listed is None else f"the authors' seed {listed.init_seed}")
 
 
-def _runs(table: Path) -> dict[str, TwinConfig]:
+def _runs(path: Path) -> dict[str, TwinConfig]:
+    table = tables.from_lines(tables.lines_of(path), path, ("id", *_FIELDS), tasks["brackets"].alphabet)
+    run, columns = table.column("id"), {ours: table.column(theirs) for theirs, ours in _FIELDS.items()}
     runs = {}
-    for line, cells in read_table(table, ("id", *_FIELDS)):
+    for number, cells in table.rows:
         try:
-            fields: dict[str, Any] = {ours: float(cells[theirs].replace(",", ".")) for theirs, ours in _FIELDS.items()}
-            runs[cells["id"].strip()] = TwinConfig(**fields)
+            fields: dict[str, Any] = {name: float(cells[at].replace(",", ".")) for name, at in columns.items()}
+            runs[cells[run].strip()] = TwinConfig(**fields)
         except ValueError as error:
-            raise BadValue(f"{table}, line {line}: {error}") from error
+            raise BadValue(f"{table.place(number)}: {error}") from error
     return runs
 
 

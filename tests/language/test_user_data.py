@@ -1,7 +1,11 @@
+import csv
+import unicodedata
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import dyckinterp as di
 from dyckinterp.language import tables
@@ -18,8 +22,9 @@ def saved(content, name="mine.csv"):
 @pytest.mark.parametrize(
     "content",
     [
-        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "utf-32")),
-        *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", "\n,,\n", ",\n", ',"a, b\nc"\n')),
+        *(f"\ufeff{CLEAN}".encode(encoding) for encoding in ("utf-8", "utf-16-be", "utf-16-le")),
+        CLEAN.replace("split", "split,note").replace("train", "train,café").encode("cp1252"),
+        *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", "\n  \n", "\n,,\n", ",\n", ',"a, b\nc"\n')),
         *(CLEAN.replace(",", delimiter) for delimiter in (";", "\t", "|", " , ")),
         *(
             CLEAN.replace("true", yes).replace("false", no)
@@ -50,10 +55,81 @@ def test_strings_without_labels_are_labelled_by_nested(content):
     assert di.read_strings(saved(content)) == di.Dataset(["(())", ")("], [True, False])
 
 
-@pytest.mark.parametrize("heading", ["labels", "Balanced?", ""])
-def test_labels_under_another_heading_are_not_passed_over_in_silence(heading):
-    with pytest.warns(UserWarning, match="column 2 looks like labels"):
-        di.read_strings(saved(f"string,{heading}\n)(,1\n(),0\n"))
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(f"string,{heading}\n)(,1\n(),0\n" for heading in ("target", "labels", "Balanced?", "")),
+        "string,Target\n)(,accept\n(),\n",
+        '[{"string": ")(", "target": true}]',
+    ],
+)
+def test_labels_under_another_heading_are_not_replaced_by_the_first_rule(content):
+    with pytest.raises(ValueError, match=r"column 2 .* seems to hold labels.* Rename it"):
+        di.read_strings(saved(content))
+
+
+@pytest.mark.parametrize("symbols", ["p∧q", "p∨¬q", "aé", "ñö→", "左右", "αβ", "⟨⟩"])  # noqa: RUF001
+def test_utf_8_is_read_as_utf_8(symbols):
+    strings = [symbols, symbols[::-1]]
+    assert di.read_strings(saved("\n".join(strings)), task=di.Task("any", symbols, 5)).strings == strings
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "mac-roman", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("text", ["aé\néa\n", "string,label\naé,1\n"])
+def test_a_string_that_cannot_be_decoded_asks_for_utf_8(encoding, text):
+    with pytest.raises(ValueError, match=r"mine\.csv, line .*Save the file as UTF-8"):
+        di.read_strings(saved(text.encode(encoding)), task=di.Task("any", "aé", 5))
+
+
+@pytest.mark.parametrize("of_file", ["NFC", "NFD"])
+@pytest.mark.parametrize("of_task", ["NFC", "NFD"])
+@pytest.mark.parametrize("in_words", [False, True])
+def test_decomposed_accents_match_composed_ones(of_file, of_task, in_words):
+    own = unicodedata.normalize(of_task, "café thé" if in_words else "aé")
+    task, text = di.Task("any", own.split() if in_words else own, 5), unicodedata.normalize(of_file, own)
+    assert di.read_strings(saved(text), task=task).strings == di.Dataset(text, task=task).strings == [own]
+
+
+@given(
+    st.lists(st.text('a",;', min_size=1, max_size=6), min_size=1, max_size=5), st.sampled_from(",;\t"), st.booleans()
+)
+def test_quotes_and_delimiters_that_are_symbols_survive_a_csv_writer(strings, delimiter, quotes_all):
+    with Path("mine.csv").open("w", newline="") as file:
+        writer = csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_ALL if quotes_all else csv.QUOTE_MINIMAL)
+        writer.writerows([("string", "label"), *((string, 1) for string in strings)])
+    assert di.read_strings("mine.csv", task=di.Task("any", 'a",;', 6)).strings == strings
+
+
+@pytest.mark.parametrize("strings", [['"a"', "a"], ['"a', 'a"'], ['""', 'a"a'], ['"a"a']])
+def test_a_quote_that_is_a_symbol_stays_in_a_tsv_that_was_written_by_hand(strings):
+    text = "string\tlabel\n" + "".join(f"{string}\t1\n" for string in strings)
+    assert di.read_strings(saved(text), task=di.Task("any", 'a"', 5)).strings == strings
+
+
+@pytest.mark.parametrize("row", ["1,a,a", "1,a,"])
+def test_a_string_is_not_cut_at_a_delimiter_that_is_a_symbol(row):
+    with pytest.raises(ValueError, match=r"line 2.*Quote a string"):
+        di.read_strings(saved(f"label,string\n{row}\n"), task=di.Task("any", "a,", 5))
+
+
+def test_a_string_is_not_taken_for_a_header():
+    words, letters = di.Task("types", ["string", ",", "number"], 5), di.Task("letters", "stringa", 9)
+    for task, lines in [(words, ["string , number", "number"]), (letters, ["ring", "string", "tar"])]:
+        assert di.read_strings(saved("\n".join(lines)), task=task).strings == lines
+    for task in (words, letters):
+        with pytest.raises(ValueError, match=r"line 1.*may be a header"):
+            di.read_strings(saved("string\nstring\n"), task=task)
+    assert di.read_strings(saved("string,label\nstring,1\n"), task=letters).strings == ["string"]
+
+
+def test_a_row_above_the_header_is_not_taken_for_a_title():
+    with pytest.raises(ValueError, match=r"line 1.*above the header"):
+        di.read_strings(saved("(),1\nstring,label\n)(,0\n"))
+
+
+@pytest.mark.parametrize("content", ['["", "()"]', 'string\n""\n\n()\n', "string,label\n,1\n(),1\n"])
+def test_the_empty_string_is_kept(content):
+    assert di.read_strings(saved(content)).strings == ["", "()"]
 
 
 def test_given_labels_win_over_the_rule():
@@ -65,9 +141,9 @@ def test_given_labels_win_over_the_rule():
     [
         ("((,", "([,", r"line 3.*'\['"),
         ("((,", "(" * 41 + ",", "line 3.*41 brackets"),
-        ("label", "target", "line 1.*no 'label' column"),
+        ("label", "target", "no 'label' column"),
         ("string", "text", "line 1.*no 'string' column"),
-        ("split", "split,label", "line 1.*two 'label' columns"),
+        ("split", "split,label", "two 'label' columns"),
         ("((,false", "((,", "line 3.*blank"),
         ("((,false", "((,0.5", "line 3.*'0.5'"),
         ("((,false", "(()),false", "line 3.*labelled False, but True at 2"),
@@ -92,9 +168,12 @@ def test_no_line_of_a_plain_file_is_dropped_silently(content):
         di.read_strings(saved(content))
 
 
-def test_test_strings_in_train_are_counted_in_a_warning():
-    with pytest.warns(UserWarning, match="1 of the 2 id_test strings also occur in train"):
-        di.read_splits(saved(CLEAN + "((,false,id_test\n"))
+@pytest.mark.parametrize("split", ["id_test", "ood_test"])
+def test_test_strings_in_train_are_refused_and_the_advice_drops_them(split):
+    with pytest.raises(ValueError, match=r"1 of the test strings also occur in train.* Remove line 6") as refusal:
+        di.read_splits(saved(CLEAN + f"((,false,{split}\n"))
+    advice = str(refusal.value).partition("that is ")[2].rstrip(".")
+    assert di.read_splits(eval(advice, {"table": pd.read_csv("mine.csv")})) == EXPECTED
 
 
 def test_a_file_past_the_limits_is_refused():
@@ -111,6 +190,8 @@ def test_a_dataframe_reads_like_its_file():
     assert di.read_splits(frame) == EXPECTED
     with pytest.raises(ValueError, match=r"row 1.*blank"):
         di.read_splits(frame.assign(label=[1, None, 1, 0]))
+    with pytest.raises(ValueError, match=r"row 1.*keep_default_na"):
+        di.read_splits(frame.assign(string=["()", None, "(())", ")("]))
 
 
 @pytest.mark.parametrize("padding", ["", "\n"])
@@ -128,9 +209,11 @@ def test_two_values_on_a_line_are_never_joined(between):
         di.read_splits(pd.DataFrame({"string": [f"(()){between}())("], "label": False, "split": "train"}))
 
 
-def test_groups_of_brackets_between_spaces_are_joined_with_a_warning():
-    with pytest.warns(UserWarning, match="line 1.*read as one string"):
-        assert di.read_strings(saved("(()) ())(\n")).strings == ["(())())("]
+def test_a_label_after_a_space_is_not_joined_to_its_string():
+    bits = di.Task("bits", "01", 6)
+    with pytest.raises(ValueError, match=r"line 2.*several values"):
+        di.read_strings(saved("1 0\n111 1\n"), task=bits)
+    assert di.read_strings(saved("1 1 1 1\n"), task=bits).strings == ["1111"]
 
 
 @pytest.mark.parametrize("name", ["brackets.json", "brackets.txt"])

@@ -248,8 +248,7 @@ def test_a_task_without_rules_trains_on_short_strings_and_is_tested_on_long_ones
     task, numbers = di.Task("parity", "01", 6), [bin(number)[3:] for number in range(1, 128)]
     Path("main.tok").write_text("".join(f"{' '.join(each)}\r\n" for each in numbers), "utf-8-sig")
     Path("labels.txt").write_text("".join(f"{each.count('1') % 2}\n" for each in numbers))
-    with pytest.warns(UserWarning, match="line 1: the string is blank"):
-        strings = di.read_strings("main.tok", labels="labels.txt", task=task)
+    strings = di.read_strings("main.tok", labels="labels.txt", task=task)
     assert strings.strings == numbers and strings.labels.tolist() == [each.count("1") % 2 == 1 for each in numbers]
     data = di.split_by_length(strings, 5)
     assert sorted(data.train.strings + data.id_test.strings) == sorted(numbers[:63])
