@@ -1,63 +1,46 @@
-"""No GPU trains a twin unchecked. The check compares its bits with the CPU kernel's, and measures its speed.
+"""No GPU trains a twin unchecked. The check compares its bits with the CPU kernel's.
 
-In a process of its own, and within five minutes, it trains and scores three steps of each shape in the sweep, from
-weights that include tiny ones. Weights, moments, losses and logits must equal the CPU kernel's, or pinned checksums
+In a process of its own, and within five minutes, it trains and scores `hard_steps` for each shape in the sweep, on
+every multiprocessor at once. Weights, moments, losses and logits must equal the CPU kernel's, or pinned checksums
 where that is not built.
 """
 
 import hashlib
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from itertools import cycle, islice
+
+import numpy as np
 
 from dyckinterp.kernel import cpu
 from dyckinterp.kernel.gpu import HEADS, GpuUnusable
 from dyckinterp.kernel.gpu.driver import Gpu
-from dyckinterp.kernel.gpu.launcher import Launcher, Leg, Outcome, keys_of, named
-from dyckinterp.language.datasets import make_data
+from dyckinterp.kernel.gpu.launcher import Launcher, Leg, keys_of, named
 from dyckinterp.training import hard_steps
 from dyckinterp.twins.config import FACTORS, TwinConfig, setting
 from dyckinterp.twins.factors import Sets
-from dyckinterp.twins.twin_file import Recipe, Record
-from dyckinterp.twins.weights import initial_weights
+from dyckinterp.twins.twin_file import Record
 
-TIMING_SECONDS, TIMING_STEPS = 0.05, 4096
+Result = tuple[np.ndarray, np.ndarray, np.ndarray]  # a twin's state, losses and logits after a leg
+
 # Where the CPU kernel is not built: by batch size, the digest that it gives for `fixed_shapes`.
 PINNED = {
-    1: "2d913f6b6cd6af5b",
-    2: "13e1a385130afcd7",
-    3: "d98351eca8c7c807",
-    4: "dba96f80f9c267bb",
-    5: "c074dcbaad8ad6e1",
-    6: "795cfa3ec702d777",
-    7: "3db30dde90b39e32",
-    8: "7a8b6a6bc001db48",
-    9: "540ac64907fc17f5",
-    10: "f6b318dc7fd4d784",
-    11: "526fb14b622947c5",
-    12: "4ca8099387290c94",
-    13: "c84a3ebfe3e23bc4",
-    14: "591f6a0e5a9cb2cf",
-    15: "2be7a7d8d386f567",
-    16: "b9f1e25c481e5733",
+    1: "47bd476baa719111",
+    2: "726c198efa346460",
+    3: "e95103393bcc9799",
+    4: "b205c77b5f1a61d8",
+    5: "1c123ff561b9dc48",
+    6: "1b134834e9f5f4de",
+    7: "d17f60c3691c771a",
+    8: "949628e6c85a3fc6",
+    9: "e7414f4724815b13",
+    10: "a46ddeba24e89714",
+    11: "6c28c7edd04719de",
+    12: "c45ce5f21e830fb6",
+    13: "06d32262473c09bb",
+    14: "f4171681a351e84a",
+    15: "9dd30e14cc7cd79c",
+    16: "f3d890cfc15f6087",
 }
-
-
-@dataclass(frozen=True)
-class Pace:
-    """The seconds that one twin takes while the GPU is full of its like."""
-
-    step: float
-    string: float
-
-
-@dataclass(frozen=True)
-class Report:
-    """What a GPU that has passed can do. `paces` are by the configs that were checked."""
-
-    name: str
-    multiprocessors: int
-    paces: dict[TwinConfig, Pace]
 
 
 def shape_to_check(config: TwinConfig) -> TwinConfig:
@@ -74,58 +57,50 @@ def joined(digests: Sequence[str]) -> str:
     return hashlib.sha256("".join(digests).encode()).hexdigest()[:16]
 
 
-def check(device: str, shapes: Sequence[TwinConfig]) -> Report:
+def check(device: str, shapes: Sequence[TwinConfig]) -> None:
     """Check shapes of one batch size, or raise GpuUnusable. It opens a context, so call it through `child.call`."""
     gpu, batch = Gpu(device), shapes[0].batch_size
     try:
         cpu.library()
     except cpu.KernelMissing:
-        if (
-            joined([on_gpu(gpu, twin) for shape in fixed_shapes(batch) for twin in hard_steps.twins(shape)])
-            != PINNED[batch]
-        ):
+        digests = [digest for shape in fixed_shapes(batch) for digest in on_gpu(gpu, hard_steps.twins(shape))]
+        if joined(digests) != PINNED[batch]:
             raise GpuUnusable(f"the {gpu.name} does not give the pinned bits") from None
     else:
         for shape in shapes:
-            if any(on_gpu(gpu, twin) != hard_steps.on_cpu(twin) for twin in hard_steps.twins(shape)):
+            twins = hard_steps.twins(shape)
+            if on_gpu(gpu, twins) != [hard_steps.on_cpu(twin) for twin in twins]:
                 raise GpuUnusable(f"the {gpu.name} does not give the CPU kernel's bits for {shape.name}")
-    return Report(gpu.name, gpu.multiprocessors, {shape: pace(gpu, shape)[0] for shape in shapes})
 
 
-def on_gpu(gpu: Gpu, record: Record) -> str:
-    """What `hard_steps.on_cpu` gives, from the GPU."""
-    keys, results = keys_of(hard_steps.DATA.tokens, hard_steps.DATA.labels), []
-    with Launcher(gpu, [record.config], hard_steps.DATA.tokens) as launcher:
-        twin = launcher.admit(record)
-        for steps in hard_steps.LEGS:
-            examples = keys[hard_steps.rows(twin.step, steps, launcher.batch)]
-            launcher.start([Leg(twin, examples, [twin.step + steps])], seconds=3600)
-            (outcome,) = launcher.finish()
+def on_gpu(gpu: Gpu, records: Sequence[Record]) -> list[str]:
+    """What `hard_steps.on_cpu` gives for each twin, from a GPU that is full of copies of them.
+
+    Neighbouring blocks hold different twins, so that it shows if one reads or writes the other's memory.
+    """
+    results: dict[TwinConfig, dict[int, Result]] = {record.config: {} for record in records}  # by twin and step
+    with Launcher(gpu, [records[0].config] * gpu.multiprocessors, hard_steps.TESTS) as launcher:
+        copies = list(islice(cycle(records), max(launcher.slots, len(records))))
+        for first in range(0, len(copies), launcher.slots):  # once, unless there is room for only one twin
+            for config, step, result in _trained_together(launcher, copies[first : first + launcher.slots]):
+                of_first_copy = results[config].setdefault(step, result)
+                if any(ours.tobytes() != theirs.tobytes() for ours, theirs in zip(result, of_first_copy, strict=True)):
+                    raise GpuUnusable(f"the {gpu.name} gives other bits on some of its multiprocessors")
+    return [
+        hard_steps.digest((named(config, state), losses, logits) for state, losses, logits in by_step.values())
+        for config, by_step in results.items()
+    ]
+
+
+def _trained_together(launcher: Launcher, records: Sequence[Record]) -> Iterator[tuple[TwinConfig, int, Result]]:
+    """Each twin's config, step and result, after each leg."""
+    keys = keys_of(hard_steps.DATA.tokens, hard_steps.DATA.labels)
+    twins = [launcher.admit(record) for record in records]
+    for rows in hard_steps.legs(launcher.batch):
+        launcher.start([Leg(twin, keys[rows], [twin.step + len(rows)]) for twin in twins], seconds=3600)
+        for twin, outcome in zip(twins, launcher.finish(), strict=True):
             if list(outcome.logits) != [twin.step]:
-                raise GpuUnusable(f"the {gpu.name} did not take the steps that it was given")
-            results.append((named(twin.config, launcher.fetch(twin)), outcome.losses(), outcome.logits[twin.step]))
-    return hard_steps.digest(results)
-
-
-def pace(gpu: Gpu, shape: TwinConfig, seconds: float = TIMING_SECONDS) -> tuple[Pace, list[float]]:
-    """Times a GPU full of twins of this shape. Also returns the share of a step that each of TIMERS takes."""
-    data, weights = make_data(train_size=2).id_test, initial_weights(shape)
-    zeros = {name: 0 * weight for name, weight in weights.items()}
-    record = Record(shape, Recipe("own", ""), weights, zeros, zeros)
-    examples = keys_of(data.tokens, data.labels).take(range(TIMING_STEPS * shape.batch_size), mode="wrap")
-    examples = examples.reshape(TIMING_STEPS, -1)
-
-    with Launcher(gpu, [shape] * gpu.multiprocessors, data.tokens) as launcher:
-
-        def timed(legs: list[Leg]) -> tuple[float, list[Outcome]]:
-            launcher.start(legs, seconds)
-            began = time.perf_counter()
-            gpu.wait()
-            return (time.perf_counter() - began) * len(legs), launcher.finish()
-
-        twins = [launcher.admit(record) for _ in range(launcher.slots)]
-        training, outcomes = timed([Leg(twin, examples) for twin in twins])
-        steps, shares = sum(len(outcome.margins) for outcome in outcomes), launcher.ticks / launcher.ticks.sum()
-        scoring, outcomes = timed([Leg(twin, examples[:0], [twin.step]) for twin in twins])
-        strings = sum(len(twin.half_scored) or len(data) for twin in twins)
-    return Pace(training / steps, scoring / strings), shares.tolist()
+                raise GpuUnusable(f"the {launcher.gpu.name} did not take the steps that it was given")
+            yield twin.config, twin.step, (launcher.fetch(twin), outcome.losses(), outcome.logits[twin.step])
+    for twin in twins:
+        launcher.release(twin)

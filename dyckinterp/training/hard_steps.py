@@ -1,14 +1,17 @@
 """A few hard steps of training, by which one back end's bits are compared with another's.
 
 Steps from a fresh init never meet what weight decay leaves behind: thousands of weights below 1e-30, whose products
-are flushed. So these twins begin with such weights, and with products at the very edge of underflow.
+are flushed. So these twins begin with such weights, and with products at the very edge of underflow. Their last
+batch is as large as a batch can be, since the CUDA kernel has other code for one that does not fit in shared memory.
 """
 
 import hashlib
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
+from jaxtyping import Int
 
 from dyckinterp.kernel.gpu import EDGE_FACTORS
 from dyckinterp.language.datasets import Dataset
@@ -20,8 +23,11 @@ from dyckinterp.twins.weights import checksum, initial_weights
 
 # The shortest and longest strings, repeats, and strings that share a prefix.
 _STRINGS = ["", "(" * 40, "()", "()", ")", "()" * 20, "(()" * 10 + ")", ")" * 15, "(" * 20 + ")" * 20, "(()(()))", ")("]
-DATA = Dataset(_STRINGS, np.arange(len(_STRINGS)) % 3 == 0)
-LEGS = (1, 2)  # the steps between comparisons. Later steps would hide what the first does to tiny numbers
+# Sixteen of the longest strings, in an order in which the first few always share as little as they can.
+_BEGINNINGS = ["".join(reversed(brackets)) for brackets in product("()", repeat=4)]
+_UNLIKE = [beginning * 10 for beginning in _BEGINNINGS]
+DATA = Dataset(_STRINGS + _UNLIKE, np.arange(len(_STRINGS + _UNLIKE)) % 3 == 0)
+TESTS = DATA.tokens[: len(_STRINGS)]
 
 
 def twins(config: TwinConfig) -> list[Record]:
@@ -53,13 +59,18 @@ def _twin(config: TwinConfig, factors: tuple[float, float]) -> Record:
     return Record(config, Recipe("own", ""), weights, first, second)
 
 
-def rows(step: int, steps: int, batch: int) -> np.ndarray:
-    """The rows of DATA for so many steps from `step`."""
-    return np.arange(step * batch, (step + steps) * batch).reshape(steps, batch) % len(DATA)
+def legs(batch: int) -> list[Int[np.ndarray, "step batch"]]:
+    """The rows of DATA that are trained on between comparisons.
+
+    The first leg is one step, since later steps would hide what that one does to tiny numbers.
+    """
+    first, second = np.arange(2 * batch).reshape(2, batch) % len(_STRINGS)
+    largest = len(_STRINGS) + np.arange(batch) % len(_UNLIKE)
+    return [np.array([first]), np.array([second, largest])]
 
 
 def digest(results: Iterable[tuple[State, np.ndarray, np.ndarray]]) -> str:
-    """Of the state, the losses, and the logits on DATA, after each leg."""
+    """Of the state, the losses, and the logits on TESTS, after each leg."""
     text = "".join(
         "".join(map(checksum, state)) + checksum({"losses": losses, "logits": logits + np.float32(0)})  # -0 is 0
         for state, losses, logits in results
@@ -69,7 +80,7 @@ def digest(results: Iterable[tuple[State, np.ndarray, np.ndarray]]) -> str:
 
 def on_cpu(record: Record, isa: str | None = None) -> str:
     engine, results = NativeEngine(record, DATA, isa), []
-    for steps in LEGS:
-        losses = engine.advance(rows(engine.step, steps, record.config.batch_size)[None])[0]
-        results.append((engine.states()[0], losses, engine.score(DATA.tokens)[0]))
+    for rows in legs(record.config.batch_size):
+        losses = engine.advance(rows[None])[0]
+        results.append((engine.states()[0], losses, engine.score(TESTS)[0]))
     return digest(results)

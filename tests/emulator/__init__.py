@@ -38,20 +38,23 @@ class Emulator:
                 subprocess.run([*_LIBRARY, *arguments, "-o", library], check=True)
         return library
 
-    def _install(self, source, entry, target, flush_rule):
+    def _install(self, source, entry, target, flush_rule, stand_in=None):
         """Puts a library into the cache of builds, where NVRTC's output would be."""
-        defines = target.defines | {"SOURCE": f'"{source}"', "ENTRY": entry, "FLUSH_RULE": flush_rule}
+        defines = target.defines | {"SOURCE": f'"{stand_in or source}"', "ENTRY": entry, "FLUSH_RULE": flush_rule}
         level = "-O2" if target in (T4, H100) and flush_rule == "AS_X86" else "-O1"  # others run few steps
         flags = [level, *_ARITHMETIC, *_CHECKS, *(f"-D{name}={value}" for name, value in defines.items())]
         library = self._built(f"{hashlib.sha256(repr(flags).encode()).hexdigest()}.so", *flags, FOLDER / "module.cpp")
         with mock.patch.dict("os.environ", XDG_CACHE_HOME=str(Path.cwd())):
             build.keep(source, target, bytes(library) + b"\0")
 
-    def environment(self, target=T4, flush_rule="AS_X86", probed_rule=None, **settings):
-        """The variables for GPUs that need this build. Their cache, log and locks lie in the current directory."""
+    def environment(self, target=T4, flush_rule="AS_X86", probed_rule=None, kernel=None, **settings):
+        """The variables for GPUs that need this build. Their cache, log and locks lie in the current directory.
+
+        `kernel` is another source file, such as one with a planted fault, which they run in place of twins.cu.
+        """
         probe_target = build.Target(target.capability, target.shared_bytes)
         self._install(build.PROBE, "probe", probe_target, probed_rule or flush_rule)
-        self._install(build.TWINS, "train_twins", target, flush_rule)
+        self._install(build.TWINS, "train_twins", target, flush_rule, kernel)
         defaults = {"gpus": 1, "multiprocessors": 2, "bytes": 10**9, "fails_after_file": "", "fault": "none"}
         defaults |= {"capability": target.capability, "shared_bytes": target.shared_bytes, "folder": Path.cwd()}
         defaults["version"] = 1000 * packages.nvrtc_version()[0]  # the oldest driver that can load this NVRTC's code

@@ -13,6 +13,8 @@ extern "C" __attribute__((visibility("default"))) void emulate(void* argument, i
     const bool is_probe = shared_bytes == 0;
     if (is_probe || !setting_is("EMULATED_FAULT", "keeps denormals")) _mm_setcsr(_mm_getcsr() | 0x8040);  // as --ftz=true
     for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) {
+        const bool is_faulty = blockIdx.x == 2 && setting_is("EMULATED_FAULT", "the third block rounds down");
+        _MM_SET_ROUNDING_MODE(is_faulty ? _MM_ROUND_DOWN : _MM_ROUND_NEAREST);
         std::fill_n(STAGE, STAGE_FLOATS, NAN);
         run_block(threads);
     }

@@ -16,9 +16,10 @@ from dyckinterp.training import hard_steps
 
 skip_without_kernel()
 COMPILER, QEMU = "aarch64-linux-gnu-g++", "qemu-aarch64"
-pytestmark = pytest.mark.skipif(
-    not (shutil.which(COMPILER) and shutil.which(QEMU)), reason=f"needs {COMPILER} and {QEMU}"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not (shutil.which(COMPILER) and shutil.which(QEMU)), reason=f"needs {COMPILER} and {QEMU}"),
+]
 
 
 class ArmLibrary:

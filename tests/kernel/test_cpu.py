@@ -126,6 +126,7 @@ def test_a_stale_build_is_refused_and_the_sweep_says_why(monkeypatch):
         choose(RECORD.config, "native", "cpu", None)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("c++"), reason="needs a compiler")
 def test_the_kernel_is_clean_under_address_and_undefined_behaviour_sanitizers():
     flags = [*source.FLAGS, "-Og", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", f"-I{source.FOLDER}"]
