@@ -7,6 +7,8 @@ from emulator import Emulator
 
 import dyckinterp as di
 import train
+from dyckinterp.training import loop
+from dyckinterp.training.ledger import Ledger
 
 
 @pytest.fixture(scope="session")
@@ -26,6 +28,21 @@ def trained_folder(tmp_path_factory):
 def folder(trained_folder, tmp_path):
     """A run folder of four small twins that a test may damage."""
     return shutil.copytree(trained_folder, tmp_path / "run")
+
+
+@pytest.fixture
+def without_workers(monkeypatch):
+    """Sweeps train in this process, which spares a test that is not about workers the time to start them."""
+
+    def launch(placement, signals):
+        sweep, events = placement.sweep, []
+        data = sweep.folder.data(sweep.recipe)  # as a worker has it, without a user's code
+        ledger = Ledger(sweep.folder, sweep.recipe, data, sweep.options.schedule, lambda *told: events.append(told))
+        for assignment in placement.assignments:
+            loop.train(ledger, assignment.configs, assignment.choice)
+        return {name: reason for name, event, reason in events if event == "failed"}
+
+    monkeypatch.setattr("dyckinterp.sweeps.local.launch", launch)
 
 
 @pytest.fixture(scope="session")

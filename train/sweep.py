@@ -26,8 +26,7 @@ def _declaration(factor: "Factor") -> dict[str, Any]:
     def number_or_none(text: str) -> float | None:
         return None if text.lower() == "none" else number(text)
 
-    declared: dict[str, Any] = {"group": TWINS_GROUP, "help": factor.help, "nargs": "+"}
-    declared["action"] = "store" if factor.last_flag_wins else "extend"
+    declared: dict[str, Any] = {"group": TWINS_GROUP, "help": factor.help, "nargs": "+", "action": "extend"}
     if factor.text_pattern:
         declared["metavar"] = "TEXT"
     elif factor.words is None:

@@ -108,7 +108,7 @@ def start(sweep: Sweep, slurm: Slurm) -> list[Any]:
     device = options.device if options.names_gpus else ("cuda" if slurm.gpus else "cpu",)
     workers = options.workers or (1 if slurm.gpus else slurm.cpus)
     inner = replace(options, out=out, data=None, fork=None, init_from=None, slurm=None, device=device, workers=workers)
-    parts = [part for index in range(slurm.shards) if (part := grid.shard(sweep.configs, index, slurm.shards))]
+    parts = [part for part in grid.split(sweep.configs, slurm.shards) if part]
     names = {f"slurm_{key}": getattr(slurm, key) for key in ("partition", "account", "qos", "constraint")}
     sizes = {
         "timeout_min": slurm.time,
@@ -136,9 +136,9 @@ def start(sweep: Sweep, slurm: Slurm) -> list[Any]:
 
 
 def dry_run(sweep: Sweep, slurm: Slurm) -> None:
-    for index in range(min(slurm.shards, len(sweep.configs))):
-        names = (config.name for config in grid.shard(sweep.configs, index, slurm.shards))
-        print(f"Shard {index}/{slurm.shards}: {checks.listing(names)}")
+    for index, part in enumerate(grid.split(sweep.configs, slurm.shards)):
+        if part:
+            print(f"Shard {index}/{slurm.shards}: {checks.listing(config.name for config in part)}")
     print(f"This was a dry run of {slurm}: nothing was submitted. Drop --slurm to time the sweep on this machine.")
 
 

@@ -1,26 +1,73 @@
 """The time and disk that a sweep will take, and whether there is room for it."""
 
 import shutil
+import time
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from dyckinterp.sweeps import fork_points, grid, speeds
+import numpy as np
+from humanize import naturaldelta, naturalsize
+
+from dyckinterp.sweeps import fork_points, grid
 from dyckinterp.sweeps.backlog import Backlog
-from dyckinterp.sweeps.placement import Placement
+from dyckinterp.sweeps.placement import place
+from dyckinterp.sweeps.sweep import Sweep
 from dyckinterp.training.choice import Choice
+from dyckinterp.training.first_state import new_record
+from dyckinterp.twins.config import TwinConfig
+
+TIMING_SECONDS = 0.2
 
 
-def seconds(placement: Placement) -> float:
-    """About how long the replays and then the busiest device will take. This times a few steps."""
-    sweep, left, totals = placement.sweep, placement.backlog.left, [0.0]
-    for device, workers in placement.workers.items():
-        own = [each for each in placement.assignments if each.choice.device == device]
-        in_workers = [(each.configs, each.choice) for each in own if not each.choice.is_cuda_kernel]
-        totals.append(speeds.on_workers(in_workers, workers, left, sweep))
-        if on_kernel := [config for each in own if each.choice.is_cuda_kernel for config in each.configs]:
-            totals[-1] += speeds.on_gpu(on_kernel, placement.reports[device], left, sweep)
-    replays = fork_points.waiting(sweep)
-    alone = [([parent], Choice("native")) for parent, examples in replays.items() if examples]
-    return max(totals) + speeds.on_workers(alone, sweep.options.most_workers("cpu"), replays, sweep)
+def forecast(backlog: Backlog) -> str:
+    """The time and disk to expect, in words. The time is always the CPU's, since no GPU is timed."""
+    options = backlog.sweep.options
+    workers = None if options.names_gpus else options.workers
+    sweep = replace(backlog.sweep, options=replace(options, device=("cpu",), workers=workers))
+    on_cpu = place(replace(backlog, sweep=sweep))
+    training = [(each.configs, each.choice, backlog.work(each.configs)) for each in on_cpu.assignments]
+    replays = [
+        ([parent], Choice("native"), examples * grid.cost(parent))
+        for parent, examples in fork_points.waiting(sweep).items()
+        if examples
+    ]
+    seconds = _seconds(replays, sweep) + _seconds(training, sweep)
+    needed, free = naturalsize(disk_needed(backlog)), naturalsize(disk_free(options.out))
+    return f"about {naturaldelta(max(seconds, 1))} on this machine's CPU, and {needed} of disk ({free} is free)"
+
+
+def _seconds(jobs: Sequence[tuple[Sequence[TwinConfig], Choice, int]], sweep: Sweep) -> float:
+    """Until the last worker is done. A job is some twins, their engine and their work. Similar jobs are timed once."""
+    seconds_per_work: dict[tuple[Choice, str, int], float] = {}
+    loads = np.zeros(sweep.options.most_workers("cpu"))
+    for configs, choice, work in jobs:
+        similar = (choice, configs[0].arch, configs[0].n_layers)
+        if similar not in seconds_per_work:
+            seconds_per_work[similar] = _seconds_per_example(configs, choice, sweep) / grid.cost(configs[0])
+        loads[loads.argmin()] += seconds_per_work[similar] * work
+    return float(loads.max())
+
+
+def _seconds_per_example(configs: Sequence[TwinConfig], choice: Choice, sweep: Sweep) -> float:
+    """For each twin, with its share of the scoring. It times a few steps."""
+    from threadpoolctl import threadpool_limits
+
+    data, batch_size = sweep.data, configs[0].batch_size
+    engine = choice.start([new_record(config, sweep.recipe) for config in configs], data.train)
+    sample = data.id_test.tokens[:1000]
+    with threadpool_limits(1):
+        for steps in (2**power for power in range(20)):
+            rows = np.arange(steps * batch_size).reshape(1, steps, -1).repeat(len(configs), 0) % len(data.train)
+            began = time.perf_counter()
+            engine.advance(rows)
+            training = time.perf_counter() - began
+            if training > TIMING_SECONDS and steps > 1:
+                break
+        began = time.perf_counter()
+        engine.score(sample)
+        scoring = (time.perf_counter() - began) / len(sample) * sum(map(len, data.tests.values()))
+    return (training / rows[0].size + scoring / max(sweep.options.eval_every, batch_size)) / len(configs)
 
 
 def disk_needed(backlog: Backlog) -> int:
@@ -44,15 +91,11 @@ def disk_free(path: Path) -> int:
     return shutil.disk_usage(next(place for place in (path, *path.absolute().parents) if place.exists())).free
 
 
-def spell_size(size: int) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
-
-
 def check_room(backlog: Backlog) -> None:
     out = backlog.sweep.options.out
     needed, free = disk_needed(backlog), disk_free(out)
     if needed > free:
         raise OSError(
-            f"the disk is too full: this sweep needs about {spell_size(needed)}, "
-            f"and {out} has {spell_size(free)} free. Free some, or choose another --out."
+            f"the disk is too full: this sweep needs about {naturalsize(needed)}, "
+            f"and {out} has {naturalsize(free)} free. Free some, or choose another --out."
         )

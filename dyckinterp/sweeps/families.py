@@ -1,5 +1,6 @@
 """Keeps the forks in a folder true to their parent: one name means one parent, and they know how it ended."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -68,7 +69,8 @@ def _may_have_ended_so(past: Past, ending: Ending | None) -> bool:
     if ending["examples"] == past.examples and past.sha256:
         return bool(ending["sha256"] == past.sha256)
     row = past.history["examples"] == ending["examples"]
-    return all((past.history[key][row] == ending[key]).all() for key in ("id_acc", "ood_acc"))
+    known = [(accuracy, ending[key]) for key in ("id_acc", "ood_acc") for accuracy in past.history[key][row]]
+    return all(ours == theirs or math.isnan(ours) for ours, theirs in known)
 
 
 def update_endings(sweep: Sweep) -> None:

@@ -8,9 +8,10 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from dyckinterp.errors import BadValue
 from dyckinterp.sweeps.options import MAX_TWINS, Options
-from dyckinterp.training.choice import ENGINES
 from dyckinterp.training.first_state import MAX_PARAMETERS
 from dyckinterp.twins.config import FACTORS, ONE_OFF, START_DIGITS, TwinConfig
 from dyckinterp.twins.twin_file import Record
@@ -18,10 +19,9 @@ from dyckinterp.twins.weights import parameter_count
 
 
 def twins_of(options: Options) -> list[TwinConfig]:
-    """Each twin once, in grid order."""
     if options.twins:
         _limited(len(options.twins))
-        return _listed(TwinConfig.from_name(name, options.task) for name in options.twins)
+        return _listed((TwinConfig.from_name(name, options.task) for name in options.twins), options)
     axes_by_arch = [
         {name: values for name, values in options.axes.items() if FACTORS[name].applies_to(arch)} | {"arch": [arch]}
         for arch in dict.fromkeys(options.axes["arch"])
@@ -30,7 +30,7 @@ def twins_of(options: Options) -> list[TwinConfig]:
     points = [point for axes in axes_by_arch for point in _points(axes, 1)]
     if options.pairs_seeds:
         points = [point | {"shuffle_seed": point["init_seed"]} for point in points]
-    return _listed(TwinConfig(**point, task=options.task) for point in points)
+    return _listed((TwinConfig(**point, task=options.task) for point in points), options)
 
 
 def forks_of(options: Options, parents: Sequence[TwinConfig]) -> list[TwinConfig]:
@@ -38,7 +38,7 @@ def forks_of(options: Options, parents: Sequence[TwinConfig]) -> list[TwinConfig
     axes = {"at": options.at, "nudge": options.nudges, "skip": options.skip}
     axes |= {"teach": options.teach, "taught_share": options.shares}
     axes = {key: values for key, values in axes.items() if values is not None} | _given_axes(options)
-    return _listed(parent.fork(**point) for point in _points(axes, len(parents)) for parent in parents)
+    return _listed((parent.fork(**point) for point in _points(axes, len(parents)) for parent in parents), options)
 
 
 def twins_from(options: Options, starts: Sequence[Record]) -> list[TwinConfig]:
@@ -46,11 +46,12 @@ def twins_from(options: Options, starts: Sequence[Record]) -> list[TwinConfig]:
     axes = _given_axes(options)
     no_fork: dict[str, Any] = {"parent": None, "forked_at": 0, "teach": None, "taught_share": 0}
     no_fork |= dict.fromkeys(ONE_OFF)
-    return _listed(
+    configs = (
         replace(start.config, start=start.sha256[:START_DIGITS], **no_fork, **point)
         for point in _points(axes, len(starts))
         for start in starts
     )
+    return _listed(configs, options)
 
 
 def _given_axes(options: Options) -> dict[str, Sequence[Any]]:
@@ -66,12 +67,28 @@ def _points(axes: Mapping[str, Sequence[Any]], times: int) -> Iterator[dict[str,
     return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
 
 
-def _listed(configs: Iterable[TwinConfig]) -> list[TwinConfig]:
+def _listed(configs: Iterable[TwinConfig], options: Options) -> list[TwinConfig]:
+    """Each twin once, in grid order."""
     unique = set(configs)
-    for config in unique:
+    if "optimizer" in options.given:  # without decay AdamW is Adam, so both would give one twin under two names
+        unique -= {
+            replace(each, optimizer="adamw") for each in unique if each.optimizer == "adam" and not each.weight_decay
+        }
+    listed = sorted(unique, key=lambda config: config.order)
+    for config in listed:
         if size_of(config) > MAX_PARAMETERS:
             raise BadValue(f"{config.name} has {size_of(config):,} parameters; the limit is {MAX_PARAMETERS:,}.")
-    return sorted(unique, key=lambda config: config.order)
+        if options.given & {"optimizer", "weight_decay", "lr"}:
+            _require_that_decay_acts(config)
+    return listed
+
+
+def _require_that_decay_acts(config: TwinConfig) -> None:
+    if config.optimizer == "adamw" and config.weight_decay and np.float32(config.shrink) == 1:
+        raise BadValue(
+            f"the weight decay of {config.name} would do nothing. AdamW multiplies each weight by 1 − rate × decay, "
+            f"which float32 rounds to 1. At this rate, give a --weight-decay of 0, or above {3e-8 / config.lr:.2g}."
+        )
 
 
 def _limited(twins: int) -> None:
@@ -86,24 +103,22 @@ def size_of(config: TwinConfig) -> int:
 _size = lru_cache(maxsize=4096)(parameter_count)
 
 
-def cost(config: TwinConfig, engine: str = "native") -> int:
-    """The relative time of one example, from rough ratios in the benchmark. Only ratios matter.
+def cost(config: TwinConfig) -> int:
+    """The relative time of one example on the CPU kernel, from rough ratios in the benchmark.
 
     It is the same on every machine, as shards need it to be.
     """
     if config.arch == "lstm":
-        return ENGINES[engine].lstm_cost * size_of(config)
-    last_layer, other_layer = ENGINES[engine].layer_costs
-    return 24 * config.d_model**2 * (last_layer + other_layer * (config.n_layers - 1))
+        return 32 * size_of(config)
+    return 24 * config.d_model**2 * (1 + 10 * (config.n_layers - 1))  # the last layer runs at END alone
 
 
-def shard(configs: Sequence[TwinConfig], index: int, shards: int) -> list[TwinConfig]:
-    """One of `shards` disjoint parts of about equal cost: the dearest twin left goes to the lightest part."""
-    loads = [(0, part) for part in range(shards)]
-    mine = []
+def split(configs: Sequence[TwinConfig], count: int) -> list[list[TwinConfig]]:
+    """Disjoint parts of about equal cost: the dearest twin left goes to the lightest part."""
+    parts: list[list[TwinConfig]] = [[] for _ in range(count)]
+    loads = [(0, index) for index in range(count)]
     for config in sorted(configs, key=lambda config: (-cost(config), config.order)):
-        load, part = loads[0]
-        heapq.heapreplace(loads, (load + cost(config), part))
-        if part == index:
-            mine.append(config)
-    return sorted(mine, key=lambda config: config.order)
+        load, index = loads[0]
+        heapq.heapreplace(loads, (load + cost(config), index))
+        parts[index].append(config)
+    return [sorted(part, key=lambda config: config.order) for part in parts]

@@ -8,7 +8,6 @@ from dyckinterp.sweeps import cost, families, fork_points
 from dyckinterp.sweeps.backlog import backlog_of
 from dyckinterp.sweeps.launch import launch
 from dyckinterp.sweeps.placement import Placement, place
-from dyckinterp.sweeps.speeds import duration
 from dyckinterp.sweeps.sweep import Sweep
 
 
@@ -36,8 +35,7 @@ def dry_run(sweep: Sweep) -> None:
         )
         print(f"{config.name:<26} {state}")
     print(_overview(placement))
-    needed, free = map(cost.spell_size, (cost.disk_needed(placement.backlog), cost.disk_free(sweep.options.out)))
-    print(f"Expect about {duration(cost.seconds(placement))} and {needed} of disk ({free} is free).")
+    print(f"Expect {cost.forecast(placement.backlog)}.")
     print("This was a dry run: nothing was written.")
 
 
@@ -56,4 +54,4 @@ def _overview(placement: Placement) -> str:
         lines.append(f"Before that, {replayed:,} of the parents' examples are replayed on the CPU.")
     if any(config.start for config in placement.sweep.configs):
         lines.append("These twins begin from saved weights, so their names alone cannot regrow them.")
-    return "\n".join([*lines, *placement.remarks, *placement.notes])
+    return "\n".join([*lines, *placement.notes])

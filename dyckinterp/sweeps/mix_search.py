@@ -12,6 +12,7 @@ from dyckinterp.errors import BadValue
 from dyckinterp.language.datasets import Splits
 from dyckinterp.population.twin import Twin
 from dyckinterp.sweeps.retraining import Retraining, Seeds, trained
+from dyckinterp.training.schedule import Schedule
 from dyckinterp.twins import mixes
 
 LENGTHS = (0.25, 0.5, 1)  # of each round's runs, as shares of a full one
@@ -44,6 +45,12 @@ class MixSearch:
     def spent(self) -> float:
         return sum(self._reached.values()) / self.full
 
+    @property
+    def longest_mix(self) -> str:
+        """Of all that the search may try, the one that takes the most room in a twin's name."""
+        words = sorted((kind.word for kind in self.retraining.kinds), key=len)
+        return _mix(words[-2:], SHARE_IN_A_PAIR)
+
     def run(self) -> pd.DataFrame:
         """A row for each round and mix, with each round's best first."""
         alone = [_mix([kind.word], SHARE) for kind in self.retraining.kinds]
@@ -65,10 +72,14 @@ class MixSearch:
         seeds = self.seeds[: twins // len(candidates)]
         plan = f"{len(candidates)} to try, on {checks.count(len(seeds), 'seed')} each"
         self.retraining.say(f"\nRound {index + 1} of {len(LENGTHS)}: {plan}.")
-        population = trained(self.retraining.sweep_of(candidates, seeds, length))
+        sweep = self.retraining.sweep_of(candidates, seeds, length)
+        population = trained(sweep)
         assert population is not None
         self._reached |= dict.fromkeys(itertools.product(candidates, seeds), length)
-        scores = [{"mix": twin.mix, "score": score(twin, self.rule, population.data, length)} for twin in population]
+        scores = [
+            {"mix": twin.mix, "score": score(twin, self.rule, population.data, sweep.options.schedule)}
+            for twin in population
+        ]
         table = pd.DataFrame(scores).groupby("mix", sort=False, as_index=False)["score"].mean()
         table = table.sort_values("score", ascending=False, kind="stable", ignore_index=True)
         self.retraining.say(f"Best so far: {table['mix'][0]}, with a score of {table['score'][0]:.2f}.")
@@ -79,17 +90,19 @@ def _mix(words: Sequence[str], share: float) -> str:
     return mixes.clean("mix", dict.fromkeys(words, share))
 
 
-def score(twin: Twin, rule: str, data: Splits, examples: int) -> float:
-    """From 0 to 1, over the last fifth of its evaluations up to `examples`.
+def score(twin: Twin, rule: str, data: Splits, schedule: Schedule) -> float:
+    """From 0 to 1, over the last fifth of the schedule's evaluations.
 
     Half of it is for having the rule's label. The other half ranks twins that do not have it yet, by how near their OOD
     accuracy is to the rule's own. That counts for nothing at chance in distribution.
     """
-    history = twin.history
-    history = history[history["examples"] < examples + twin.config.batch_size]
-    if history.empty:
-        raise BadValue(f"{twin.name} has no evaluation within {examples:,} examples. Choose another --out.")
-    late = history.iloc[len(history) * 4 // 5 :]
+    points = schedule.evaluations(twin.config.batch_size)
+    late = twin.history.set_index("examples").reindex(points[len(points) * 4 // 5 :])
+    if late["rule"].isna().any():
+        raise BadValue(
+            f"{twin.name} was trained before, and not evaluated every {schedule.eval_every:,} examples. "
+            "Give the --eval-every that it had, or choose another --out."
+        )
     own_accuracy = np.mean(data.ood_test._verdicts[rule] == data.ood_test.labels)
     nearness = (1 - abs(late["ood_acc"] - own_accuracy)) * np.maximum(2 * late["id_acc"] - 1, 0)
     return float(np.mean((late["rule"] == rule) + nearness) / 2)

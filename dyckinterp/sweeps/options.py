@@ -11,7 +11,7 @@ from typing import Any
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.files import as_path, read_text
+from dyckinterp.files import as_path, read_text, undecoded
 from dyckinterp.kernel.cpu import ISAS
 from dyckinterp.language.bracket_task import BRACKETS
 from dyckinterp.language.datasets import Splits
@@ -20,7 +20,7 @@ from dyckinterp.language.shipped_tasks import as_task, tasks
 from dyckinterp.training.choice import ENGINES, is_cuda
 from dyckinterp.training.schedule import Schedule
 from dyckinterp.twins.config import FACTORS, STUDY_EXAMPLES, setting, task_in
-from dyckinterp.twins.factors import Sets
+from dyckinterp.twins.factors import Factor, Sets
 from dyckinterp.twins.run_folder import regrown_folder
 
 MAX_TWINS = 100_000
@@ -116,8 +116,8 @@ class Options:
     isa: str | None = _hardware(None, "the CPU kernel: avx512, avx2, neon or portable (default: the fastest)", **_NAME)
     device: tuple[str, ...] = _hardware(
         ("auto",),
-        "cpu, cuda, several GPUs (cuda:0 cuda:1) or another torch device. The default, auto, takes GPUs only where "
-        "they give the same twins sooner",
+        "cpu, cuda, several GPUs (cuda:0 cuda:1) or another torch device. The default, auto, takes GPUs for a large "
+        "sweep, and only where they give the same twins",
         nargs="+",
         metavar="DEV",
     )
@@ -165,38 +165,58 @@ def flags() -> dict[str, dict[str, Any]]:
 
 
 def resolve(arguments: Mapping[str, Any]) -> Options:
+    """Arguments override the config file that they name, and that overrides the preset."""
     said = {key: value for key, value in arguments.items() if value is not None or key in _NONE_SAYS_SOMETHING}
     given = _known(said, "the option", "config")
-    saved = _read_config(as_path(given.pop("config"))) if "config" in given else {}
-    # Each pair says one thing in two ways, so a flag for one overrides the file's value for the other.
-    for one, other in (({key}, decided) for key, decided in _DECIDES.items()):
-        for source in (given, saved):
-            if one & source.keys() and (clash := sorted(other & source.keys())):
-                raise BadValue(f"{flag_of(*one)} already decides {flag_of(clash[0])}: give only one of them.")
-        for mine, theirs in ((one, other), (other, one)):
-            if mine & given.keys():
-                saved = {key: value for key, value in saved.items() if key not in theirs}
-    chosen = saved | given
-    if chosen.get("slurm", False) is False:
-        chosen.pop("slurm", None)
-    else:
-        chosen["slurm"] = _slurm_keys(saved.get("slurm", False)) | _slurm_keys(given.get("slurm", False))
-    preset = checks.one_of("the preset", chosen.get("preset", "quick"), PRESETS)
+    in_file = _read_config(as_path(given.pop("config"))) if "config" in given else {}
+    chosen = _overridden(in_file, given)
+    _check_clashes(chosen)
     _check_forks(chosen)
+    preset = checks.one_of("the preset", chosen.get("preset", "quick"), PRESETS)
     wanted = PRESETS["quick"] | PRESETS[preset] | chosen
-    axes = {each.name: _several(key, wanted.pop(key, [each.default])) for key, each in AXES.items()}
-    for key, each in AXES.items():
-        if not each.takes_none and any(value is None for value in axes[each.name]):
-            valid = f" Valid: {checks.listing(map(repr, each.words))}." if each.words else ""
-            raise BadValue(f"each of {flag_of(key)} must be one of its values, not None.{valid}")
-    archs = [FACTORS["arch"].clean(arch) for arch in axes["arch"]]
-    for key in given if "arch" in given else chosen:
+    axes = {factor.name: _axis(factor, wanted.pop(key, [factor.default])) for key, factor in AXES.items()}
+    # With `--arch lstm` as a flag, the file's `heads` are simply not used.
+    _check_factors_apply(given if "arch" in given else chosen, axes["arch"])
+    return checked(Options(**wanted, axes=axes, given=frozenset(chosen)))
+
+
+def _decides(option: str, other: str) -> bool:
+    return other in _DECIDES.get(option, ())
+
+
+def _overridden(in_file: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A flag replaces the file's value, and any that says the same in another way, as `--twins` does `layers`."""
+    chosen = dict(given)
+    for key, value in in_file.items():
+        if not any(flag == key or _decides(flag, key) or _decides(key, flag) for flag in given):
+            chosen[key] = value
+    if chosen.pop("slurm", False) is not False:  # its keys are overridden one by one
+        chosen["slurm"] = _slurm_keys(in_file.get("slurm", False)) | _slurm_keys(given.get("slurm", False))
+    return chosen
+
+
+def _check_clashes(chosen: Mapping[str, Any]) -> None:
+    for option, other in itertools.product(_DECIDES, sorted(chosen)):
+        if option in chosen and _decides(option, other):
+            raise BadValue(f"{flag_of(option)} already decides {flag_of(other)}: give only one of them.")
+
+
+def _axis(factor: Factor, given: Any) -> tuple[Any, ...]:
+    values = _several(factor.option, given)
+    if not factor.takes_none and any(value is None for value in values):
+        valid = f" Valid: {checks.listing(map(repr, factor.words))}." if factor.words else ""
+        raise BadValue(f"each of {flag_of(factor.option)} must be one of its values, not None.{valid}")
+    return values
+
+
+def _check_factors_apply(keys: Iterable[str], archs: Iterable[Any]) -> None:
+    archs = [FACTORS["arch"].clean(arch) for arch in archs]
+    for key in keys:
         if key in AXES and not any(map(AXES[key].applies_to, archs)):
             raise BadValue(
                 f"{flag_of(key)} is for --arch {AXES[key].only_for}, which this sweep does not train. "
                 "Add that, or drop it."
             )
-    return checked(Options(**wanted, axes=axes, given=frozenset(chosen)))
 
 
 def _check_forks(chosen: Mapping[str, Any]) -> None:
@@ -235,10 +255,14 @@ def _known(values: Mapping[str, Any], what: str, *extra: str) -> dict[str, Any]:
 
 
 def _read_config(path: Path) -> dict[str, Any]:
+    text = read_text(path, 10**6)
     try:
-        return _known(tomllib.loads(read_text(path, 10**6)), f"in {path}, the key")
+        values = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise BadValue(f"{path} is not valid TOML: {error}.") from error
+        raise BadValue(f"{path} is not valid TOML: {error}. {undecoded(text) or ''}".strip()) from error
+    if advice := undecoded(str(values)):  # in a comment, what could not be decoded does no harm
+        raise BadValue(f"cannot read a value in {path}. {advice}")
+    return _known(values, f"in {path}, the key")
 
 
 def _switch(key: str, value: Any) -> bool:
@@ -313,7 +337,7 @@ def checked(options: Options) -> Options:
 def default_out(options: Options) -> Path:
     task = task_in(str(options.twins[0]), options.task) if options.twins else options.task or BRACKETS
     is_standard = options.data is None and options.lengths == "released" and options.examples <= STUDY_EXAMPLES
-    if options.twins and task.is_shipped and is_standard:
+    if options.twins and task.is_shipped and is_standard and options.engine in ("auto", "native"):
         return regrown_folder(task)
     if options.fork is not None or options.init_from is not None:
         return Path("runs", "from" if options.fork is None else "forks", task.slug)

@@ -1,25 +1,23 @@
 """Decides on which engine and device each twin of a sweep trains, and which twins train together."""
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
 from dyckinterp.kernel import gpu
 from dyckinterp.kernel.gpu.driver import gpu_count
-from dyckinterp.sweeps import child, speeds
-from dyckinterp.sweeps.backlog import Backlog, notes_on
+from dyckinterp.sweeps import child, grid
+from dyckinterp.sweeps.backlog import Backlog
 from dyckinterp.sweeps.options import Options
-from dyckinterp.sweeps.speeds import duration
 from dyckinterp.sweeps.sweep import Sweep
 from dyckinterp.training import gpu_check
 from dyckinterp.training.choice import Choice, choose
 from dyckinterp.twins.config import TwinConfig
 
 CHECK_SECONDS = 300  # for one GPU and batch size. The first build alone takes half a minute
-SHORT_SWEEP_SECONDS = 20  # `auto` leaves such a sweep on the CPU, since checking a GPU may take as long
+LEAST_EXAMPLES_FOR_A_GPU = 5_000_000  # with fewer in all, the CPU may be done before a GPU has been checked
 
 
 @dataclass(frozen=True)
@@ -35,9 +33,7 @@ class Placement:
     backlog: Backlog
     choices: dict[TwinConfig, Choice] = field(default_factory=dict)
     reasons: dict[TwinConfig, str] = field(default_factory=dict)  # why a twin is on a slower engine
-    reports: dict[str, gpu_check.Report] = field(default_factory=dict)  # of the GPUs that passed the check
     warnings: list[str] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)  # why `auto` chose as it did
     assignments: list[Assignment] = field(default_factory=list)  # the longest first
 
     @property
@@ -66,7 +62,7 @@ class Placement:
         stacks = any(choice.kind.stack_size(choice.device) > 1 for choice in self.choices.values())
         if self.sweep.options.stack_size and self.choices and not stacks:
             notes.append("--stack-size has no effect, since no twin here is trained on the stacked engine.")
-        return notes + notes_on(self.backlog)
+        return notes + self.backlog.notes
 
 
 def place(backlog: Backlog) -> Placement:
@@ -79,7 +75,7 @@ def place(backlog: Backlog) -> Placement:
     if first_device != "cpu":
         _spread_over_devices(placement)
     elif options.device == ("auto",) and options.isa is None and gpu.has_driver():
-        _move_to_gpus_if_sooner(placement)
+        _move_to_gpus_if_many(placement)
     placement.assignments = _assignments(placement)
     return placement
 
@@ -94,7 +90,13 @@ def _assignments(placement: Placement) -> list[Assignment]:
         size = choice.twins_at_once(len(group), options.most_workers(choice.device), options.stack_size)
         group.sort(key=left.__getitem__)
         result += [Assignment(tuple(group[first : first + size]), choice) for first in range(0, len(group), size)]
-    return sorted(result, key=lambda each: speeds.work(each.configs, each.choice.engine, left), reverse=True)
+    return sorted(result, key=lambda each: placement.backlog.work(each.configs), reverse=True)
+
+
+def _share_out(configs: Sequence[TwinConfig], devices: Sequence[str], placement: Placement) -> None:
+    for device, part in zip(devices, grid.split(configs, len(devices)), strict=True):
+        for config in part:
+            placement.choices[config] = replace(placement.choices[config], device=device, isa=None)
 
 
 def _spread_over_devices(placement: Placement) -> None:
@@ -103,7 +105,7 @@ def _spread_over_devices(placement: Placement) -> None:
     options, faults = placement.sweep.options, {}
     for device in options.device if native else ():
         try:
-            placement.reports[device] = _checked(device, native, options)
+            _check(device, native, options)
         except gpu.GpuUnusable as error:
             if options.engine == "native":
                 raise OSError(
@@ -111,25 +113,17 @@ def _spread_over_devices(placement: Placement) -> None:
                     "For the same twins use --device cpu, and for a torch engine drop --engine native."
                 ) from error
             faults[device] = f"{device} failed its check ({error})"
-    if placement.reports:
-        placement.choices |= _on_checked_gpus(native, placement)
+    if trusted := [device for device in options.device if device not in faults]:
+        _share_out(native, trusted, placement)
         placement.warnings += [f"{fault}, so the native engine does not use it." for fault in faults.values()]
     else:
         placement.choices |= dict.fromkeys(native, Choice("stacked"))
         placement.reasons |= dict.fromkeys(native, "; ".join(faults.values()))
 
-    in_torch = [config for config, choice in placement.choices.items() if choice.kind.uses_torch]
-    for device in options.device if in_torch else ():
-        _require_torch_on(device, faults.get(device))
-
-    def work(config: TwinConfig, _: str) -> float:
-        return speeds.work([config], placement.choices[config].engine, placement.backlog.left)
-
-    for config, device in _balanced(in_torch, options.device, work).items():
-        placement.choices[config] = replace(placement.choices[config], device=device)
-    if options.engine in ("auto", "native"):
+    if in_torch := [config for config, choice in placement.choices.items() if choice.kind.uses_torch]:
         for device in options.device:
-            _stack_lstms_if_faster(placement, device)
+            _require_torch_on(device, faults.get(device))
+        _share_out(in_torch, options.device, placement)
 
 
 def _require_torch_on(device: str, fault: str | None) -> None:
@@ -149,106 +143,41 @@ def _open_in_torch(device: str) -> None:
     available(device)
 
 
-def _stack_lstms_if_faster(placement: Placement, device: str) -> None:
-    """Times the LSTMs of each shape on this device, as a stack and one by one."""
-    sweep, stacked = placement.sweep, Choice("stacked", device)
-    options = sweep.options
-    by_shape = defaultdict(list)
-    for config, choice in placement.choices.items():
-        if config.arch == "lstm" and choice == Choice("hooked", device):
-            by_shape[config.network, config.batch_size].append(config)
-    groups = [group for group in by_shape.values() if len(group) > 1]
-    if not groups:
-        return
-    stacks = [group[: stacked.twins_at_once(len(group), options.workers or 1, options.stack_size)] for group in groups]
-    try:
-        gains = child.call(speeds.stacking_gains, stacks, device, sweep.data, options.eval_every, seconds=CHECK_SECONDS)
-    except ChildProcessError as error:
-        placement.warnings.append(f"LSTMs train one by one on {device}, since timing a stack of them failed: {error}.")
-        return
-    for group, stack, gain in zip(groups, stacks, gains, strict=True):
-        if gain > 1:
-            placement.choices |= dict.fromkeys(group, stacked)
-        shape = f"{checks.count(stack[0].n_layers, 'layer')} of {stack[0].hidden}"
-        outcome = f"trains {gain:.2f} times as fast as they do one by one" if gain else "does not fit in memory"
-        placement.remarks.append(f"On {device}, a stack of {len(stack)} LSTMs with {shape} {outcome}.")
-
-
-def _move_to_gpus_if_sooner(placement: Placement) -> None:
+def _move_to_gpus_if_many(placement: Placement) -> None:
     """`--device auto`. Only twins that are on the CPU kernel may move, so no result can change."""
-    sweep, options, left = placement.sweep, placement.sweep.options, placement.backlog.left
-    movable = [c for c, choice in placement.choices.items() if not choice.kind.uses_torch and not gpu.unsupported(c)]
-    if not movable:
+    options = placement.sweep.options
+    native = [config for config, choice in placement.choices.items() if not choice.kind.uses_torch]
+    movable = [config for config in native if not gpu.unsupported(config)]
+    examples = sum(placement.backlog.left[config] for config in movable)
+    if len(movable) <= options.most_workers("cpu") or examples < LEAST_EXAMPLES_FOR_A_GPU:
         return
-    movable.sort(key=lambda config: -speeds.work([config], "native", left))
-    alone = [([config], placement.choices[config]) for config in movable]
-    on_cpu = speeds.on_workers(alone, options.most_workers("cpu"), left, sweep)
-    if on_cpu < SHORT_SWEEP_SECONDS:
-        placement.remarks.append("No GPU is tried for so short a sweep.")
-        return
-
     try:
         devices = [f"cuda:{index}" for index in range(child.call(gpu_count, seconds=CHECK_SECONDS))]
     except OSError as error:
-        placement.warnings.append(f"Not using a GPU: {_sentence(error)}")
+        placement.warnings.append(f"Not using a GPU: {str(error).rstrip('.')}.")
         return
+    trusted = []
     for device in devices:
         try:
-            placement.reports[device] = _checked(device, movable, options)
+            _check(device, movable, options)
+            trusted.append(device)
         except OSError as error:
-            placement.warnings.append(f"Not using {device}: {_sentence(error)}")
-    if not placement.reports:
-        return
-
-    choices = _on_checked_gpus(movable, placement)
-    shares = {device: [c for c in movable if choices[c].device == device] for device in placement.reports}
-    used = {device: report for device, report in placement.reports.items() if shares[device]}
-    on_gpus = max(speeds.on_gpu(shares[device], report, left, sweep) for device, report in used.items())
-    if on_gpus < on_cpu:
-        placement.choices |= choices
-    names = checks.listing(report.name for report in used.values())
-    placement.remarks.append(
-        f"{checks.count(len(movable), 'twin')} would take about {duration(on_gpus)} on the {names}, "
-        f"and {duration(on_cpu)} on the CPU. The twins are the same on either."
-    )
+            placement.warnings.append(f"Not using {device}: {str(error).rstrip('.')}.")
+    if trusted:
+        _share_out(movable, trusted, placement)
 
 
-def _sentence(error: OSError) -> str:
-    return re.sub(r"\.?$", ".", str(error), count=1)
-
-
-def _checked(device: str, configs: Sequence[TwinConfig], options: Options) -> gpu_check.Report:
+def _check(device: str, configs: Sequence[TwinConfig], options: Options) -> None:
+    """Raises unless this GPU gives the CPU kernel's bits for these twins' shapes."""
     by_batch = defaultdict(list)
     for shape in dict.fromkeys(map(gpu_check.shape_to_check, configs)):
         by_batch[shape.batch_size].append(shape)
     if not options.quiet and gpu.has_driver():
         print(f"Checking {device} against the CPU kernel. The first time, this compiles for a minute.", flush=True)
     try:
-        reports = [child.call(gpu_check.check, device, shapes, seconds=CHECK_SECONDS) for shapes in by_batch.values()]
+        for shapes in by_batch.values():
+            child.call(gpu_check.check, device, shapes, seconds=CHECK_SECONDS)
     except ChildProcessError as error:
         raise gpu.GpuUnusable(str(error)) from error
     except gpu.GpuOccupied as error:
         raise gpu.GpuOccupied(f"on {device}, {error}") from error
-    return replace(reports[0], paces={shape: pace for report in reports for shape, pace in report.paces.items()})
-
-
-def _on_checked_gpus(configs: Sequence[TwinConfig], placement: Placement) -> dict[TwinConfig, Choice]:
-    reports = placement.reports
-
-    def seconds(config: TwinConfig, device: str) -> float:
-        alone = speeds.alone_on_gpu(config, reports[device], placement.backlog.left, placement.sweep)
-        return alone / reports[device].multiprocessors
-
-    return {config: Choice("native", device) for config, device in _balanced(configs, list(reports), seconds).items()}
-
-
-def _balanced(
-    configs: Sequence[TwinConfig], devices: Sequence[str], load_of: Callable[[TwinConfig, str], float]
-) -> dict[TwinConfig, str]:
-    """The dearest twin left goes to the device that is then least loaded."""
-    loads, result = dict.fromkeys(devices, 0.0), {}
-    for config in sorted(configs, key=lambda config: -load_of(config, devices[0])):
-        after = {device: load + load_of(config, device) for device, load in loads.items()}
-        result[config] = device = min(after, key=after.__getitem__)
-        loads[device] = after[device]
-    return result

@@ -9,7 +9,6 @@ from tqdm import tqdm
 
 from dyckinterp.sweeps import grid
 from dyckinterp.sweeps.placement import Placement
-from dyckinterp.sweeps.speeds import duration
 
 LINE_SECONDS = 30
 
@@ -20,8 +19,8 @@ class Progress:
     def __init__(self, placement: Placement) -> None:
         self.quiet, self.examples = placement.sweep.options.quiet, placement.sweep.options.examples
         self.seen = {config.name: examples for config, examples in placement.backlog.seen.items()}
-        self.costs = {config.name: grid.cost(config, choice.engine) for config, choice in placement.choices.items()}
-        self.total = sum(left * self.costs[config.name] for config, left in placement.backlog.left.items())
+        self.costs = {config.name: grid.cost(config) for config in placement.choices}
+        self.total = placement.backlog.work(placement.choices)
         self.done = self.ended = 0
         self.waiting_for: set[str] = set()
         self.began = self.last_line = time.monotonic()
@@ -68,11 +67,14 @@ class Progress:
 
     def _status(self) -> str:
         now = time.monotonic()
-        status = f"{self._share():.0%}, {self.ended}/{len(self.costs)} twins in {duration(now - self.began)}"
+        status = (
+            f"{self._share():.0%}, {self.ended}/{len(self.costs)} twins in {tqdm.format_interval(now - self.began)}"
+        )
         since, done = self.first_heard or (now, self.done)  # starting the workers says nothing of their speed
         if now - since < 2 or self.done == done:
             return status
-        return f"{status}, {duration((now - since) * (self.total - self.done) / (self.done - done))} left"
+        seconds_left = (now - since) * (self.total - self.done) / (self.done - done)
+        return f"{status}, {tqdm.format_interval(seconds_left)} left"
 
     def close(self) -> None:
         if self.bar is not None:

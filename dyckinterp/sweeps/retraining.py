@@ -61,7 +61,9 @@ class Retraining:
             return list(dict.fromkeys((each.init_seed, each.shuffle_seed) for each in self.sweep.configs))
         return [(seed, seed) for seed in range(count)]
 
-    def sweep_of(self, wanted: Iterable[str], seeds: Sequence[Seeds], examples: int | None = None) -> Sweep:
+    def sweep_of(
+        self, wanted: Iterable[str], seeds: Sequence[Seeds], examples: int | None = None, reads_history: bool = True
+    ) -> Sweep:
         """Each setting, with each of these mixes and seeds."""
         wanted, settings = list(wanted), self.settings
         if (twins := len(settings) * len(wanted) * len(seeds)) > MAX_TWINS:
@@ -75,7 +77,7 @@ class Retraining:
         words = {word for mix in wanted for word in mixes.shares_in(mix)}
         stored = {kind.word: kind.strings for kind in self.kinds if kind.word in words and kind.word != kind.name}
         options = replace(self.sweep.options, examples=examples or self.sweep.options.examples)
-        sweep = replace(self.sweep, options=options, configs=configs, kinds=stored)
+        sweep = replace(self.sweep, options=options, configs=configs, kinds=stored, reads_history=reads_history)
         if self.has_named_seeds:
             sweep.check_data_orders()
         return sweep
@@ -93,7 +95,7 @@ class Retraining:
 
 
 def trained(sweep: Sweep) -> Population | None:
-    """Its twins, some of which may have been trained for longer before. None if they are not trained here and now."""
+    """Its twins, or None if they are not trained here and now."""
     backlog = backlog_of(sweep)
     waiting = [each for each in sweep.configs if each in backlog.left or each.name in backlog.unreadable]
     if sweep.options.dry_run or waiting:

@@ -48,6 +48,7 @@ def run_sweep(**options: Any) -> Population | None:
         does submitting to Slurm without waiting.
 
     Raises:
+        ValueError: If the folder has one of these twins after more `examples` than you ask for.
         SweepFailed: If any twin failed. The others are trained all the same.
     """
     sweep = Sweep.of(resolve(options))

@@ -10,15 +10,14 @@ from dyckinterp import checks, stats
 from dyckinterp.errors import BadValue
 from dyckinterp.language.datasets import Splits
 from dyckinterp.language.mixed_data import mixed
-from dyckinterp.language.task import as_slug
+from dyckinterp.language.task import Task, as_slug
 from dyckinterp.population.population import Population
 from dyckinterp.sweeps import cost
 from dyckinterp.sweeps.backlog import backlog_of
 from dyckinterp.sweeps.mix_search import MixSearch
-from dyckinterp.sweeps.placement import place
-from dyckinterp.sweeps.retraining import Retraining, table_at, trained
-from dyckinterp.sweeps.speeds import duration
+from dyckinterp.sweeps.retraining import Retraining, Seeds, table_at, trained
 from dyckinterp.twins import mixes
+from dyckinterp.twins.config import LONGEST_NAME
 
 MOST_BUDGET, MOST_FRESH = 10_000, 10_000
 
@@ -103,6 +102,7 @@ def steer(
     fresh_seeds = [(seed, seed) for seed in range(first, first + fresh)]
     if shared := {seed for pair in search.seeds for seed in pair} & {seed for seed, _ in fresh_seeds}:
         raise BadValue(f"the search may use the seed {min(shared)}, so it is not fresh. Raise first_fresh_seed.")
+    _check_ahead(search, fresh_seeds)
     retraining.say(f"Steering toward {rule}: a search of at most {budget:g} twins, and then {2 * fresh} fresh ones.")
     if options.dry_run:
         _estimate(retraining, int(np.ceil(budget)) + 2 * fresh)
@@ -111,7 +111,7 @@ def steer(
     tried = search.run()
     best = tried.loc[tried["round"] == tried["round"].max(), "mix"].iloc[0]
     retraining.say(f"\nTesting {best} on fresh seeds.")
-    twins = trained(retraining.sweep_of([mixes.NONE, best], fresh_seeds))
+    twins = trained(retraining.sweep_of([mixes.NONE, best], fresh_seeds, reads_history=False))
     assert twins is not None
     by_word = {kind.word: kind for kind in retraining.kinds}
     parts = [(by_word[word], share) for word, share in mixes.shares_in(best).items()]
@@ -120,8 +120,32 @@ def steer(
     names = {kind.name: share for kind, share in parts}
     steering = Steering(rule, goal, names, best, data, table, tried, search.spent, twins)
     retraining.say(f"\n{steering}")
-    retraining.conclude(table, f"steering-{as_slug(rule) or 'rule'}.csv")
+    retraining.conclude(table, _file_name(rule, retraining.sweep.data.task))
     return steering
+
+
+def _check_ahead(search: MixSearch, fresh_seeds: list[Seeds]) -> None:
+    """Refuses, before any training, what would stop a later round or the test on fresh seeds."""
+    retraining = search.retraining
+    longest_seeds = max([*search.seeds, *fresh_seeds], key=lambda seeds: len(str(seeds)))
+    try:
+        replace(
+            retraining.settings[0], init_seed=longest_seeds[0], shuffle_seed=longest_seeds[1], mix=search.longest_mix
+        )
+    except BadValue as error:
+        raise BadValue(
+            f"the search may try the mix {search.longest_mix}, with which a twin's name would pass {LONGEST_NAME} "
+            "characters, the limit. Use shorter names for your kinds, or numbers with fewer digits."
+        ) from error
+    backlog_of(retraining.sweep_of([mixes.NONE], fresh_seeds, reads_history=False))
+
+
+def _file_name(rule: str, task: Task) -> str:
+    """A rule whose name does not tell it apart in plain letters is also given its place among the rules."""
+    slugs, slug = [as_slug(each) for each in task.rules], as_slug(rule)
+    if slug and slugs.count(slug) == 1:
+        return f"steering-{slug}.csv"
+    return f"steering-{slug or 'rule'}_{list(task.rules).index(rule)}.csv"
 
 
 def _waiting_for_slurm(retraining: Retraining) -> Retraining:
@@ -136,6 +160,6 @@ def _waiting_for_slurm(retraining: Retraining) -> Retraining:
 def _estimate(retraining: Retraining, twins: int) -> None:
     """From as many twins with seeds that no folder has."""
     unused = [(seed, seed) for seed in range(2**32 - twins, 2**32)]
-    seconds = cost.seconds(place(backlog_of(retraining.sweep_of([mixes.NONE], unused))))
+    forecast = cost.forecast(backlog_of(retraining.sweep_of([mixes.NONE], unused)))
     print(f"It would try {checks.listing((kind.name for kind in retraining.kinds), 40)}.")
-    print(f"On this machine, expect at most about {duration(seconds)}. This was a dry run: nothing was written.")
+    print(f"Expect {forecast}. This was a dry run: nothing was written.")

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from itertools import product
 
 from dyckinterp.errors import BadValue
 from dyckinterp.files import write_whole
@@ -9,6 +10,7 @@ from dyckinterp.language import string_kinds
 from dyckinterp.language.bracket_task import BRACKETS
 from dyckinterp.language.datasets import Dataset, Splits
 from dyckinterp.language.mixed_data import fit_to_mix
+from dyckinterp.language.string_kinds import Kind
 from dyckinterp.language.task import Task
 from dyckinterp.population.twin import Twin
 from dyckinterp.sweeps import grid, parents
@@ -37,6 +39,7 @@ class Sweep:
     starts: dict[str, Record] = field(default_factory=dict)  # the saved models to keep in the folder, by `start`
     draw: str | None = None  # the fingerprint to keep there, if this sweep drew its data
     kinds: dict[str, Dataset] = field(default_factory=dict)  # the strings of users' kinds to keep there, by word
+    reads_history: bool = False  # its results come from histories, so a twin that was trained for longer will do
 
     @property
     def folder(self) -> RunFolder:
@@ -83,9 +86,13 @@ class Sweep:
         RunFolder(options.out).check_recipe(recipe)
         found, points = _parents(configs, {past.config: past for past in pasts}, options, recipe)
         by_start = _starts(configs, starts, found, RunFolder(options.out))
-        folders = [RunFolder(options.out), parents.given_folder(options), *(past.folder for past in found.values())]
-        kinds = _kinds(configs, data, list(filter(None, folders)))
-        return cls(options, grid.shard(configs, *options.shard), data, recipe, found, points, by_start, draw, kinds)
+        places = [RunFolder(options.out), parents.given_folder(options), *(past.folder for past in found.values())]
+        folders = [folder for folder in places if folder is not None]
+        own_kinds = _own_kinds(options, data, folders)
+        configs = [_with_own_kinds(config, own_kinds) for config in configs] if own_kinds else configs
+        kinds = _kinds(configs, data, own_kinds, folders)
+        index, shards = options.shard
+        return cls(options, grid.split(configs, shards)[index], data, recipe, found, points, by_start, draw, kinds)
 
 
 def _task(options: Options, configs: list[TwinConfig]) -> Task:
@@ -141,13 +148,38 @@ def _starts(
     return starts
 
 
-def _kinds(configs: list[TwinConfig], data: Splits, folders: list[RunFolder]) -> dict[str, Dataset]:
+def _own_kinds(options: Options, data: Splits, folders: list[RunFolder]) -> list[Kind]:
+    """The kinds of a user's task that `--mix` names. They come before any built-in kind of the same name."""
+    names = {name for mix in options.axes["mix"] for name in mixes.shares_in(mixes.clean("mix", mix))}
+    own = set() if data.task.is_shipped else names & set(data.task.kinds)
+    for name, folder in product(sorted(names - own), folders):
+        pattern = folder.kind_file(f"{name}-{'[0-9a-f]' * string_kinds.DIGITS}")
+        if namesake := next(pattern.parent.glob(pattern.name), None):
+            raise BadValue(
+                f"{folder.path} has a kind of your own called {name!r}. To mix that in, call it {namesake.stem}. "
+                "For a built-in kind of that name, use another folder."
+            )
+    return string_kinds.as_kinds(sorted(own), data) if own else []
+
+
+def _with_own_kinds(config: TwinConfig, own_kinds: list[Kind]) -> TwinConfig:
+    """A twin's name has the word of a user's kind, which ends in a checksum of its strings."""
+    words = {kind.name: kind.word for kind in own_kinds}
+    shares = {words.get(name, name): share for name, share in mixes.shares_in(config.mix).items()}
+    return replace(config, mix=mixes.clean("mix", shares))
+
+
+def _kinds(
+    configs: list[TwinConfig], data: Splits, own_kinds: list[Kind], folders: list[RunFolder]
+) -> dict[str, Dataset]:
     """Checks each kind that a twin mixes in, and fetches a user's from the first of these folders that has it."""
-    stored = {}
-    for word in sorted({word for mix in {config.mix for config in configs} for word in mixes.shares_in(mix)}):
-        if word in string_kinds.built_in(data.task):
-            string_kinds.as_kinds({word: None}, data)
-        else:
-            folder = next((each for each in folders if each.kind_file(word).exists()), folders[0])
-            stored[word] = fit_to_mix(data, folder.kind(word, data))
+    stored = {kind.word: kind.strings for kind in own_kinds}
+    words = {word for mix in {config.mix for config in configs} for word in mixes.shares_in(mix)}
+    for word in sorted(words - stored.keys()):
+        folder = next((each for each in folders if each.kind_file(word).exists()), folders[0])
+        if not len(strings := folder.kind(word, data)):
+            raise BadValue(f"the kind {word!r} matches no string of this data. `di.kinds(data)` lists those that do.")
+        strings = fit_to_mix(data, strings)
+        if word not in string_kinds.built_in(data.task):
+            stored[word] = strings
     return stored

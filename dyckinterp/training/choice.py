@@ -1,4 +1,4 @@
-"""What each engine can train and at what cost, and the choice among them."""
+"""What each engine can train, and the choice among them."""
 
 import math
 import re
@@ -23,9 +23,6 @@ class EngineKind(ABC):
 
     numerics: int | None = None  # the version of the bits that it promises, if it promises any
     uses_torch = True
-    # The relative time of one example, from rough ratios in the benchmark.
-    layer_costs: tuple[int, int]  # of a transformer's last layer, and of each other
-    lstm_cost = 70  # of each of an LSTM's parameters
 
     def runs_on(self, device: str) -> bool:
         return True
@@ -43,7 +40,8 @@ class EngineKind(ABC):
 
 
 class Native(EngineKind):
-    numerics, uses_torch, layer_costs, lstm_cost = cpu.NUMERICS, False, (1, 10), 32
+    numerics = cpu.NUMERICS
+    uses_torch = False
 
     def runs_on(self, device: str) -> bool:
         return device == "cpu" or is_cuda(device)
@@ -57,8 +55,6 @@ class Native(EngineKind):
 
 
 class Stacked(EngineKind):
-    layer_costs = (8, 50)
-
     def stack_size(self, device: str) -> int:
         return 8 if device == "cpu" else 256
 
@@ -69,8 +65,6 @@ class Stacked(EngineKind):
 
 
 class Hooked(EngineKind):
-    layer_costs = (200, 160)
-
     def start(self, records: Sequence[Record], train: Dataset, device: str, isa: str | None) -> Engine:
         from dyckinterp.training.engines.hooked import HookedEngine
 
@@ -117,7 +111,7 @@ class Choice:
 def choose(config: TwinConfig, engine: str, device: str, isa: str | None) -> tuple[Choice, str | None]:
     """The engine asked for, or else the next that can train the twin, with the reason for passing over the first.
 
-    An LSTM takes `stacked` only if asked to, since torch's fused LSTM may be faster. On a GPU, a sweep then times both.
+    An LSTM takes `stacked` only if asked to, since torch's fused LSTM on `hooked` may be faster.
     """
     names = list(ENGINES)
     if config.arch == "lstm" and engine != "stacked":

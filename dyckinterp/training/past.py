@@ -97,7 +97,9 @@ class _Row(NamedTuple):
     def agrees_with(self, other: _Row) -> bool:
         # A loss is the mean since the row before. It passes through the C library, whose last digits may differ.
         same_loss = self.since != other.since or math.isclose(self.loss, other.loss, rel_tol=1e-5, abs_tol=1e-30)
-        return same_loss and self.accuracies == other.accuracies
+        # An accuracy is NaN, and so unknown, where it had been measured on strings that were also trained on.
+        pairs = zip(self.accuracies, other.accuracies, strict=True)
+        return same_loss and all(ours == theirs or math.isnan(ours) or math.isnan(theirs) for ours, theirs in pairs)
 
 
 def _rows(history: dict[str, np.ndarray], until: int) -> dict[int, _Row]:

@@ -18,6 +18,13 @@ class Schedule:
         """The first step after `step` that has an evaluation. The last step always has one."""
         return min(_next_multiple(self.eval_every, step, batch_size), self.steps(batch_size))
 
+    def evaluations(self, batch_size: int) -> list[int]:
+        """The examples after which a twin is evaluated."""
+        steps = [self.next_evaluation(0, batch_size)]
+        while steps[-1] < self.steps(batch_size):
+            steps.append(self.next_evaluation(steps[-1], batch_size))
+        return [step * batch_size for step in steps]
+
     def next_snapshot(self, step: int, batch_size: int) -> int:
         """The first step after `step` that has a snapshot. It lies past the end if there is none."""
         if self.snapshot_every is None:

@@ -25,6 +25,7 @@ from dyckinterp.twins.weights import checksum, initial_weights
 from train.sweep import main
 
 skip_without_kernel()
+pytestmark = pytest.mark.usefixtures("without_workers")
 NAME = "L1-H2-wd0-i0-s0-d16"
 QUIET = {"quiet": True, "report": False}
 LIKE_THE_FOLDER = {"data": SMALL, "examples": 800, "eval_every": 200, **QUIET}
@@ -137,6 +138,7 @@ def test_forks_train_on_slurm(parent):
     assert checksums(there.folder) == checksums(di.fork(parent, **grid).folder)
 
 
+@pytest.mark.slow
 def test_a_fork_that_is_killed_and_resumed_equals_one_that_was_not(folder):
     flags = [
         "--fork",

@@ -6,7 +6,6 @@ import shlex
 import signal
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -18,19 +17,19 @@ import dyckinterp as di
 import train
 from dyckinterp.files import lock
 from dyckinterp.kernel import gpu
-from dyckinterp.sweeps import child, placement, speeds
+from dyckinterp.sweeps import child, placement
 from dyckinterp.sweeps.backlog import backlog_of
 from dyckinterp.sweeps.options import resolve
 from dyckinterp.sweeps.placement import place
 from dyckinterp.sweeps.sweep import Sweep
 from dyckinterp.training.choice import Choice
-from dyckinterp.training.gpu_check import Pace
 from dyckinterp.twins import twin_file
 from dyckinterp.twins.run_folder import RunFolder, recipe_of
 from train.sweep import main
 
 skip_without_kernel()
 pytest.importorskip("cuda.bindings")
+pytestmark = pytest.mark.slow
 
 # Neither is whole batches, and a pass ends within the run. A smaller test set would bring 1,000 more strings to score.
 DATA = di.make_data(train_size=100, test_size=26)
@@ -42,20 +41,6 @@ QUIET = {"report": False, "quiet": True}
 @pytest.fixture(scope="module")
 def on_cpu(tmp_path_factory):
     return train.run_sweep(**SWEEP, **QUIET, device="cpu", out=tmp_path_factory.mktemp("cpu")).folder
-
-
-@pytest.fixture(autouse=True)
-def step_seconds(monkeypatch):
-    """Made-up timings by device, which a test may change. Real ones vary threefold with the machine's load."""
-    seconds, checked = {}, placement._checked
-
-    def steady(device, *arguments):
-        report = checked(device, *arguments)
-        assert all(pace.step > 0 and pace.string > 0 for pace in report.paces.values())
-        return replace(report, paces=dict.fromkeys(report.paces, Pace(seconds.get(device, 0.01), string=0)))
-
-    monkeypatch.setattr(placement, "_checked", steady)
-    return seconds
 
 
 def digests(folder):
@@ -207,32 +192,6 @@ def test_a_gpu_that_fails_its_check_trains_no_native_twin(emulate, monkeypatch, 
     assert "slower stacked engine for 4 twins: cuda failed its check" in placed.notes[0] and reason in placed.notes[0]
 
 
-def test_factors_that_the_cuda_kernel_lacks_take_a_torch_engine_and_the_sweep_says_why(emulate, monkeypatch):
-    emulate()
-    call = child.call
-    monkeypatch.setattr(child, "call", lambda f, *a, **k: f is placement._open_in_torch or call(f, *a, **k))
-    kept, others = ["", "-nopos-init4-beta0.9-eps0.001"], ["-clip1", "-rotary", "-attnonly"]
-    placed = planned(twins=[f"L1-H2-wd0-i0-s0{ending}" for ending in kept + others], device="cuda")
-    engines = {config.name.removeprefix("L1-H2-wd0-i0-s0"): each.engine for config, each in placed.choices.items()}
-    assert engines == dict.fromkeys(kept, "native") | dict.fromkeys(others, "stacked")
-    assert all(word in " ".join(placed.notes) for word in ("cannot clip", "rotary positions", "needs MLPs"))
-
-
-def test_other_shapes_take_a_torch_engine_on_the_gpu_and_the_sweep_says_why(emulate, monkeypatch):
-    emulate()
-    call = child.call
-    monkeypatch.setattr(child, "call", lambda f, *a, **k: f is placement._open_in_torch or call(f, *a, **k))
-    others = ["L1-H2-wd0-i0-s0-d32", "L1-H16-wd0-i0-s0", "L1-H2-wd0-i0-s0-b17", "lstm-L2-h128-wd0-i0-s0"]
-    placed = planned(twins=[*TWINS[:2], *others], device="cuda")
-    assert sorted((str(assignment.choice), len(assignment.configs)) for assignment in placed.assignments) == [
-        ("hooked (cuda)", 1),
-        ("native (cuda)", 2),
-        *[("stacked (cuda)", 1)] * 3,
-    ]
-    assert placed.workers == {"cuda": 1} and len(placed.notes) == 4
-    assert all(word in " ".join(placed.notes) for word in ("width of 64", "head counts", "batch size", "transformers"))
-
-
 def test_when_the_check_fails_and_torch_cannot_take_over_one_line_gives_both_causes(emulate, on_cpu, capsys):
     emulate(capability=70)
     assert main(flags(on_cpu)) == 1
@@ -250,63 +209,25 @@ def test_a_full_or_busy_gpu_is_a_clear_error(emulate, on_cpu, capsys):
 
 
 @pytest.mark.parametrize(
-    ("cpu_seconds", "options", "settings", "devices", "said"),
+    ("settings", "devices", "said"),
     [
-        (10**9, {}, {}, {"cuda:0", "cpu"}, "on the Emulated GPU"),
-        (10**9, {}, {"gpus": 2}, {"cuda:0", "cuda:1", "cpu"}, "on the Emulated GPU, Emulated GPU"),
-        (100, {}, {}, {"cpu"}, "2 min on the CPU"),
-        (5, {}, {}, {"cpu"}, "so short a sweep"),
-        (10**9, {}, {"fault": "keeps denormals"}, {"cpu"}, "Not using cuda:0: the Emulated GPU does not give"),
-        (10**9, {}, {"gpus": 0}, {"cpu"}, ""),
-        (10**9, {"isa": "portable"}, {}, {"cpu"}, ""),
-        (10**9, {"engine": "hooked"}, {}, {"cpu"}, ""),
+        ({"gpus": 2}, {"cuda:0", "cuda:1", "cpu"}, ""),
+        ({"fault": "keeps denormals"}, {"cpu"}, "Not using cuda:0: the Emulated GPU does not give"),
+        ({"gpus": 0}, {"cpu"}, ""),
     ],
 )
-def test_auto_takes_a_gpu_only_for_the_same_twins_sooner(
-    emulate, monkeypatch, cpu_seconds, options, settings, devices, said
-):
+def test_auto_takes_only_gpus_that_pass_their_check(emulate, monkeypatch, settings, devices, said):
     emulate(**settings)
     monkeypatch.setattr(gpu, "has_driver", lambda: True)  # this process began before the emulator was there
-    monkeypatch.setattr(speeds, "on_workers", lambda *_: cpu_seconds)
-    placed = planned(twins=[*TWINS[:2], "lstm-L2-h128-wd0-i0-s0"], **options)
-    text = " ".join(placed.remarks + placed.notes)
+    placed = planned(twins=[*TWINS[:2], "lstm-L2-h128-wd0-i0-s0"], workers=1, examples=10**7)
+    text = " ".join(placed.notes)
     assert placed.workers.keys() == devices and said in text and bool(said) == bool(text)
-    assert {assignment.choice.engine for assignment in placed.assignments} == {options.get("engine", "native")}
-
-
-@pytest.mark.parametrize(
-    ("second_gpu", "shares", "said"),
-    [
-        (0.025, {"cuda:0": 3, "cuda:1": 1}, "about 52 min on the Emulated GPU, Emulated GPU, and"),
-        (0.05, {"cuda:0": 4}, "about 42 min on the Emulated GPU, and"),
-    ],
-)
-def test_a_slower_gpu_gets_fewer_twins_and_an_idle_one_is_not_named(
-    emulate, monkeypatch, step_seconds, second_gpu, shares, said
-):
-    """A twin takes 125,000 steps, or 1,250 s on the first GPU, and each GPU trains two at once."""
-    emulate(gpus=2)
-    step_seconds["cuda:1"] = second_gpu
-    monkeypatch.setattr(gpu, "has_driver", lambda: True)
-    monkeypatch.setattr(speeds, "on_workers", lambda *_: 10**9)
-    placed = planned(twins=[f"L1-H1-wd0-i{seed}-s0" for seed in range(4)])
-    assert {each.choice.device: len(each.configs) for each in placed.assignments} == shares
-    assert said in placed.remarks[0]
-
-
-def test_a_machine_without_a_gpu_starts_no_check(monkeypatch):
-    monkeypatch.setattr(gpu, "has_driver", lambda: False)
-    monkeypatch.delattr(child, "call")
-    monkeypatch.delattr(speeds, "on_workers")
-    assert planned(preset="paper").workers.keys() == {"cpu"}
 
 
 def test_a_dry_run_shows_what_auto_chose(emulate):
     emulate()
-    shown = python("-m", "train.sweep", "--layers", 1, "--examples", 10**8, "--dry-run").stdout
-    assert "on the Emulated GPU, and" in shown and "4 to train on native (" in shown and "cuda:0)" not in shown
-    shown = python("-m", "train.sweep", "--layers=1", "--device=cuda", "--dry-run").stdout
-    assert "4 to train on native (cuda)" in shown and "Expect about" in shown
+    shown = python("-m", "train.sweep", "--layers=1", "--examples", 10**8, "--workers=2", "--dry-run").stdout
+    assert "4 to train on native (cuda:0)" in shown and "on this machine's CPU" in shown
     assert not Path("runs").exists()
 
 

@@ -11,6 +11,7 @@ from dyckinterp.training.first_state import new_record
 from dyckinterp.twins.weights import checksum
 
 skip_without_kernel()
+pytestmark = pytest.mark.usefixtures("without_workers")
 NAME = "L1-H2-wd0-i0-s0-d16"
 ONE = {"layers": 1, "d_model": 16, "init_seeds": 0, "weight_decay": 0, "examples": 800, "quiet": True, "report": False}
 
@@ -64,6 +65,25 @@ def test_a_twin_with_a_mix_is_the_twin_of_that_mixed_data():
     assert twin.sha256 == expected.sha256 == trained_on(twin, twin.seen(0, 800)) != pop[NAME].sha256
     assert di.fork(twin, at=240, quiet=True)[0].sha256 == twin.sha256
     assert twin.name in di.write_report(pop).read_text(encoding="utf-8")
+
+
+def test_a_tasks_own_kind_comes_before_the_built_in_one_of_its_name():
+    rules = {"FIRST": lambda s: s[0] == "a", "LAST": lambda s: s[-1] == "a"}
+    kinds = {"short": lambda s: s.startswith("aaa"), "runs": lambda s: "bbbb" in s}
+    task = di.Task("ends", "ab", 12, rules, lambda random: random.choice(["a", "b"], random.randint(8, 13)), kinds)
+    data = di.make_data(task=task, train_size=100, test_size=20)
+    twins = di.run_sweep(**ONE, data=data, mix=["0.5short", "0.5runs"])
+    for twin, name in zip(twins, ["runs", "short"], strict=True):
+        own = data.train[np.array([kinds[name](string) for string in data.train.strings])]
+        assert sorted(twin.seen(0, 100).strings) == sorted(di.mix(data, own).train.strings)
+
+
+def test_a_name_that_a_stored_kind_shares_with_a_built_in_one_is_refused():
+    effects = di.data_effects({"short": ["((((", "))))"]}, **ONE, data=SMALL)
+    word = effects["mix"][0].split()[1]
+    with pytest.raises(ValueError, match=f"a kind of your own called 'short'. To mix that in, call it {word}"):
+        di.run_sweep(**ONE, data=SMALL, mix="0.5short")
+    assert len(di.run_sweep(**ONE, data=SMALL, mix={word: 0.5})) == 2
 
 
 words = strategies.sampled_from(["short", "e5", "e-5", "off-by-2", "at8", "mine-from123456789012", "x-s1-clip1"])

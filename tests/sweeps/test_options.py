@@ -1,5 +1,6 @@
 """Options, grids and shards: all that is decided before training."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -55,7 +56,7 @@ def test_flags_override_the_file_which_overrides_the_preset(encoding):
 
 @given(strategies.integers(1, 40))
 def test_shards_are_disjoint_complete_and_of_about_equal_cost(shards):
-    parts = [grid.shard(PAPER[::-1], index, shards) for index in range(shards)]
+    parts = grid.split(PAPER[::-1], shards)
     assert sorted(config.name for part in parts for config in part) == sorted(config.name for config in PAPER)
     assert np.ptp([sum(map(grid.cost, part)) for part in parts]) <= max(map(grid.cost, PAPER))
 
@@ -66,6 +67,8 @@ def test_shards_are_disjoint_complete_and_of_about_equal_cost(shards):
         ("--heads 3", "3 heads do not divide the width 64"),
         ("--lr -1", "learning rate"),
         ("--weight-decay -1e-3", "weight decay"),
+        ("--optimizer adamw --weight-decay 0.0002", "would do nothing"),
+        ("--optimizer adamw --lr 1e-5", "or above 0.003"),
         ("--hidden 256", "is for --arch lstm"),
         ("--preset paper-lstm --heads 2", "is for --arch transformer"),
         ("--data ~nobody-of-that-name/x.csv", "x.csv"),
@@ -131,7 +134,46 @@ def test_slurm_flags_override_the_files_table_key_by_key():
 
 def test_only_the_studys_recipe_goes_to_the_regrown_folder():
     twins = {"twins": "L1-H2-wd0-i0-s0"}
-    assert [resolve(twins | more).out.name for more in ({}, {"lengths": "paper"})] == ["regrown", "twins"]
+    assert resolve(twins).out.name == "regrown"
+    assert {resolve(twins | more).out.name for more in ({"lengths": "paper"}, {"engine": "hooked"})} == {"twins"}
+
+
+@given(strategies.floats(1e-5, 1e-3))
+def test_adamws_decay_is_refused_just_where_torch_would_leave_the_weights_alone(decay):
+    weight = torch.ones(1, requires_grad=True)
+    weight.grad = torch.zeros(1)
+    torch.optim.AdamW([weight], lr=1e-4, weight_decay=decay).step()
+    with pytest.raises(ValueError, match="would do nothing") if weight.item() == 1 else nullcontext():
+        assert len(grid.twins_of(resolve({"optimizer": "adamw", "weight_decay": decay}))) == 4
+
+
+def test_a_grid_of_both_optimizers_holds_the_twin_without_decay_once():
+    def settings(optimizer):
+        twins = grid.twins_of(resolve({"optimizer": optimizer, "layers": 1, "init_seeds": 0}))
+        return [(config.optimizer, config.weight_decay) for config in twins]
+
+    assert settings(["adam", "adamw"]) == [("adam", 0), ("adam", 0.001), ("adamw", 0.001)]
+    assert settings("adamw") == [("adamw", 0), ("adamw", 0.001)]
+
+
+def test_a_flag_overrides_what_the_file_says_in_another_way():
+    Path("grid.toml").write_text("layers = 3\nexamples = 80")
+    Path("named.toml").write_text('twins = "L1-H2-wd0-i0-s0"')
+    assert resolve({"config": "grid.toml", "twins": "L1-H2-wd0-i0-s0"}).given == {"twins", "examples"}
+    assert resolve({"config": "named.toml", "layers": 2}).given == {"layers"}
+
+
+def test_a_file_in_another_encoding_is_refused_unless_only_a_comment_shows_it():
+    Path("my.toml").write_bytes("# café\nexamples = 80".encode("latin-1"))
+    assert resolve({"config": "my.toml"}).examples == 80
+    for content in ('out = "café"'.encode("latin-1"), "examples = 80".encode("utf-16-le")):
+        Path("my.toml").write_bytes(content)
+        with pytest.raises(ValueError, match="Save the file as UTF-8"):
+            resolve({"config": "my.toml"})
+
+
+def test_a_repeated_flag_adds_its_values():
+    assert parser().parse_args(["--lr", "0.1", "--lr", "0.2"]).lr == [0.1, 0.2]
 
 
 def test_a_dry_run_lists_twins_time_and_disk_and_writes_nothing(capsys):

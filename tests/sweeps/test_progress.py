@@ -17,7 +17,7 @@ def test_the_time_left_is_not_thrown_by_a_slow_start(monkeypatch, capsys):
     (config,), shown = sweep.configs, progress.Progress(place(backlog_of(sweep)))
     for clock.now, examples in ((40, 10), (80, 410)):  # 10 examples a second, once started
         shown.tell(config.name, "at", examples)
-    assert capsys.readouterr().out.splitlines() == ["1%, 0/1 twins in 40 s", "41%, 0/1 twins in 80 s, 59 s left"]
+    assert capsys.readouterr().out.splitlines() == ["1%, 0/1 twins in 00:40", "41%, 0/1 twins in 01:20, 00:59 left"]
 
 
 def test_a_notebook_gets_a_bar_and_a_script_that_imports_its_kernel_does_not(monkeypatch):

@@ -1,5 +1,6 @@
 """Folders that hold more than one sweep's work, or the user's own files."""
 
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from dyckinterp.training.schedule import Schedule
 from dyckinterp.twins import twin_file
 from dyckinterp.twins.run_folder import RunFolder, recipe_of
 
+pytestmark = pytest.mark.usefixtures("without_workers")
 NAME = "L1-H2-wd0-i0-s0-d16"
 AGAIN = {"twins": NAME, "examples": 800, "report": False, "quiet": True}
 
@@ -45,6 +47,35 @@ def test_a_folder_whose_twins_share_one_order_is_not_filled_with_others(folder, 
     assert checksums(folder) == before
     command(**options, shuffle_seeds=0)
     assert set(di.load_population(folder).table["shuffle_seed"]) == {0}
+
+
+@pytest.mark.parametrize("how", [{}, {"dry_run": True}, {"slurm": "cluster=local"}], ids=str)
+def test_longer_twins_are_not_passed_off_as_shorter_ones(folder, how):
+    with pytest.raises(ValueError, match=r"already seen 800 examples.* of 792 .* another --out"):
+        di.run_sweep(**AGAIN | {"examples": 792}, **how, data=SMALL, out=folder)
+
+
+def test_regrow_and_fork_refuse_longer_twins_too_but_a_batch_may_be_rounded_up(folder):
+    assert di.regrow(NAME, examples=793, data=SMALL, out=folder, quiet=True)[0].examples == 800
+    with pytest.raises(ValueError, match="already seen 800 examples"):
+        di.regrow(NAME, examples=400, data=SMALL, out=folder)
+    di.fork(NAME, at=800, examples=816, out=folder, quiet=True)
+    with pytest.raises(ValueError, match="already seen 816 examples"):
+        di.fork(NAME, at=800, out=folder)
+
+
+def test_the_twins_of_one_engine_are_not_passed_off_as_anothers(folder):
+    assert di.run_sweep(**AGAIN, data=SMALL, out=folder, engine="native")[NAME].engine == "native"
+    with pytest.raises(ValueError, match="the hooked engine trained none of them"):
+        di.run_sweep(**AGAIN, data=SMALL, out=folder, engine="hooked")
+
+
+@pytest.mark.parametrize("interval", ["eval_every", "snapshot_every"])
+def test_a_sweep_says_if_it_is_too_late_for_its_evaluations_or_snapshots(folder, interval):
+    with warnings.catch_warnings(action="error"):
+        di.run_sweep(**AGAIN, **{interval: 400}, data=SMALL, out=folder)
+    with pytest.warns(UserWarning, match="Already past some of these snapshots or evaluations: 1 twin"):
+        di.run_sweep(**AGAIN, **{interval: 100}, data=SMALL, out=folder)
 
 
 def test_a_folder_can_give_a_sweep_its_data(folder):

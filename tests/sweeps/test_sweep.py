@@ -1,4 +1,4 @@
-"""Whole sweeps, with real worker processes."""
+"""Whole sweeps, most of them with real worker processes."""
 
 import os
 import resource
@@ -85,10 +85,10 @@ def test_the_bits_ignore_workers_neighbours_and_the_evaluation_schedule(uninterr
     ("number", "whole_group", "status"),
     [
         (signal.SIGINT, True, 130),
-        (signal.SIGTERM, False, 143),
-        (signal.SIGTERM, True, 143),
-        (signal.SIGKILL, False, -9),
-        (signal.SIGKILL, True, -9),
+        pytest.param(signal.SIGTERM, False, 143, marks=pytest.mark.slow),
+        pytest.param(signal.SIGTERM, True, 143, marks=pytest.mark.slow),
+        pytest.param(signal.SIGKILL, False, -9, marks=pytest.mark.slow),
+        pytest.param(signal.SIGKILL, True, -9, marks=pytest.mark.slow),
     ],
 )
 def test_a_stopped_sweep_resumes_to_the_same_twins(straight, long_flags, number, whole_group, status):
@@ -130,6 +130,7 @@ def test_a_twin_is_saved_on_a_timer_and_when_told_to_stop(monkeypatch):
     assert len(seen) == 3 and all(reached == saved for reached, saved in seen)
 
 
+@pytest.mark.usefixtures("without_workers")
 def test_more_seeds_and_examples_extend_a_folder(folder):
     before = checksums(folder)
     extended = train.run_sweep(**TINY, init_seeds=(0, 5), examples=1600, out=folder)
@@ -138,8 +139,6 @@ def test_more_seeds_and_examples_extend_a_folder(folder):
     assert len(extended) == 5 and extended["L1-H2-wd0-i1-s0-d16"].sha256 == before["L1-H2-wd0-i1-s0-d16"]
     short = train.run_sweep(**TINY, init_seeds=0, examples=400, out="short")
     assert di.load(folder / "twins" / f"{NAME}.safetensors", at=400).W_Q.equal(short[NAME].model.W_Q)
-    with pytest.warns(UserWarning, match="Already past 8 examples"):
-        assert train.run_sweep(**TINY, init_seeds=0, examples=8, out=folder)[NAME].examples == 1600
 
 
 def test_another_recipe_is_refused_by_its_difference(folder):
@@ -178,6 +177,7 @@ def test_a_sweep_too_large_for_the_disk_is_refused(monkeypatch, slurm):
     assert not Path("run").exists()
 
 
+@pytest.mark.usefixtures("without_workers")
 def test_other_shapes_go_to_torch_engines_with_a_line_saying_so(capsys):
     options = {
         "arch": ("transformer", "lstm"),
@@ -213,6 +213,7 @@ def test_an_lstms_engine(hidden, engine, device, taken, reason):
     ("flags", "warning"),
     [("--d-model 24", "Using the slower stacked engine"), ("--stack-size 4", "--stack-size has no")],
 )
+@pytest.mark.usefixtures("without_workers")
 def test_a_quiet_sweep_still_warns(flags, warning, capsys):
     assert (
         main(shlex.split(f"--layers 1 --weight-decay 0 --init-seeds 0 --examples 8 --no-report --quiet {flags}")) == 0
@@ -221,6 +222,7 @@ def test_a_quiet_sweep_still_warns(flags, warning, capsys):
     assert shown.out == "" and shown.err.startswith(f"warning: {warning}")
 
 
+@pytest.mark.usefixtures("without_workers")
 def test_own_data_from_a_file_or_from_python_gives_the_same_twin():
     data = replace(SMALL, ood_test=di.Dataset(["(" * 39, "()" * 20]))
     rows = [
@@ -240,11 +242,13 @@ def test_own_data_from_a_file_or_from_python_gives_the_same_twin():
 def test_a_script_needs_no_main_guard_and_a_later_train_py_does_no_harm():
     Path("script.py").write_text(
         "import train\nopen('train.py', 'w').write('raise SystemExit(9)')\n"
-        "print(len(train.run_sweep(examples=8, quiet=True, report=False)))"
+        "import dyckinterp as di\ndata = di.make_data(train_size=8, test_size=4)\n"
+        "print(len(train.run_sweep(examples=8, data=data, quiet=True, report=False)))"
     )
     assert python("script.py").stdout == "8\n"
 
 
+@pytest.mark.usefixtures("without_workers")
 def test_shards_copied_into_one_folder_form_one_population(trained_folder):
     for index in range(3):
         train.run_sweep(**TINY | {"layers": (1, 2)}, examples=800, shard=f"{index}/3", out=f"part{index}")
@@ -253,6 +257,7 @@ def test_shards_copied_into_one_folder_form_one_population(trained_folder):
     assert checksums("all") == checksums(trained_folder)
 
 
+@pytest.mark.slow
 def test_three_submitted_shards_survive_a_kill_and_a_preemption(uninterrupted):
     pytest.importorskip("submitit")
     sweep = Sweep.of(resolve({**LONG, "out": "run"}))
@@ -272,6 +277,7 @@ def test_three_submitted_shards_survive_a_kill_and_a_preemption(uninterrupted):
     assert checksums("run") == checksums(uninterrupted.folder)
 
 
+@pytest.mark.slow
 def test_an_unshipped_twin_regrows_to_its_checksum_and_then_loads(study, capsys):
     name = study.where(n_layers=1, shipped=False).names[0]
     with pytest.raises(FileNotFoundError, match=f"python -m train.sweep --twins {name}"):
@@ -295,6 +301,7 @@ def test_slurm_jobs_pass_their_cores_on_to_srun(monkeypatch):
     assert "export SRUN_CPUS_PER_TASK=6" in settings["local_setup"]
 
 
+@pytest.mark.slow
 def test_a_stack_larger_than_the_limit_on_open_files_trains():
     program = """
 import resource, dyckinterp as di

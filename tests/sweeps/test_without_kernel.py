@@ -9,6 +9,7 @@ from cases import ROOT, SMALL, python
 import dyckinterp as di
 
 
+@pytest.mark.slow
 def test_a_sweep_trains_resumes_and_is_analysed_on_torch_engines():
     shutil.copytree(ROOT / "dyckinterp", "dyckinterp", ignore=shutil.ignore_patterns("*.so", "*.parquet"))
     Path("sweep.py").write_text("""

@@ -123,6 +123,7 @@ def test_an_lstms_gradients_match_at_trained_weights(choice):
 
 
 @pytest.mark.parametrize("case", PAPER[::3] + UNUSUAL[:2] + SMALL_LSTMS, ids=case_name)  # each depth, heads and decay
+@pytest.mark.slow
 def test_engines_predict_alike_after_100_adam_steps(case):
     record = perturbed(0.02, **case)
     rows = np.random.RandomState(0).randint(len(TRAIN), size=(1, 100, record.config.batch_size))

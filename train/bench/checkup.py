@@ -47,11 +47,10 @@ def about_gpu() -> tuple[list[str], bool]:
         lines.append(child.call(_describe_gpu, seconds=CHECK_SECONDS))
         major, minor = packages.nvrtc_version()
         lines.append(f"NVRTC: {major}.{minor}")
-        report = child.call(gpu_check.check, "cuda", SHAPES, seconds=CHECK_SECONDS)
+        child.call(gpu_check.check, "cuda", SHAPES, seconds=CHECK_SECONDS)
     except OSError as error:
         return [*lines, f"Check: FAILED: {error}"], False
-    steps = " / ".join(f"{1e3 * report.paces[shape].step:.3g}" for shape in SHAPES)
-    return [*lines, "Check: passed", f"A step at 1 / 2 / 3 layers, on each multiprocessor: {steps} ms"], True
+    return [*lines, "Check: passed"], True
 
 
 def _describe_gpu() -> str:

@@ -14,6 +14,7 @@ from transformer_lens import HookedTransformer
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.tokens import END
 from dyckinterp.models.any_model import clone
+from dyckinterp.models.padding import left_as_computed
 
 Edges = Iterable[tuple[str, str]]
 Outputs = dict[str, Float[Tensor, "string pos d_model"]]  # by source
@@ -40,6 +41,7 @@ class StockEdges:
         return self._run(self.tokens, edges)[1]
 
     @torch.no_grad()
+    @left_as_computed()
     def _run(self, tokens: Tensor, edges: Edges) -> tuple[Tensor, Outputs]:
         outputs: Outputs = {}
 

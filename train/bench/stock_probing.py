@@ -14,10 +14,12 @@ from dyckinterp.language.datasets import Splits
 from dyckinterp.language.pairs import Pairs
 from dyckinterp.language.tokens import END, Tokens
 from dyckinterp.models.inference import batches
+from dyckinterp.models.padding import left_as_computed
 from train.bench.stock_edges import StockEdges
 
 
 @torch.no_grad()
+@left_as_computed()
 def logits(model: HookedTransformer, tokens: Tokens, hooks: Sequence[Any] = ()) -> Float[Tensor, "string logit"]:
     return torch.cat(
         [model.run_with_hooks(batch, fwd_hooks=list(hooks))[batch == END] for _, batch in batches(model, tokens)]
