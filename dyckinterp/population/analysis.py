@@ -15,6 +15,7 @@ from dyckinterp.files import PathLike
 from dyckinterp.language.bracket_task import BRACKETS
 from dyckinterp.language.datasets import Splits
 from dyckinterp.population import stored
+from dyckinterp.population.basis import Basis
 from dyckinterp.population.loading import load_population
 from dyckinterp.population.mapping import MapFailed, run_all
 from dyckinterp.population.population import Population
@@ -55,6 +56,8 @@ def analyze(
 ) -> Population:
     """Analyse every twin that has not been yet, in parallel, storing each in the run folder as it ends.
 
+    A stored table is worked out again once the twin, the data, or the rules or variables behind it have changed.
+
     On a task other than the brackets, it stores `head_effects`. The `circuits` and the `verification` are then of the
     rule that the twin follows, or else of the first, and need the task's code.
 
@@ -84,7 +87,11 @@ def analyze(
             population.task._require_code()
             if not population.task.rules:
                 raise BadValue(f"{table} needs a rule, and the task {population.task.name!r} has none.")
-    found = {twin.name: stored.read(population.folder, twin) or {} for twin in population}
+    basis = Basis(population.data)
+    found = {twin.name: stored.read(population, twin, basis) for twin in population}
+    for twin in population:  # a shipped twin without weights keeps what it has
+        if found[twin.name] and stored.lacks_a_part(found[twin.name], twin) and twin.row.get("shipped", True):
+            del found[twin.name]["localization"]
     stages = {"localization": partial(_compute, data=population.data)}
     stages |= {table: partial(_compute_optional, data=population.data, table=table) for table in optional}
     failures: dict[str, str] = {}
@@ -92,12 +99,15 @@ def analyze(
     for table, compute in stages.items():
         waiting = [twin for twin in population if table not in found[twin.name] and twin.name not in failures]
         tried |= {twin.name for twin in waiting}
+        about: stored.Analysis = {"data_sha256": population.data.sha256}
+        if code := basis.code_behind(table):
+            about["code"] = {table: code}
         outcomes = run_all(compute, [(twin, None) for twin in waiting], workers, device, progress)
         for twin, (_, result, failure) in zip(waiting, outcomes, strict=True):
             if failure is not None:
                 failures[twin.name] = failure
                 continue
-            found[twin.name] = found[twin.name] | result | {"sha256": twin.sha256}
+            found[twin.name] = stored.merged(found[twin.name], result | about | {"sha256": twin.sha256})
             if population.folder is not None:
                 stored.write(population.folder, twin, found[twin.name])
     if failures:

@@ -49,16 +49,7 @@ class MapFailed(BadValue):
 
     @classmethod
     def naming(cls, failures: dict[str, str], total: int, partial: pd.DataFrame) -> MapFailed:
-        """Make the error, with a message that names the twins.
-
-        Args:
-            failures: The reason, by twin.
-            total: How many twins were tried.
-            partial: The other twins' rows.
-
-        Returns:
-            The error.
-        """
+        """Make the error from each twin's reason, the number of twins that were tried, and the other twins' rows."""
         reasons = "".join(f"\n  {label}: {failure}" for label, failure in list(failures.items())[:3])
         error = cls(f"{len(failures)} of {total} failed: {checks.listing(failures, 20)}.{reasons}")
         error.failures, error.partial = failures, partial

@@ -17,6 +17,7 @@ from dyckinterp.errors import BadValue, NotFound, OutOfRange
 from dyckinterp.language.datasets import Splits, make_data
 from dyckinterp.language.task import Task
 from dyckinterp.population import stored
+from dyckinterp.population.basis import Basis
 from dyckinterp.population.twin import Twin, history_columns
 from dyckinterp.twins.config import FACTORS, canonical
 
@@ -26,6 +27,21 @@ _WHOLE_NUMBERS = ("n_heads", "hidden", "numerics", "forked_at", "nudge", "skip")
 
 def _is_several(wanted: Any) -> bool:
     return is_list_like(wanted) and not isinstance(wanted, Mapping)  # a dict is one mix
+
+
+def _by_name(twins: Any) -> dict[str, Twin]:
+    found: dict[str, Twin] = {}
+    for twin in twins if is_list_like(twins) else [twins]:
+        if not isinstance(twin, Twin):
+            raise BadValue(
+                f"a Population is made of Twins, such as pop[name], and not of a {type(twin).__name__}. "
+                "A Twin has a history and a row of results, which a model or a name lacks. Use load_population for "
+                "a run folder. To analyse models, call the function on each, as in [di.localize(m) for m in models]."
+            )
+        if found.get(twin.name, twin).row.get("sha256") != twin.row.get("sha256"):
+            raise BadValue(f"two different twins are called {twin.name}. Give each a Population of its own.")
+        found[twin.name] = twin
+    return found
 
 
 class Population:
@@ -46,11 +62,15 @@ class Population:
         folder: Path | None = None,
         left_out: Sequence[str] = (),
     ) -> None:
-        self._twins = {twin.name: twin for twin in twins}
+        self._twins = _by_name(twins)
         if isinstance(data, Task):
             self._task = data
-        else:
+        elif isinstance(data, Splits):
             self.data = data
+        else:
+            raise BadValue(
+                f"a Population's data must be Splits, such as pop.data, or a Task, not {type(data).__name__}."
+            )
         self.title, self.folder, self.left_out = title, folder, list(left_out)
         self.total = len(self._twins)
         self._no_rows = pd.DataFrame({"name": []})  # an empty selection keeps its columns
@@ -63,6 +83,10 @@ class Population:
     def _data_or_task(self) -> Splits | Task:
         """For what need not wait the seconds that drawing takes."""
         return self.data if "data" in vars(self) else self._task
+
+    @cached_property
+    def _basis(self) -> Basis:
+        return Basis(self._data_or_task)
 
     @cached_property
     def _table(self) -> pd.DataFrame:
@@ -123,9 +147,6 @@ class Population:
         Args:
             mask: A boolean Series over `table`, or a function that makes one from it.
             columns: The value that a column must have, or a list of the values that it may have.
-
-        Returns:
-            A Population of those twins.
         """
         table = self.table
         keep = np.ones(len(table), bool)
@@ -162,14 +183,7 @@ class Population:
         return mask.astype(bool)
 
     def with_twins(self, twins: Iterable[Twin]) -> Population:
-        """Other twins, on this population's data and folder.
-
-        Args:
-            twins: Any Twins that were trained on this data.
-
-        Returns:
-            A Population.
-        """
+        """Other twins, which were trained on this population's data, with its folder."""
         result = Population(twins, self._data_or_task, title=self.title, folder=self.folder, left_out=self.left_out)
         result.total, result._no_rows = max(self.total, len(result)), self._table.iloc[:0]
         return result
@@ -185,9 +199,10 @@ class Population:
             missing: `"raise"` makes a twin that has not been analysed an error, and `"skip"` leaves it out.
 
         Returns:
-            The rows of all twins, with `name`.
+            The rows of all twins, with `name`. Where an earlier release stored counting heads that only the weights
+            can confirm, `counting` is blank until `analyze` is run with those weights at hand.
         """
-        return stored.table(self.folder, self, table, missing)
+        return stored.table(self, table, missing)
 
     def map(
         self,

@@ -1,11 +1,11 @@
 """The analyses that are stored with twins: in their run folder, or in the shipped study's tables."""
 
+from __future__ import annotations
+
 import json
-import warnings
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -15,10 +15,15 @@ from dyckinterp.errors import NotFound
 from dyckinterp.files import write_whole
 from dyckinterp.language.bracket_task import BRACKETS, require_brackets
 from dyckinterp.language.task import Task
+from dyckinterp.population import old_analyses
+from dyckinterp.population.basis import CODE_BEHIND, Basis
 from dyckinterp.population.twin import Twin
 from dyckinterp.twins.run_folder import RunFolder
 
-FORMAT = 1  # raise it when a stored result would come out differently; older ones are then redone
+if TYPE_CHECKING:
+    from dyckinterp.population.population import Population
+
+FORMAT = 2  # raise it when a method or one of its settings changes; older results are then redone
 TABLES = ("head_scores", "head_effects", "localization")
 # These are stored only on request.
 OPTIONAL = ("circuits", "verification", "attention_ablation", "id_features", "interchange", "flips", "programs")
@@ -31,71 +36,98 @@ def require_table_for(task: Task, name: str) -> None:
         require_brackets(task, f"the table {name!r}", "the tables 'head_effects' and 'circuits'")
 
 
-def _file(folder: Path, twin: Twin) -> Path:
-    return folder / "analysis" / f"{twin.sha256}.json"
+def _file(folder: Path, stem: str) -> Path:
+    return folder / "analysis" / f"{stem}.json"
 
 
 def write(folder: Path, twin: Twin, analysis: Analysis) -> None:
-    write_whole(_file(folder, twin), json.dumps(analysis).encode())
+    write_whole(_file(folder, twin.name), json.dumps(analysis).encode())
 
 
-def read(folder: Path | None, twin: Twin) -> Analysis | None:
-    """All that the twin brings and its folder holds, or None if neither has an analysis of the twin as it is now."""
-    in_folder = None
-    if folder is not None:
-        with suppress(FileNotFoundError, ValueError):  # a damaged file counts as none
-            in_folder = json.loads(_file(folder, twin).read_bytes())
-    return (_if_current(in_folder, twin) | _if_current(twin.analysis, twin)) or None
+def read(population: Population, twin: Twin, basis: Basis | None = None) -> Analysis:
+    """Those tables, of all that the twin brings and its folder holds, that still hold for it in this population."""
+    if not hasattr(population, "_basis"):  # SHIM
+        population = type("P", (), {"folder": population, "_basis": Basis(twin.config.task)})  # SHIM
+    basis, folder = basis or population._basis, population.folder
+    found = _still_valid(twin.analysis, twin, basis)
+    if folder is None:
+        return found
+    in_folder = _still_valid(_json_in(_file(folder, twin.name)), twin, basis)
+    return merged(found, in_folder or _still_valid(_in_old_folder(folder, twin), twin, basis))
 
 
-def _if_current(saved: Any, twin: Twin) -> Analysis:
-    whole = isinstance(saved, dict) and {"head_scores", "localization"} <= saved.keys()
-    return saved if whole and (saved.get("format"), saved.get("sha256")) == (FORMAT, twin.sha256) else {}
+def merged(old: Analysis, new: Analysis) -> Analysis:
+    code = old.get("code", {}) | new.get("code", {})
+    return old | new | ({"code": code} if code else {})
+
+
+def _json_in(file: Path) -> Any:
+    with suppress(FileNotFoundError, ValueError):  # a damaged file counts as none
+        return json.loads(file.read_bytes())
+
+
+def _in_old_folder(folder: Path, twin: Twin) -> Any:
+    """Up to format 3, the file was named by the weights' checksum, and was always of the folder's own data."""
+    saved = _json_in(_file(folder, twin.sha256))
+    if not isinstance(saved, dict) or not (recipe := RunFolder(folder).recipe()):
+        return None
+    if "flips" in saved and not old_analyses.has_its_own_weights(folder, twin):
+        del saved["flips"]
+    return old_analyses.upgraded(saved, twin.name, recipe.data_sha256)
+
+
+def _still_valid(saved: Any, twin: Twin, basis: Basis) -> Analysis:
+    if not isinstance(saved, dict) or not {"head_scores", "localization"} <= saved.keys():
+        return {}
+    if (saved.get("format"), saved.get("sha256")) != (FORMAT, twin.sha256):
+        return {}
+    if not basis.has_data(saved.get("data_sha256")):
+        return {}
+    code = saved.get("code", {})
+    outdated = [name for name in CODE_BEHIND if name in saved and not basis.has_code(name, code.get(name))]
+    return {name: value for name, value in saved.items() if name not in outdated}
+
+
+def lacks_a_part(saved: Analysis, twin: Twin) -> bool:
+    """Whether an analysis has no head effects or no counting heads, as one from an old folder may."""
+    has_blank = bool(saved["localization"]) and None in saved["localization"]["table"]["counting"]
+    return has_blank or (twin.arch == "transformer" and "head_effects" not in saved)
 
 
 def _rows(saved: Analysis, name: str) -> list[dict[str, Any]]:
-    localization = saved["localization"]
-    if name == "head_effects" and name not in saved:
-        # Release 1 stored no head effects, but its localization holds all except those of zeroing.
-        columns = ["layer", "head", "id_intact", "ood_intact"]
-        columns += [f"{split}_change_{method}" for method in ("uniform", "mean") for split in ("id", "ood")]
-        return [{column: row[column] for column in columns} for row in _rows(saved, "localization")]
-    table, figures = (localization["table"], localization["figures"]) if name == "localization" else (saved[name], {})
+    table, figures = (saved[name]["table"], saved[name]["figures"]) if name == "localization" else (saved[name], {})
     return [dict(zip(table, row, strict=True)) | figures for row in zip(*table.values(), strict=True)]
 
 
-def table(folder: Path | None, twins: Iterable[Twin], name: str, missing: str) -> pd.DataFrame:
+def table(population: Population, name: str, missing: str) -> pd.DataFrame:
     checks.one_of("the table", name, (*TABLES, *OPTIONAL))
     checks.one_of("missing", missing, ("raise", "skip"))
-    rows, absent, without_zero = [], [], []
-    for twin in twins:
+    basis, rows, absent = Basis(population._data_or_task), [], []
+    for twin in population:
         if missing == "raise":
             require_table_for(twin.config.task, name)
         elif name in _OF_BRACKETS and twin.config.task != BRACKETS:
             continue
-        saved = read(folder, twin)
-        if saved is None or (name in OPTIONAL and name not in saved):
-            absent.append(twin.name)
-        elif name not in ("head_scores", "head_effects") or twin.arch == "transformer":
+        saved = read(population, twin, basis)
+        if saved and name in ("head_scores", "head_effects") and twin.arch != "transformer":
+            continue
+        if name in saved:
             rows += [{"name": twin.name} | row for row in _rows(saved, name)]
-            if name not in saved:
-                without_zero.append(twin.name)
+        else:
+            absent.append(twin.name)
     if absent and missing == "raise":
+        folder = population.folder
         flag, argument = (f" --also {name}", f", also={name!r}") if name in OPTIONAL else ("", "")
         command = f"`python -m dyckinterp analyze {RunFolder(folder).quoted}{flag}`, or " if folder else ""
         raise NotFound(
-            f"not analysed yet, or only by an older method: {checks.listing(absent)}. "
-            f"Run {command}di.analyze(pop{argument})."
+            f"not analysed yet, or only by an older method, on other data or with other code of the task: "
+            f"{checks.listing(absent)}. Run {command}di.analyze(pop{argument})."
         )
-    if without_zero:
-        warnings.warn(
-            f"the stored head effects of {checks.count(len(without_zero), 'twin')} lack the `zero` columns of "
-            "di.head_effects. Where you have the weights, pop.map(di.head_effects) gives them.",
-            stacklevel=3,
-        )
-    return pd.DataFrame(rows) if rows else pd.DataFrame({"name": []})
+    found = pd.DataFrame(rows) if rows else pd.DataFrame({"name": []})
+    has_blanks = "counting" in found and found["counting"].isna().any()
+    return found.astype({"counting": "boolean"}) if has_blanks else found
 
 
-def localization(folder: Path | None, twin: Twin) -> Localization | None:
-    saved = read(folder, twin)
-    return Localization.from_dict(saved["localization"]) if saved and saved["localization"] else None
+def localization(population: Population, twin: Twin) -> Localization | None:
+    saved = read(population, twin).get("localization")
+    return Localization.from_dict(saved) if saved else None

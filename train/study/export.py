@@ -22,23 +22,8 @@ from dyckinterp.twins.weights import parameter_count
 from train.study.experiments import Experiment
 
 WEIGHT_BYTES = 8 * 10**6
-# A release has shipped the weights of these, so users' programs may load them.
-RELEASED = [
-    "L1-H2-wd0-i0-s0",
-    "L1-H2-wd0-i0-s2",
-    "L1-H2-wd0-i3-s1",
-    "L1-H4-wd0-i0-s0",
-    "L2-H2-wd0-i0-s0",
-    "L2-H4-wd0-i0-s0",
-    "L2-H4-wd0.001-i0-s0",
-    "L2-H4-wd0.001-i2-s2",
-    "L2-H4-wd0.01-i0-s0",
-    "L3-H2-wd0-i0-s0",
-    "L3-H2-wd0.001-i0-s1",
-    "L3-H2-wd0.001-i0-s2",
-    "L3-H2-wd0.01-i0-s0",
-    "lstm-L2-h128-wd0-i0-s0",
-]
+# The docs, notebooks, tests or benchmark load these, beside those that `picks` finds.
+EXAMPLES = ["L1-H4-wd0-i0-s0", "L2-H2-wd0-i0-s0", "L2-H4-wd0.001-i0-s0", "L2-H4-wd0.01-i0-s0", "L3-H2-wd0-i0-s0"]
 THINNING = 10  # evaluations to a row of an experiment's history
 _FILE_OVERHEAD = 25_000  # history, predictions and the header
 
@@ -101,13 +86,13 @@ def leave_without_rows(twins: Population, analyses: Iterable[str]) -> None:
 
 
 def _merged(old: Twin, new: Twin) -> Twin:
-    return replace(new, analysis=(stored.read(None, old) or {}) | (new.analysis or {}))
+    return replace(new, analysis=stored.merged(old.analysis or {}, new.analysis or {}))
 
 
 def picks(study: Population) -> list[str]:
     """The twins whose weights ship, in order of priority until the limit is reached.
 
-    `RELEASED` lead the list.
+    `EXAMPLES` lead the list.
     Each of the next is the first of its kind by init seed, shuffle seed, weight decay and head count:
     1. a FIRST-SYMBOL twin with an EQUAL-COUNT sibling that differs in one seed, and that sibling;
     2. an LSTM, a converged one if there is any;
@@ -132,7 +117,7 @@ def picks(study: Population) -> list[str]:
             if not kind["name"].isin(chosen).any():
                 chosen.append(kind["name"].iloc[0])
     chosen.append(distance_from_typical(study.where(arch="transformer", rule=rules.EQUAL_COUNT)).idxmin())
-    kept = [name for name in RELEASED if name in study]  # while the study is being built, it lacks some
+    kept = [name for name in EXAMPLES if name in study]  # while the study is being built, it lacks some
     sizes = pd.Series({name: 4 * parameter_count(study[name].config) + _FILE_OVERHEAD for name in kept + chosen})
     return sizes.index[sizes.cumsum() <= WEIGHT_BYTES].tolist()
 

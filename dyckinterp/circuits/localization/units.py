@@ -7,8 +7,7 @@ import pandas as pd
 
 from dyckinterp.circuits.lesions import Lesions
 from dyckinterp.circuits.localization.bootstrap import mean_with_interval
-from dyckinterp.circuits.localization.result import Localization
-from dyckinterp.circuits.localization.wording import spell_heads, why_it_does_not_count
+from dyckinterp.circuits.localization.result import Localization, spell_heads, why_it_does_not_count
 from dyckinterp.circuits.points import gather
 from dyckinterp.language import rules
 from dyckinterp.language.brackets import OPEN, depths

@@ -19,6 +19,7 @@ SURE_GATE = 0.9  # the share of the accepted strings that it lets through
 LEAKIEST_GATE = 0.25  # the twin may accept up to this share of the strings that a gate stops
 SHORTLIST, SWAP_ROUNDS = 3, 2
 PENALTY = 0.01  # on the squared weights of standardised terms. It keeps them finite where the fit is perfect
+LEAST_NEW = 1e-3  # the share of a term that always counts as new, so that rounding cannot favour a copy of a chosen one
 
 Values = Float[np.ndarray, "string term"]
 
@@ -146,16 +147,38 @@ class _Search:
         return _Vote(list(chosen), weights, start, margins, loss)
 
     def _with_one_more(self, vote: _Vote) -> _Vote | None:
-        """Rao's score test picks a few terms that promise most for their cost, and each is then fitted."""
-        chance = expit(vote.margins)
-        spread, missed = (chance * (1 - chance)).astype(np.float32), (self.said - chance).astype(np.float32)
-        known = np.column_stack([np.ones(len(chance), np.float32), self.values[:, vote.chosen]])
-        shared, inner = (known.T * spread) @ self.values, (known.T * spread).astype(float) @ known
-        whole = spread @ self.squares
-        own = whole - (shared * np.linalg.solve(inner + PENALTY * np.eye(len(inner)), shared)).sum(0)
-        promise = np.square(missed @ self.values) / (np.maximum(own, 0) + 1e-3 * whole + PENALTY) / self.costs
-        promise[(self.costs > self.budget - self.costs[vote.chosen].sum())] = promise[vote.chosen] = 0
+        """Fits the few terms that promise most, and takes the one that lowers the loss most for its cost."""
+        promise = self._score_test(vote) / self.costs
+        numbers_left = self.budget - self.costs[vote.chosen].sum()
+        promise[self.costs > numbers_left] = 0
+        promise[vote.chosen] = 0
+
+        # Terms that promise the same, to three digits, are taken for one term. The simplest of them comes first.
         rounded = np.minimum(promise, np.finfo(np.float16).max).astype(np.float16)
-        _, distinct = np.unique(-rounded, return_index=True)  # of equal terms, the simplest
-        tried = [self._vote([*vote.chosen, index]) for index in distinct[:SHORTLIST] if promise[index] > 1]
-        return min(tried, key=lambda each: (each.loss - vote.loss) / self.costs[each.chosen[-1]], default=None)
+        _, best_first = np.unique(-rounded, return_index=True)
+        shortlist = [index for index in best_first[:SHORTLIST] if promise[index] > 1]
+
+        longer_votes = [self._vote([*vote.chosen, index]) for index in shortlist]
+        return max(longer_votes, key=lambda each: (vote.loss - each.loss) / self.costs[each.chosen[-1]], default=None)
+
+    def _score_test(self, vote: _Vote) -> Float[np.ndarray, " term"]:
+        """Rao's score statistic: about twice the fall in loss if a term were added, found without fitting it.
+
+        It is the square of the loss's slope along the term's weight, over the loss's curvature along that weight.
+        Only that part of the curvature counts which the terms already in the vote cannot account for.
+        """
+        p_true = expit(vote.margins)
+        residuals = (self.said - p_true).astype(np.float32)  # [string]
+        variances = (p_true * (1 - p_true)).astype(np.float32)  # [string]
+        slope = residuals @ self.values  # [term]
+        curvature = variances @ self.squares  # [term]
+
+        # Regress every term on those in the vote and on a constant, with each string weighted by its variance.
+        in_vote = np.column_stack([np.ones(len(p_true), np.float32), self.values[:, vote.chosen]])  # [string, chosen]
+        weighted = in_vote.T * variances
+        overlap = weighted @ self.values  # [chosen, term]
+        among_chosen = weighted.astype(float) @ in_vote + PENALTY * np.eye(len(weighted))  # [chosen, chosen]
+        accounted_for = (overlap * np.linalg.solve(among_chosen, overlap)).sum(0)
+
+        new_curvature = np.maximum(curvature - accounted_for, 0)
+        return np.square(slope) / (new_curvature + LEAST_NEW * curvature + PENALTY)

@@ -99,10 +99,9 @@ class Program:
     def to_frame(self) -> pd.DataFrame:
         """The rows that `pop.map(explain)` stacks.
 
-        Returns:
-            `table`, with the `rule` that it is `against`, `fits`, `variables`, the scrub's agreement as `scrubbed`, how
-            many `numbers` there are, the `outline`, the `source`, and the first 8 `counterexamples`, one to a line.
-            `closest_agreement` and `closest_numbers` are those of `closest`.
+        They are `table`, with the `rule` that it is `against`, `fits`, `variables`, the scrub's agreement as
+        `scrubbed`, how many `numbers` there are, the `outline`, the `source`, and the first 8 `counterexamples`, one to
+        a line. `closest_agreement` and `closest_numbers` are those of `closest`.
         """
         about = {"against": self.rule, "fits": self.fits, "variables": ", ".join(self.variables)}
         closest = self.closest or self

@@ -6,7 +6,6 @@
 
 import json
 import math
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,7 +21,7 @@ from dyckinterp.kernel import cpu
 from dyckinterp.language.bracket_task import BRACKETS
 from dyckinterp.language.datasets import make_data
 from dyckinterp.language.task import Task
-from dyckinterp.population import stored
+from dyckinterp.population import old_analyses, stored
 from dyckinterp.population.population import Population
 from dyckinterp.population.twin import Twin, earlier_weights, lineage_columns
 from dyckinterp.training.past import Past, nearest
@@ -98,9 +97,6 @@ class ShippedSource:
         return sorted({STUDY_EXAMPLES, *self.regrown.snapshots(self.name)})
 
 
-ZooSource = ShippedSource  # pickles from earlier releases name it
-
-
 def standard_recipe(task: Task = BRACKETS) -> Recipe:
     return recipe_of(make_data(task=task))
 
@@ -140,7 +136,8 @@ def twins_in(file: Path, data_sha256: str) -> list[Twin]:
             for keys in ((*HISTORY, "rule"), TESTS)
         )
         source = source_of(config, row["sha256"])
-        twins.append(Twin(config, row, curves, predictions, source, json.loads(saved["analysis"])))
+        analysis = old_analyses.upgraded(json.loads(saved["analysis"]), config.name, saved["data_sha256"])
+        twins.append(Twin(config, row, curves, predictions, source, analysis))
     return twins
 
 
@@ -181,8 +178,8 @@ def done_so_far(experiment: str) -> Population:
     planned = design(experiment)
     names, needed = set(planned["twins"]), {"localization", *planned["analyses"]}
     twins = _slices_in(FOLDER / "study", names) + _slices_in(design_file(experiment).parent)
-    analysed = [twin for twin in twins if needed <= set(stored.read(None, twin) or ())]
-    done = _population(analysed, experiment, task_in(planned["twins"][0]))
+    trained = _population(twins, experiment, task_in(planned["twins"][0]))
+    done = trained.with_twins(twin for twin in trained if needed <= stored.read(trained, twin).keys())
     done.total = len(names)
     return done
 
@@ -191,13 +188,10 @@ def experiment(name: str) -> Population:
     spelled = {each.lower(): each for each in EXPERIMENTS}.get(str(name).lower(), name)
     done = done_so_far(checks.one_of("the experiment", spelled, EXPERIMENTS))
     if len(done) < done.total:
-        message = (
+        raise NotFound(
             f"the experiment {spelled} is unfinished: it has {len(done)} of its {done.total} twins. "
             f"In a checkout, `python -m train.study {spelled}` trains the rest."
         )
-        if not len(done):
-            raise NotFound(message)
-        warnings.warn(message, stacklevel=3)
     return done
 
 
