@@ -67,18 +67,18 @@ def ablate(
         neuron: An MLP's neurons, written like heads.
 
     Returns:
-        An ordinary model without hooks, even yours. It keeps any other change that you made to `model`.
-        A weight that is tied, pruned or gone cannot be edited, and is refused.
+        An ordinary model, which keeps the changes that you made to `model`. A weight that is tied, pruned or gone
+        cannot be edited, and is refused. So is a model with hooks: ablate first, and then attach them to the result.
     """
     if isinstance(method, str) and method in NOT_IN_WEIGHTS:
         raise BadValue(f"no change of weights makes {method!r}. Use head_effects(model, methods={method!r}).")
     checks.one_of("the method", method, METHODS)
-    intact = any_model.without_hooks(model, "ablate")
-    sites = _sites(intact, method, head, mlp, unit, neuron)
-    means = means_of(intact, any_model.strings_for(intact, data).tokens) if method == "mean" else {}
-    result = _ablated(intact, sites, method, means)
+    kind_of(model).require_no_hooks("ablate edits the weights of a copy, which would not have your hooks")
+    sites = _sites(model, method, head, mlp, unit, neuron)
+    means = means_of(model, any_model.strings_for(model, data).tokens) if method == "mean" else {}
+    result = _ablated(model, sites, method, means)
     if method is _MEAN:
-        _warn_if_the_mean_misleads(intact, result, sites, data)
+        _warn_if_only_the_mean_harms(model, result, sites, data)
     return result
 
 
@@ -145,7 +145,7 @@ def _id_test(model: Any, data: Data) -> Dataset:
         return as_dataset(data, task=any_model.task_of(model))
 
 
-def _warn_if_the_mean_misleads(intact: Any, at_mean: Any, sites: list[Site], data: Data) -> None:
+def _warn_if_only_the_mean_harms(intact: Any, at_mean: Any, sites: list[Site], data: Data) -> None:
     test = _id_test(intact, data)
     if test._labels_if_any is None:
         return
@@ -156,7 +156,8 @@ def _warn_if_the_mean_misleads(intact: Any, at_mean: Any, sites: list[Site], dat
     if before - zeroed <= NOTABLE_LOSS and zeroed - after > NOTABLE_LOSS:
         warnings.warn(
             f"mean ablation, the default, takes ID accuracy from {before:.3f} to {after:.3f} here, but zeroing leaves "
-            f"{zeroed:.3f}. So the twin does not need what you ablated: its mean misleads the twin. Use method='zero' "
-            "to remove it, or method='uniform' to remove where a head looks. Naming method='mean' ends this warning.",
+            f"{zeroed:.3f}. So the twin can do without what you ablated, and it is harmed by the constant that takes "
+            "its place. Use method='zero' to remove it, or method='uniform' to remove where a head looks. "
+            "Naming method='mean' ends this warning.",
             stacklevel=3,
         )

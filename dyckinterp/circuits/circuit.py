@@ -1,6 +1,5 @@
 """What `find_circuit` finds. It needs no torch."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,10 +25,10 @@ class Circuit:
         random: The faithfulness of each of some random circuits with as many edges.
         curve: A row for each circuit that the search passed through: its `edges`, its `faithfulness`, and as
             `searched` its faithfulness on the pairs that the search saw.
-        note: Why there is no circuit, if there is none.
         faithfulness_interval: The low and high end of a 95% bootstrap interval over the held-out pairs. It is about
             these edges. A search on other pairs may find others.
         attention_only: Whether the twin has no MLPs, and so no edges to or from them.
+        note: Why there is no circuit, if there is none.
     """
 
     name: str
@@ -40,9 +39,9 @@ class Circuit:
     told_apart: float
     random: pd.Series
     curve: pd.DataFrame
+    faithfulness_interval: tuple[float, float]
+    attention_only: bool
     note: str = ""
-    faithfulness_interval: tuple[float, float] = (math.nan, math.nan)
-    attention_only: bool = False
 
     @property
     def graph(self) -> Graph:
@@ -58,12 +57,11 @@ class Circuit:
         if self.note:
             return [f"{self.name} has no circuit here", self.note[0].upper() + self.note[1:]]
         low, high = self.faithfulness_interval
-        interval = "" if math.isnan(low) else f"95% interval {low:z.2f} to {high:z.2f}; "
         return [
             f"{self.name}: {len(self.edges)} of {checks.count(len(self.graph.edges), 'edge')}",
             f"On held-out pairs: faithfulness {self.faithfulness:.2f} "
-            f"({interval}random circuits: {self.random.mean():z.2f}), agreement {self.agreement:.2f}. "
-            f"The whole twin tells {self.told_apart:.0%} of them apart.",
+            f"(95% interval {low:z.2f} to {high:z.2f}; random circuits: {self.random.mean():z.2f}), "
+            f"agreement {self.agreement:.2f}. The whole twin tells {self.told_apart:.0%} of them apart.",
         ]
 
     def __repr__(self) -> str:

@@ -4,13 +4,14 @@ import itertools
 
 import numpy as np
 import pandas as pd
+import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from dyckinterp import checks
 from dyckinterp.circuits.contrast import answers
 from dyckinterp.circuits.graph import head_name
-from dyckinterp.circuits.mixing import between, comparable
+from dyckinterp.circuits.mixing import between, require_comparable
 from dyckinterp.language.datasets import Data, named_tests
 from dyckinterp.language.tokens import Tokens
 from dyckinterp.models import any_model
@@ -32,7 +33,7 @@ def barrier(a: Model, b: Model, data: Data = None, *, points: int = 11) -> pd.Da
 
     Args:
         a: A transformer or an LSTM.
-        b: Another of the same shape, and with any other changes that `a` has. Hooks on either play no part.
+        b: Another of the same shape, and with any changes that `a` has. Neither may have hooks.
         data: Splits, whose two test sets are used, or else strings or a Dataset. The default is the data of `a`.
         points: How many evenly spaced points to take, both ends included.
 
@@ -41,7 +42,7 @@ def barrier(a: Model, b: Model, data: Data = None, *, points: int = 11) -> pd.Da
         `ood_acc`. `excess` is the loss above the straight line between the ends' losses. Its maximum is the barrier.
         Given one Dataset rather than Splits, the accuracy is `data_acc`.
     """
-    a, b = comparable(a, b, "barrier")
+    require_comparable(a, b, "barrier")
     tests, rows = named_tests(any_model.data_for(a, data)), []
     count = checks.whole("points", points, 2, 1001)
     for share in np.arange(count) / (count - 1):
@@ -63,14 +64,14 @@ def similarity(a: Model, b: Model, data: Data = None) -> pd.DataFrame:
 
     Args:
         a: A transformer or an LSTM. An LSTM has layers alone.
-        b: Another of the same shape.
+        b: Another of the same shape. Hooks on either take effect.
         data: Splits, whose two test sets are pooled, or else strings or a Dataset. The default is the data of `a`.
 
     Returns:
         A row a pair of parts: their `kind` (`head` or `layer`), their names `a` and `b`, and their `cka`. That is NaN
         for a part whose output is constant.
     """
-    a, b = comparable(a, b, "similarity")
+    require_comparable(a, b, "similarity")
     tokens = np.vstack([test.tokens for test in named_tests(any_model.data_for(a, data)).values()])
     ours, theirs = _outputs(a, tokens), _outputs(b, tokens)
     rows = [
@@ -86,6 +87,8 @@ def _outputs(model: Model, tokens: Tokens) -> dict[tuple[str, str], Features]:
     writers: dict[str, Tensor] = {}  # each layer's W_O, by the hook point of its z
     if isinstance(model, HookedLSTM):
         names = in_every_layer(model, "hook_hidden")
+    elif model.cfg.use_attn_result:  # a hook there may edit what a head writes
+        names = [*in_every_layer(model, "attn.hook_result"), *in_every_layer(model, "hook_resid_post")]
     else:
         for name in in_every_layer(model, "attn.hook_z"):
             writers[name] = any_model.weight_of(model, name.replace("hook_z", "W_O"))
@@ -93,14 +96,15 @@ def _outputs(model: Model, tokens: Tokens) -> dict[tuple[str, str], Features]:
     parts: dict[tuple[str, str], list[np.ndarray]] = {}
     for _, batch, values in activations(model, tokens, names):
         for name in names:
-            layer, at_end = int(name.split(".")[1]), any_model.at_end(values[name], batch)
+            layer, output = int(name.split(".")[1]), any_model.at_end(values[name], batch)
             if name in writers:
-                weights = writers[name]
-                found = {("head", head_name(layer, head)): at_end[:, head] @ each for head, each in enumerate(weights)}
+                output = torch.stack([output[:, head] @ each for head, each in enumerate(writers[name])], dim=1)
+            if ".attn." in name:
+                found = {("head", head_name(layer, head)): each for head, each in enumerate(output.unbind(1))}
             else:
-                found = {("layer", f"L{layer}"): at_end}
-            for key, output in found.items():
-                parts.setdefault(key, []).append(any_model.to_numpy(output))
+                found = {("layer", f"L{layer}"): output}
+            for key, features in found.items():
+                parts.setdefault(key, []).append(any_model.to_numpy(features))
     return {key: np.vstack(batches).astype(np.float64) for key, batches in parts.items()}
 
 

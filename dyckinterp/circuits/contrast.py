@@ -97,7 +97,7 @@ def mean_metric(logits: Logits, metric: Metric | None = None) -> float:
         return float(np.mean(margins(logits)))
     if not callable(metric):
         raise BadValue(f"the metric must be a function of the logits, not {type(metric).__name__}.")
-    values = torch.as_tensor(metric(torch.tensor(logits, dtype=torch.float32))).detach().double()
+    values = torch.as_tensor(metric(torch.from_numpy(logits).float()), device="cpu").detach().double()
     if values.shape != (len(logits),) or not values.isfinite().all():
         raise BadValue(
             f"the metric must turn logits of shape {list(logits.shape)} into a finite number for each string, "

@@ -13,7 +13,7 @@ from dyckinterp.language.tokens import PAD, Tokens
 from dyckinterp.models import any_model
 from dyckinterp.models.caching import activations
 from dyckinterp.models.hook_names import in_every_layer
-from dyckinterp.models.string_cache import by_position
+from dyckinterp.models.padding import by_position
 from dyckinterp.models.transformer import HookedTransformer
 
 
@@ -33,9 +33,6 @@ def head_scores(model: HookedTransformer, data: Data = None) -> pd.DataFrame:
     Args:
         model: A transformer. Hooks on it take effect.
         data: Splits, whose two test sets are used, or else strings or a Dataset. The default is the twin's own data.
-
-    Returns:
-        A row a head and split, with those columns.
     """
     any_model.brackets_only(any_model.transformer_only(model, "head_scores"), "head_scores")
     heads = pd.DataFrame(all_heads(model), columns=["layer", "head"])

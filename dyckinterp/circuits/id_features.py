@@ -44,14 +44,14 @@ def id_features(model: HookedTransformer, data: Splits | None = None) -> pd.Seri
     - `margin_uniform`: the share of the difference between True and False strings that uniform attention leaves.
 
     Args:
-        model: A transformer. Hooks on it play no part.
+        model: A transformer. Hooks on it take effect.
         data: Splits. Attention is read on the ID test set, and margins on that and 10,000 training strings. The
             default is the twin's own data.
 
     Returns:
         A Series, which `pop.map` makes a row. A feature is NaN if the data has no string of the kind that it needs.
     """
-    model = any_model.without_hooks(any_model.transformer_only(model, "id_features"), "id_features")
+    any_model.transformer_only(model, "id_features")
     any_model.brackets_only(model, "id_features")
     splits = any_model.data_for(model, data)
     if not isinstance(splits, Splits):

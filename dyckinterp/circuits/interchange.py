@@ -18,14 +18,15 @@ from dyckinterp.circuits.sites import positions_in
 from dyckinterp.errors import BadValue
 from dyckinterp.language.datasets import Data
 from dyckinterp.language.pairs import Pairs, turned
-from dyckinterp.language.tokens import PAD, Tokens
+from dyckinterp.language.tokens import Tokens
 from dyckinterp.models import any_model
 from dyckinterp.models.any_model import Model
 from dyckinterp.models.caching import cache
 from dyckinterp.models.devices import full_float32
-from dyckinterp.models.hook_names import has_two_position_axes, hook_names
+from dyckinterp.models.hook_names import hook_names
 from dyckinterp.models.inference import logits_of
 from dyckinterp.models.lstm import HookedLSTM
+from dyckinterp.models.padding import has_two_position_axes
 
 MOST_PAIRS = 512  # to learn from, and again to report on
 FEWEST_PAIRS = 8
@@ -71,11 +72,7 @@ class Interchange:
         )
 
     def to_frame(self) -> pd.DataFrame:
-        """The row that `pop.map(interchange)` stacks.
-
-        Returns:
-            One row, with all but the subspace itself.
-        """
+        """The row that `pop.map(interchange)` stacks, with all but the subspace itself."""
         columns = ("at", "rank", "accuracy", "random", "full", "told_apart", "n", "note")
         return pd.DataFrame([{column: getattr(self, column) for column in columns}])
 
@@ -114,7 +111,7 @@ def interchange(
     never read can mix in, and swapping everywhere does not say where the signal is.
 
     Args:
-        model: A transformer or an LSTM. Hooks on it play no part.
+        model: A transformer or an LSTM. Hooks on it take effect.
         pairs: Pairs, or what to build from `data`: a rule's name, for its `rule_pairs`, or for the brackets also
             `"first_symbol"`, `"count"` or `"nesting"`.
         at: One hook point. The default is the first layer's output, or in an LSTM its cell state.
@@ -127,13 +124,12 @@ def interchange(
     Returns:
         An Interchange. If the twin hardly tells the pairs apart, its accuracies are NaN, and there is a warning.
     """
-    model = any_model.without_hooks(model, "interchange")
     hook = _one_hook(
         model, at or ("blocks.0.hook_cell" if isinstance(model, HookedLSTM) else "blocks.0.hook_resid_post")
     )
-    width = cache(model, "", hook)[hook][0, 0].numel()
-    rank, steps = checks.whole("rank", rank, 1, width), checks.whole("steps", steps, 0, 100_000)
     pairs, chosen = pairs_for(model, pairs, data), positions_in(model, positions)
+    width = cache(model, pairs.clean[:BATCH_SIZE], hook)[hook][0, 0].numel()
+    rank, steps = checks.whole("rank", rank, 1, width), checks.whole("steps", steps, 0, 100_000)
     contrast = Contrast.of(model, pairs)
     if contrast.told_apart < FEWEST_TOLD_APART:
         note = contrast.warn("no subspace is learned")
@@ -146,10 +142,11 @@ def interchange(
     training, held_out = halves(true_first[contrast.differs], seed, MOST_PAIRS, MOST_PAIRS)
     random = np.random.RandomState(seed)
     learned = _learn(model, _Swaps.of(training), hook, chosen, rank, steps, random)
-    controls = [_orthonormal(torch.tensor(random.normal(size=(width, rank)))) for _ in range(RANDOM_SUBSPACES)]
+    controls = [_orthonormal(torch.from_numpy(random.normal(size=(width, rank)))) for _ in range(RANDOM_SUBSPACES)]
 
     swaps = _Swaps.of(held_out)
-    runs = [[Edit(Subspace(hook, basis), "donor", chosen)] for basis in (learned, torch.eye(width), *controls)]
+    everything = torch.eye(width, device="cpu")
+    runs = [[Edit(Subspace(hook, basis), "donor", chosen)] for basis in (learned, everything, *controls)]
     accuracy, full, *by_chance = (
         float(np.mean(answers(logits) == swaps.wanted)) for logits in Runner(model, swaps.base, swaps.donor).scan(runs)
     )
@@ -180,12 +177,12 @@ def _learn(
     if any(tensor.is_inference() for tensor in (*model.parameters(), *model.buffers())):
         model = any_model.clone(model)  # no gradient can pass through a model that was made in inference mode
     base, donor = cache(model, swaps.base, hook), cache(model, swaps.donor, hook)
-    differences = (donor[hook] - base[hook]).flatten(2)[base.tokens != PAD].float().cpu()
+    differences = (donor[hook] - base[hook]).flatten(2)[base.mask].float().cpu()
     largest = torch.linalg.eigh(differences.T @ differences).eigenvectors[:, -rank:]
     # A little noise lets it leave a start that is exactly at right angles to what matters.
-    directions = (largest + 0.01 * torch.tensor(random.normal(size=largest.shape)).float()).requires_grad_()
-    adam, wanted = torch.optim.Adam([directions], RATE), torch.tensor(swaps.wanted).long()
-    margins = torch.tensor(np.diff(logits_of(model, swaps.donor))[:, 0]).float()
+    directions = (largest + 0.01 * torch.from_numpy(random.normal(size=largest.shape)).float()).requires_grad_()
+    adam, wanted = torch.optim.Adam([directions], RATE), torch.from_numpy(swaps.wanted).long()
+    margins = torch.from_numpy(np.diff(logits_of(model, swaps.donor))[:, 0]).float()
     for _ in range(steps):
         rows = random.randint(len(wanted), size=BATCH_SIZE)
         edit = Edit(Subspace(hook, _orthonormal(directions)), "donor", positions)

@@ -29,8 +29,7 @@ SAMPLE = slice(None, None, 16)  # the strings on which a hopeless ablation is gi
 class Lesions:
     """Gives the answers of `ablate(model, heads, method)` on named test sets. In an LSTM, `heads` are units.
 
-    The model must have no hooks. Means come from `means_from`, or else the set named `id`, or else the twin's own ID
-    test set.
+    Means come from `means_from`, or else the set named `id`, or else the twin's own ID test set.
     """
 
     def __init__(self, model: Model, tests: Mapping[str, Dataset], means_from: Data = None) -> None:
@@ -118,7 +117,7 @@ def head_effects(
     follow-up study, so END gets the mean of all queries at its position.
 
     Args:
-        model: A transformer. Hooks on it play no part.
+        model: A transformer. Hooks on it take effect.
         data: Splits, whose two test sets are used, or else strings or a Dataset. The default is the twin's own data.
         methods: Any of the methods of `ablate`; `"resample"`, which takes the head's output from another string of
             the same length; and `"mean_attention"`, which fixes its attention at its mean pattern.
@@ -132,7 +131,7 @@ def head_effects(
         Given one Dataset rather than Splits, the columns begin with `data_` instead.
     """
     chosen = checks.some_of("the method", methods, (*METHODS, *NOT_IN_WEIGHTS))
-    model = any_model.without_hooks(any_model.transformer_only(model, "head_effects"), "head_effects")
+    any_model.transformer_only(model, "head_effects")
     lesions, heads = Lesions(model, named_tests(any_model.data_for(model, data)), means_from), all_heads(model)
     groups = [heads] if together else [[head] for head in heads]
     table = pd.DataFrame(index=range(1)) if together else pd.DataFrame(heads, columns=["layer", "head"])

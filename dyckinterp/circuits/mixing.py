@@ -24,9 +24,9 @@ PARTS["all"] = PARTS["qk"] + PARTS["ov"]
 MLP_WEIGHTS = ("W_in", "b_in", "W_out", "b_out")
 
 
-def comparable(a: Any, b: Any, what: str) -> tuple[Any, Any]:
-    """The two without hooks, if they have one shape. It warns if they began from different weights."""
-    a, b = (any_model.without_hooks(model, what, stacklevel=5) for model in (a, b))
+def require_comparable(a: Any, b: Any, what: str) -> None:
+    """They must have one task and one shape. It warns if they began from different weights."""
+    a, b = any_model.checked(a), any_model.checked(b)
     any_model.task_of(a)._require_same(any_model.task_of(b), "the second model is")
     if _shape(a) != _shape(b):
         raise BadValue(f"{what} needs two models of one shape, and these are {_shape(a)} and {_shape(b)}.")
@@ -37,7 +37,6 @@ def comparable(a: Any, b: Any, what: str) -> tuple[Any, Any]:
             "correspond, and neither do their neurons or units. Compare twins that share an init seed.",
             stacklevel=3,
         )
-    return a, b
 
 
 def _shape(model: Model) -> str:
@@ -63,13 +62,16 @@ def interpolate(a: AnyModel, b: AnyModel, share: float = 0.5) -> AnyModel:
         share: How far toward `b`: 0 gives `a`, and 1 gives `b`.
 
     Returns:
-        A new model without hooks. It keeps any other change that `a` and `b` share.
+        A new model, which keeps any change that `a` and `b` share. A model with hooks is refused.
     """
-    return between(*comparable(a, b, "interpolate"), checks.real("the share", share, 0, 1))
+    require_comparable(a, b, "interpolate")
+    return between(a, b, checks.real("the share", share, 0, 1))
 
 
 @torch.no_grad()
 def between(a: Any, b: Any, share: float) -> Any:
+    for model in (a, b):
+        kind_of(model).require_no_hooks("only weights can be interpolated")
     if share in (0, 1):
         result = any_model.clone(b if share else a)
     else:
@@ -131,9 +133,10 @@ def transplant(
         mlp: A layer, a list of layers, or `"all"`.
 
     Returns:
-        A new model without hooks. It keeps any other change that you made to the host.
+        A new model, which keeps any change that you made to the host. A model with hooks is refused.
     """
-    host, donor = comparable(any_model.transformer_only(host, "transplant"), donor, "transplant")
+    require_comparable(any_model.transformer_only(host, "transplant"), donor, "transplant")
+    kind_of(donor).require_no_hooks("only weights can be transplanted")
     checks.one_of("the part", part, PARTS)
     if head is None and (mlp is None or part != "all"):
         raise BadValue("say what to transplant: head=(layer, head), with a `part` if you like, or mlp=layer.")

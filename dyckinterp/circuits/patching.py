@@ -44,7 +44,7 @@ def patch(
     difference within the pairs that it tells apart would still cancel.
 
     Args:
-        model: A twin's model. Hooks on it take effect, except over edges and inputs.
+        model: A twin's model. Hooks on it take effect. Over edges and inputs, a model with hooks is refused.
         pairs: Pairs, or what to build from `data`: a rule's name, for its `rule_pairs`, or for the brackets also
             `"first_symbol"`, `"count"` or `"nesting"`.
         over: `"heads"`, `"mlps"`, `"neurons"`, `"edges"`, `"inputs"` (each head's q, k and v) or `"residual"` (the
@@ -69,8 +69,6 @@ def patch(
     else:
         any_model.transformer_only(model, f"patch over {over}")
         places = _places(model, checks.one_of("over", over, OVER))
-    if over in ("edges", "inputs"):
-        model = any_model.without_hooks(model, f"patch over {over}")
     checks.one_of("the replacement", replacement, ("pair", "mean", "zero"))
     kind: Any = "donor" if replacement == "pair" else replacement
     pairs, chosen = pairs_for(model, pairs, data), positions_in(model, positions)
@@ -102,7 +100,7 @@ def path_patch(
     the last node is computed anew, so a path of two is `patch` on that edge. End it with `"logits"` to shut that out.
 
     Args:
-        model: A transformer. Hooks on it play no part.
+        model: A transformer without hooks.
         pairs: As for `patch`.
         path: A source and then targets, such as `["L0H1", "L0MLP", "L1H2.v"]`. A head within the path is entered by
             the input named, and left by its output.
@@ -114,8 +112,7 @@ def path_patch(
     Returns:
         That share, which is `restored` in `patch`.
     """
-    model = any_model.without_hooks(any_model.transformer_only(model, "path_patch"), "path_patch")
-    graph = graph_in(model)
+    graph = graph_in(any_model.transformer_only(model, "path_patch"))
     steps = [] if isinstance(path, str) or not isinstance(path, Iterable) else list(path)
     if len(steps) < 2 or LOGITS in steps[:-1]:
         raise BadValue("a path is a source and one or more targets, such as ['embed', 'L0H0.k', 'logits'].")

@@ -17,10 +17,10 @@ from dyckinterp.language.tokens import END, PAD, Tokens
 from dyckinterp.models import any_model
 from dyckinterp.models.any_model import Model
 from dyckinterp.models.caching import activations
-from dyckinterp.models.hook_names import has_two_position_axes, hook_names
+from dyckinterp.models.hook_names import hook_names
 from dyckinterp.models.inference import batches, finite
 from dyckinterp.models.lstm import HookedLSTM
-from dyckinterp.models.string_cache import by_position
+from dyckinterp.models.padding import by_position, has_two_position_axes
 
 Where = Bool[np.ndarray, "string pos"]
 Hook = tuple[str, Callable[..., Tensor]]

@@ -114,7 +114,7 @@ def _fit(
         )
     metric = "balanced_accuracy" if classes else "r2"
     reader = LogisticRegression(max_iter=2000, class_weight="balanced") if classes else Ridge()
-    splitter = StratifiedGroupKFold(folds, shuffle=True, random_state=seed) if classes else GroupKFold(folds)
+    splitter = (StratifiedGroupKFold if classes else GroupKFold)(folds, shuffle=True, random_state=seed)
     scores, control = (
         cross_val_score(
             make_pipeline(StandardScaler(), reader),

@@ -1,11 +1,13 @@
 """How faithful a set of edges is, and the search for a small one. Every patch is run, and none is estimated."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import bootstrap
 
 from dyckinterp import checks
 from dyckinterp.circuits.circuit import Circuit
@@ -69,17 +71,20 @@ class _Trial:
         circuit, empty, full = map(margins, self.logits([edges, [], self.graph.edges]))
         string = np.unique(self._clean, axis=0, return_inverse=True)[1].ravel()
         carried, whole = np.bincount(string, circuit - empty), np.bincount(string, full - empty)
-        drawn = np.random.RandomState(seed).randint(len(whole), size=(RESAMPLES, len(whole)))
-        carried, whole = carried[drawn].sum(1), whole[drawn].sum(1)
-        low, high = np.percentile(carried[whole != 0] / whole[whole != 0], [2.5, 97.5])
+
+        def share(carried: np.ndarray, whole: np.ndarray, axis: int) -> np.ndarray:
+            return carried.sum(axis) / whole.sum(axis)
+
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            found = bootstrap(
+                (carried, whole), share, n_resamples=RESAMPLES, paired=True, method="percentile", rng=seed
+            )
+        shares = found.bootstrap_distribution  # a resample has none if its pairs do not differ at all
+        low, high = np.percentile(shares[np.isfinite(shares)], [2.5, 97.5])
         return float(low), float(high)
 
     def without_each(self, edges: Edges) -> np.ndarray:
         return self.faithfulness([[other for other in edges if other != edge] for edge in edges])
-
-
-def _prepared(model: Any, what: str) -> HookedTransformer:
-    return any_model.without_hooks(any_model.transformer_only(model, what), what, stacklevel=4)
 
 
 def faithfulness(model: HookedTransformer, edges: Any, pairs: Pairs | str = "nesting", data: Data = None) -> float:
@@ -89,7 +94,7 @@ def faithfulness(model: HookedTransformer, edges: Any, pairs: Pairs | str = "nes
     (circuit − empty) / (full − empty) of the mean logit difference, as in Mueller et al., arXiv 2504.13151.
 
     Args:
-        model: A transformer. Hooks on it play no part.
+        model: A transformer without hooks.
         edges: `(source, target)` pairs, a table with those two columns, or a Circuit.
         pairs: Pairs, or what to build from `data`: a rule's name, for its `rule_pairs`, or for the brackets also
             `"first_symbol"`, `"count"` or `"nesting"`.
@@ -99,7 +104,7 @@ def faithfulness(model: HookedTransformer, edges: Any, pairs: Pairs | str = "nes
         0 for no edge and 1 for all. Dropping edges that oppose the answer can take it past 1. It is NaN, with a
         warning, if the twin hardly tells the pairs apart.
     """
-    model = _prepared(model, "faithfulness")
+    any_model.transformer_only(model, "faithfulness")
     chosen = graph_in(model).edges_in(edges)
     trial = _Trial(model, one_way(model, pairs_for(model, pairs, data), stacklevel=3))
     if trial.contrast.is_slight:
@@ -124,7 +129,7 @@ def find_circuit(
     good, may exist.
 
     Args:
-        model: A transformer. Hooks on it play no part.
+        model: A transformer without hooks.
         pairs: Pairs, or what to build from `data`: a rule's name, for its `rule_pairs`, or for the brackets also
             `"first_symbol"`, `"count"` or `"nesting"`.
         faithfulness: The circuit is the smallest found that comes as close to 1 as this does, from either side.
@@ -136,7 +141,7 @@ def find_circuit(
         explain: the logits differ by under 0.01, or under 5% of the pairs get different answers and a typical pair's
         P(True) differs by under 0.001.
     """
-    model = _prepared(model, "find_circuit")
+    any_model.transformer_only(model, "find_circuit")
     tolerance = 1 - checks.real("faithfulness", faithfulness, 0.01, 1)
     pairs = one_way(model, pairs_for(model, pairs, data), stacklevel=3)
     contrast = Contrast.of(model, pairs)
@@ -155,8 +160,9 @@ def find_circuit(
                 told_apart,
                 pd.Series([], dtype=float),
                 no_curve,
+                (np.nan, np.nan),
+                model.cfg.attn_only,
                 note,
-                attention_only=model.cfg.attn_only,
             )
     contrast.warn_if_few()
 

@@ -20,8 +20,8 @@ from dyckinterp.language.tokens import Tokens
 from dyckinterp.language.variables import Variable, Variables
 from dyckinterp.models import any_model
 from dyckinterp.models.any_model import Model
-from dyckinterp.models.hook_names import has_two_position_axes
 from dyckinterp.models.naming import name_of
+from dyckinterp.models.padding import has_two_position_axes
 
 METHODS = ("mean", "resample")
 MOST_UNMATCHED = 0.05  # above this share of the places, there is a warning
@@ -76,11 +76,7 @@ class Scrub:
         return f"{self.name}, with {left}:\n{self.table.round(3).to_string(index=False)}"
 
     def to_frame(self) -> pd.DataFrame:
-        """The rows that `pop.map(scrub)` stacks.
-
-        Returns:
-            `table`.
-        """
+        """The rows that `pop.map(scrub)` stacks, which are `table`."""
         return self.table
 
 
@@ -172,9 +168,6 @@ def scrub(
         method: `"mean"`, or `"resample"`, which takes one of those places at random (Chan et al. 2022).
         means_from: The other strings, less any that are in `data`. By default each half of `data` serves the other.
         seed: The seed of the halves, of the resampling and of the control.
-
-    Returns:
-        A Scrub.
     """
     task = any_model.task_of(any_model.checked(model))
     checks.one_of("the method", method, METHODS)

@@ -1,6 +1,7 @@
 """How an activation varies with some variables, and how that moves the answer."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ from dyckinterp.language.tokens import END, Tokens, end_positions
 from dyckinterp.language.variables import Variables
 from dyckinterp.models import any_model
 from dyckinterp.models.any_model import Model
-from dyckinterp.models.hook_names import has_two_position_axes, hook_names
+from dyckinterp.models.hook_names import hook_names
+from dyckinterp.models.padding import has_two_position_axes
 
 COLUMNS = ("node", "places", "activation", "effect", "effect_se", "variance_explained")
 MOST_RUNS = 200_000
@@ -67,12 +69,12 @@ def tuning(
     in_first_half = halves(tokens, seed)[strings]
     if has_two_position_axes(point.hook):
         values = _attention(model, tokens, point, where)
-        ablation = _hiding(model, point, end_positions(tokens)[strings[tried]], positions[tried])
+        ablations = _hiding(model, point, end_positions(tokens)[strings[tried]], positions[tried])
     else:
         values = gather(model, tokens, point.hook, where, point.part)
         rows = np.where(np.arange(tokens.shape[1]) == positions[tried, None], 0, -1)
-        ablation = Replacement(point, values.mean(0, keepdims=True), rows).hook_for
-    changes = margins(model, tokens)[strings[tried]] - margins(model, tokens[strings[tried]], [ablation])
+        ablations = [Replacement(point, values.mean(0, keepdims=True), rows).hook_for]
+    changes = margins(model, tokens)[strings[tried]] - margins(model, tokens[strings[tried]], ablations)
     effects, places = pd.Series(changes).groupby(groups[tried]), np.bincount(groups)
 
     result = table.iloc[np.unique(groups, return_index=True)[1]].reset_index(drop=True)
@@ -103,19 +105,27 @@ def _attention(model: Model, tokens: Tokens, point: Point, where: Where) -> Acti
 
 def _hiding(
     model: Model, point: Point, ends: Int[np.ndarray, " string"], keys: Int[np.ndarray, " string"]
-) -> Callable[[np.ndarray, int], Hook]:
-    """Hides one key in each string from the head's query at END."""
+) -> list[Callable[[np.ndarray, int], Hook]]:
+    """Hides one key in each string from the head's query at END.
+
+    That is exact in the scores. It is done again in the pattern, where a user's hook may have put the key back.
+    """
     (scores,) = hook_names(model, point.hook.replace("hook_pattern", "hook_attn_scores"))
 
-    def hook_for(strings: np.ndarray, width: int) -> Hook:
+    def hook_for(name: str, strings: np.ndarray, width: int) -> Hook:
+        from_end = np.arange(len(strings)), point.part[0], ends[strings]
+
         def hide(value: Float[Tensor, "batch head query key"], hook: Any) -> Tensor:
             changed = value.clone()
-            changed[np.arange(len(strings)), point.part[0], ends[strings], keys[strings]] = -torch.inf
+            changed[*from_end, keys[strings]] = -torch.inf if name == scores else 0
+            if name != scores:
+                whole, left = value[from_end].sum(1, keepdim=True), changed[from_end].sum(1, keepdim=True)
+                changed[from_end] *= torch.where(left == 0, 0, whole / left)
             return changed
 
-        return scores, hide
+        return name, hide
 
-    return hook_for
+    return [partial(hook_for, scores), partial(hook_for, point.hook)]
 
 
 def _as_one_number(means: Activations, places: np.ndarray, effects: np.ndarray) -> Float[np.ndarray, " combination"]:

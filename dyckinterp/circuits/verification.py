@@ -42,8 +42,8 @@ class Verification:
     rule: str
     table: pd.DataFrame
     counterexamples: list[str]
-    noun: str = "bracket"
-    beyond: pd.DataFrame | None = None
+    noun: str
+    beyond: pd.DataFrame | None
 
     def __repr__(self) -> str:
         return self._within() + self._past()
@@ -98,15 +98,12 @@ def verify(
     Args:
         model: A transformer or an LSTM. Hooks on it take effect, and make this many times slower.
         rule: The name of one of the task's rules, by default the first, a Program, or a function from a string to
-            True or False. FIRST-SYMBOL here means what such twins do: equal counts, and a leading `(`.
+            True or False.
         max_length: The default is the longest that keeps to 2 million strings, which is 20 brackets. The limit is
             half a billion strings, or 28 brackets.
         counterexamples: How many to keep. All are counted.
         search: Roughly how many longer strings to try. Each length gets a few at least, and with 0 none is tried.
         progress: Whether to show a progress bar for long work.
-
-    Returns:
-        A Verification.
     """
     name, task = name_of(model), task_of(model)
     alphabet, most = task.alphabet, checks.whole("counterexamples", counterexamples, 1, 10**7)

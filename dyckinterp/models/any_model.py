@@ -1,6 +1,5 @@
 """Transformers and LSTMs, behind one way to build, copy and read them."""
 
-import warnings
 from collections import Counter
 from operator import attrgetter
 from typing import Any, NoReturn
@@ -14,11 +13,11 @@ from transformer_lens import HookedTransformer
 from dyckinterp.errors import BadValue
 from dyckinterp.language.bracket_task import require_brackets
 from dyckinterp.language.datasets import Data, Dataset, Splits, as_dataset
-from dyckinterp.language.tokens import END
 from dyckinterp.models import devices, lstm, naming, transformer
 from dyckinterp.models.copying import unhooked_copy
 from dyckinterp.models.kinds import Model, kind_of
 from dyckinterp.models.lstm import HookedLSTM
+from dyckinterp.models.padding import at_end, left_as_computed
 from dyckinterp.models.text_input import reads_padding, task_of
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.origin import Origin
@@ -40,8 +39,9 @@ def build(
 
 
 def clone(model: Any) -> Any:
-    """A model of its own with the same weights and the same changes, and no hooks."""
+    """A model of its own with the same weights and the same changes."""
     kind = kind_of(model)
+    kind.require_no_hooks("this makes a new model, which would not have your hooks")
     if stuck := [place for place, change in kind.changes.items() if not change.can_be_copied]:
         raise kind.refusal(
             "this needs a copy of the model, and a function in place of a method would go on using the original's "
@@ -91,18 +91,6 @@ def brackets_only(model: Model, what: str) -> None:
     require_brackets(task_of(model), what, "head_effects, patch or find_circuit, which work on any task")
 
 
-def without_hooks(model: Any, what: str, stacklevel: int = 3) -> Any:
-    """The model itself or, with a warning, a copy if it has hooks. Do not change what this returns."""
-    if not kind_of(model).has_hooks:
-        return model
-    warnings.warn(
-        f"{what} works on the model's weights, and ignores the hooks that are attached to it. "
-        "To analyse an edited model, make the edit with di.ablate, or in the weights.",
-        stacklevel=stacklevel,
-    )
-    return clone(model)
-
-
 def to_numpy(values: Tensor) -> np.ndarray:
     """NumPy has no bfloat16, so the short floats become float32."""
     values = values.detach().cpu()
@@ -129,11 +117,8 @@ def device_of(model: Model) -> torch.device:
     return next(model.parameters()).device
 
 
-def at_end(values: Float[Tensor, "batch pos ..."], tokens: Int[Tensor, "batch pos"]) -> Float[Tensor, "batch ..."]:
-    return values[torch.arange(len(tokens), device=tokens.device), (tokens == END).int().argmax(1)]
-
-
 @devices.full_float32()
+@left_as_computed()
 def answer_logits(model: Model, tokens: Int[Tensor, "batch pos"]) -> Float[Tensor, "batch 2"]:
     """The logits of False and True, from the model's own forward pass."""
     logits = model(tokens)

@@ -19,11 +19,13 @@ from dyckinterp.models.any_model import Model
 from dyckinterp.models.devices import full_float32
 from dyckinterp.models.hook_names import Names, hook_names, in_every_layer
 from dyckinterp.models.inference import BATCH_SIZE, batches
+from dyckinterp.models.padding import left_as_computed, with_end_copied
 from dyckinterp.models.string_cache import StringCache
 
 
 @torch.no_grad()
 @full_float32()
+@left_as_computed()
 def run_with_cache(
     model: Model, tokens: Int[Tensor, "batch pos"], names: list[str]
 ) -> tuple[Tensor, dict[str, Tensor]]:
@@ -51,17 +53,19 @@ def cache(
         max_gb: A cache larger than this is refused before it is built.
 
     Returns:
-        An ActivationCache that also has `.end`, `.mask` and `.at_end(name)`. Take means under `.mask`, since one that
-        includes PAD is shifted.
+        An ActivationCache that also has `.end`, `.mask` and `.at_end(name)`. The padding repeats END, so position -1
+        is END in every string, and `.mask` picks each real token once. An LSTM that is read after the padding has its
+        own values there.
     """
     data, chosen = any_model.strings_for(model, strings), hook_names(model, names)
     size = checks.whole("batch_size", batch_size, 1, 10**9)
-    # One width for all batches, so that the values at PAD are the model's own too.
-    width = data.tokens.shape[1] if any_model.reads_padding(model) else end_positions(data.tokens).max() + 1
+    reads_padding = any_model.reads_padding(model)
+    width = data.tokens.shape[1] if reads_padding else end_positions(data.tokens).max() + 1
     tokens = torch.tensor(data.tokens[:, :width], device=any_model.device_of(model)).long()
     result: dict[str, Tensor] = {}
     for first in range(0, len(data), size):
-        part = run_with_cache(model, tokens[first : first + size], chosen)[1]
+        batch = tokens[first : first + size]
+        part = run_with_cache(model, batch, chosen)[1]
         if not result:
             gigabytes = len(data) * sum(values[0].nbytes for values in part.values()) / 1e9
             if gigabytes > max_gb:
@@ -70,7 +74,7 @@ def cache(
                 )
             result = {name: values.new_empty(len(data), *values.shape[1:]) for name, values in part.items()}
         for name, values in part.items():
-            result[name][first : first + size] = values
+            result[name][first : first + size] = values if reads_padding else with_end_copied(values, batch, name)
     return StringCache(result, model, list(data.strings), tokens)
 
 

@@ -48,8 +48,3 @@ def in_every_layer(model: Model, ending: str) -> list[str]:
     names = [f"blocks.{layer}.{ending}" for layer in range(model.cfg.n_layers)]
     kind_of(model).require_firing(names)
     return names
-
-
-def has_two_position_axes(name: str) -> bool:
-    """Attention scores and patterns are [batch, head, query, key]; the rest are [batch, pos, ...]."""
-    return name.endswith(("hook_pattern", "hook_attn_scores"))

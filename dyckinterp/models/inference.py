@@ -16,6 +16,7 @@ from dyckinterp.language.shipped_tasks import as_task
 from dyckinterp.language.task import MOST_LENGTH, MOST_SYMBOLS, Task, described
 from dyckinterp.language.tokens import Alphabet, Tokens, end_positions, numbers_in
 from dyckinterp.models import any_model, plain
+from dyckinterp.models.copying import has_hooks
 from dyckinterp.models.kinds import Model, kind_of
 
 BATCH_SIZE = 128
@@ -43,8 +44,7 @@ def logit_diff(
 ) -> Float[Tensor, " string"]:
     """The logit of True less that of False, where each string is read.
 
-    In a padded row `logits[:, -1]` is at PAD, and gives plausible wrong numbers. Use this instead. As a metric for
-    `transformer_lens.patching`, it is `lambda logits: di.logit_diff(logits, tokens).mean()`.
+    As a metric for `transformer_lens.patching`, it is `lambda logits: di.logit_diff(logits, tokens).mean()`.
 
     Args:
         logits: What the model returned, at every position.
@@ -58,7 +58,7 @@ def logit_diff(
     task = None if model is None else any_model.task_of(model)
     if task is None and hasattr(logits, "task"):  # an LSTM's have its description, which torch can save with them
         task = described(logits.task)
-    ends = torch.from_numpy(end_positions(_rows(tokens, task)))
+    ends = end_positions(_rows(tokens, task))
     if not isinstance(logits, Tensor) or logits.ndim != 3 or len(logits) != len(ends) or logits.shape[1] <= ends.max():
         found = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
         raise BadValue(
@@ -73,7 +73,7 @@ def logit_diff(
         raise BadValue("these could be an LSTM's logits, which may be read after the padding. Pass model= too.")
     if reads_padding and logits.shape[1] != (context := as_task(task).alphabet.context):
         raise BadValue(f"this LSTM is read after the padding, so give it rows of {context}, as to_tokens makes them.")
-    read = logits[:, -1] if reads_padding else logits[torch.arange(len(ends)), ends]
+    read = logits[:, -1] if reads_padding else logits[np.arange(len(ends)), ends]
     return read[:, 1] - read[:, 0]
 
 
@@ -91,14 +91,19 @@ def _rows(tokens: Any, task: Task | None) -> Tokens:
 def batches(
     model: Model, tokens: Tokens, batch_size: int = BATCH_SIZE, trim: bool = True
 ) -> Iterator[tuple[Int[np.ndarray, " batch"], Int[Tensor, "batch pos"]]]:
-    """Yields each batch's rows in `tokens`, and its tokens on the model's device."""
+    """Yields each batch's rows in `tokens`, and its tokens on the model's device.
+
+    A user's hook may take the last position for END. So a model with hooks gets strings of one length at a time.
+    """
     size = checks.whole("batch_size", batch_size, 1, 10**9)
-    ends = end_positions(tokens)
+    ends, trim = end_positions(tokens), trim and not any_model.reads_padding(model)
     order = np.argsort(ends, kind="stable")
-    for first in range(0, len(order), size):
-        rows = order[first : first + size]
-        width = ends[rows[-1]] + 1 if trim and not any_model.reads_padding(model) else tokens.shape[1]
-        yield rows, torch.from_numpy(tokens[rows, :width]).to(any_model.device_of(model), torch.long)
+    groups = np.split(order, np.flatnonzero(np.diff(ends[order])) + 1) if trim and has_hooks(model) else [order]
+    for group in groups:
+        for first in range(0, len(group), size):
+            rows = group[first : first + size]
+            width = ends[rows[-1]] + 1 if trim else tokens.shape[1]
+            yield rows, torch.from_numpy(tokens[rows, :width]).to(any_model.device_of(model), torch.long)
 
 
 def logits_of(model: Model, tokens: Tokens, batch_size: int = BATCH_SIZE) -> Float[np.ndarray, "string 2"]:
@@ -146,9 +151,6 @@ def accuracy(model: Model, dataset: Strings | Splits) -> float:
     Args:
         model: A twin's model, as `load` returns it.
         dataset: A Dataset, or plain strings, which the task's first rule labels. Of Splits, it takes the ID test set.
-
-    Returns:
-        That share, from 0 to 1.
     """
     data = any_model.strings_for(model, dataset)
     return float(np.mean(rules.answers(predict(model, data)) == data.labels))

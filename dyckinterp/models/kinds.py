@@ -4,6 +4,9 @@
 - A *changed twin* has a hook, a tied weight, another module or another setting. Only its own forward pass is right.
 - *No twin* cannot be read as a twin is, and is refused.
 
+No hook is ever ignored. What runs a model goes through its own forward pass when it is not plain, and what needs its
+weights alone, a copy or its edges refuses it.
+
 To tell the last two apart, it is run a few times on two strings, without its hooks. A changed twin cannot be copied if
 a module's `forward` is replaced by a function, and loses a hook point that its pass does not go through exactly once.
 
@@ -30,6 +33,7 @@ from dyckinterp.language.tokens import END, FIRST_TOKEN, Tokens
 from dyckinterp.models import lstm, transformer
 from dyckinterp.models.copying import has_hooks, unhooked_copy
 from dyckinterp.models.lstm import HookedLSTM
+from dyckinterp.models.padding import left_as_computed
 from dyckinterp.models.structure import Change, Structure, differences, structure_of
 from dyckinterp.models.text_input import task_of
 from dyckinterp.twins.config import TwinConfig
@@ -55,8 +59,12 @@ class Kind:
         """An error that names the changes at `places`, or else all of them."""
         named = [self.changes[place].words for place in list(places) or self.changes]
         if not named and self.has_hooks:
-            named = ["a hook is attached"]
+            return _refusal_of_hooks(reason)
         return BadValue(f"{reason}. In this model, {checks.listing(named, 6)}." if named else f"{reason}.")
+
+    def require_no_hooks(self, reason: str) -> None:
+        if self.has_hooks:
+            raise _refusal_of_hooks(reason)
 
     def require_firing(self, names: Iterable[str]) -> None:
         """A hook elsewhere would do nothing, or would act in two places, and there would be no error."""
@@ -65,6 +73,13 @@ class Kind:
                 f"this needs the hook point {checks.listing(lost, 3)}, which the forward pass no longer goes through "
                 "exactly once"
             )
+
+
+def _refusal_of_hooks(reason: str) -> BadValue:
+    return BadValue(
+        f"{reason}. In this model, a hook is attached. Remove it, as model.reset_hooks(including_permanent=True) does, "
+        "and make your edit with di.ablate or in the weights."
+    )
 
 
 def kind_of(model: Any) -> Kind:
@@ -80,7 +95,7 @@ def kind_of(model: Any) -> Kind:
     if shape is None:
         changes = {"cfg": Change("cfg has a shape that no twin has", found)}
     else:
-        changes = differences(found, _fresh_structure(shape, _is_folded(model.cfg)))
+        changes = differences(found, _fresh_structure(shape, _is_folded(model.cfg), next(model.parameters()).dtype))
     if torch.nn.modules.module._global_forward_hooks or torch.nn.modules.module._global_forward_pre_hooks:
         changes["every module"] = Change("every module has one of torch's global hooks")
     _register_new_hook_points(model)
@@ -109,11 +124,11 @@ def _is_folded(cfg: Any) -> bool:
 
 
 @lru_cache(maxsize=32)
-def _fresh_structure(shape: TwinConfig, folded: bool) -> Structure:
+def _fresh_structure(shape: TwinConfig, folded: bool, dtype: torch.dtype) -> Structure:
+    """In the model's own precision, to which its tables of rotary positions are rounded too."""
     weights = initial_weights(shape)
-    return structure_of(
-        lstm.build(shape, weights) if shape.hidden else transformer.build(shape, weights, "cpu", folded)
-    )
+    fresh = lstm.build(shape, weights) if shape.hidden else transformer.build(shape, weights, "cpu", folded)
+    return structure_of(torch.nn.Module.to(fresh, dtype))
 
 
 def _fault_in(cfg: Any, task: Task) -> str | None:
@@ -155,6 +170,7 @@ def _sample_for(model: Model) -> torch.Tensor:
 
 
 @torch.no_grad()
+@left_as_computed()
 def _firing(model: Model) -> frozenset[str]:
     if isinstance(model, HookedLSTM):  # it fires its own, and refuses where it cannot
         return frozenset(name for name, module in model.named_modules() if isinstance(module, HookPoint))
@@ -167,6 +183,7 @@ def _firing(model: Model) -> frozenset[str]:
 
 
 @torch.no_grad()
+@left_as_computed()
 def _require_reading_at_end(model: Model, kind: Kind) -> None:
     """We batch strings and trim their padding, so what follows END, and the other strings, must not matter."""
     tokens = _sample_for(model)

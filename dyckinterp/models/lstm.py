@@ -16,8 +16,8 @@ from transformer_lens.utilities import Slice
 
 from dyckinterp.errors import BadValue
 from dyckinterp.language.task import Task
-from dyckinterp.language.tokens import numbers_in
-from dyckinterp.models import text_input
+from dyckinterp.language.tokens import END, PAD, numbers_in
+from dyckinterp.models import padding, text_input
 from dyckinterp.models.devices import full_float32
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.weights import Weights
@@ -65,7 +65,8 @@ class HookedLSTM(HookedRootModule):
     hidden>` fire once per step on [batch, hidden], with the step in `hook.ctx["position"]`, so an edit
     reaches the later steps. A layer with no hook attached runs in torch's fused LSTM, which is quicker.
 
-    The answer is read where `cfg.readout` says: at the last padded position, or at END.
+    The answer is at the last position. With `cfg.readout == "last"`, strings are padded to the full width and read
+    there. With `"end"` they are read at END, which the padding repeats in the logits and in a cache.
     """
 
     def __init__(self, cfg: TwinConfig) -> None:
@@ -84,30 +85,13 @@ class HookedLSTM(HookedRootModule):
         self.setup()
 
     def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        """As torch's, and it notes whether any unit is held.
-
-        Args:
-            args: As for torch's.
-            kwargs: As for torch's.
-
-        Returns:
-            What torch's does.
-        """
+        """As torch's, and it notes whether any unit is held."""
         result = super().load_state_dict(*args, **kwargs)
         self.has_held_units = any(block.get_buffer("held").any() for block in self.blocks)
         return result
 
     def hold(self, layer: int, unit: int, value: float) -> None:
-        """Fix one unit's hidden state, in place. `dyckinterp.ablate` does this to a copy.
-
-        Args:
-            layer: The unit's layer.
-            unit: Its index there.
-            value: What it outputs from now on.
-
-        Returns:
-            Nothing.
-        """
+        """Fix one unit's hidden state at `value`, in place. `dyckinterp.ablate` does this to a copy."""
         self.blocks[layer].get_buffer("held")[unit] = True
         self.blocks[layer].get_buffer("held_at")[unit] = value
         self.has_held_units = True
@@ -121,27 +105,11 @@ class HookedLSTM(HookedRootModule):
         return text_input.make_tokenizer(self.task.alphabet)
 
     def to_tokens(self, input: Any, prepend_bos: bool | None = None) -> Int[Tensor, "batch pos"]:
-        """Token rows, whose last position is where a single string is read.
-
-        Args:
-            input: A string, a list of them, a Dataset or token rows.
-            prepend_bos: False leaves out START and END.
-
-        Returns:
-            A tensor of [string, position].
-        """
+        """Token rows for strings or a Dataset. `prepend_bos=False` leaves out START and END."""
         return text_input.to_tokens(self, input, prepend_bos)
 
     def to_str_tokens(self, input: Any, prepend_bos: bool | None = None) -> list[Any]:
-        """Each token's name.
-
-        Args:
-            input: A string, a list of them, a Dataset or token rows.
-            prepend_bos: False leaves out START and END.
-
-        Returns:
-            A list of names, or such a list for each of several strings.
-        """
+        """Each token's name: a list for one string, and a list of such lists for several."""
         numbers = numbers_in(input)
         rows = (self.to_tokens(input, prepend_bos) if numbers is None else np.atleast_2d(numbers)).tolist()
         names = [self.tokenizer.convert_ids_to_tokens(row) for row in rows]
@@ -149,30 +117,24 @@ class HookedLSTM(HookedRootModule):
         return names[0] if is_one_string else names
 
     def to_string(self, tokens: Any) -> str | list[str]:
-        """Tokens as text, with START, END and PAD spelled out.
-
-        Args:
-            tokens: One row of tokens, or several.
-
-        Returns:
-            A string for one row, and a list for a batch.
-        """
-        numbers = torch.as_tensor(tokens)
+        """Tokens as text, with START, END and PAD spelled out: a string for one row, and a list for a batch."""
+        numbers = torch.as_tensor(tokens, device="cpu")
         return self.tokenizer.batch_decode(numbers) if numbers.ndim == 2 else self.tokenizer.decode(numbers)
 
     @full_float32()
     def forward(self, tokens: Any) -> Float[Tensor, "batch pos 2"]:
-        """Run the LSTM.
-
-        Args:
-            tokens: A string, a list of them, a Dataset or token rows.
-
-        Returns:
-            The logits of False and True at each position. `logit_diff` picks out the answer.
-        """
-        x = self.embed(torch.atleast_2d(text_input.as_input(self, tokens)).to(next(self.parameters()).device))
-        hooked = any(map(_is_hooked, self.hook_dict.values()))
+        """The logits of False and True at each position, for strings, a Dataset or token rows."""
+        tokens = torch.atleast_2d(text_input.as_input(self, tokens)).to(next(self.parameters()).device)
+        context = self.task.alphabet.context
+        if text_input.reads_padding(self) and tokens.shape[1] < context and (tokens == END).any():
+            tokens = nn.functional.pad(tokens, (0, context - tokens.shape[1]), value=PAD)
+        padded = None if text_input.reads_padding(self) else padding.to_copy_in(tokens)
+        hooked = [point for point in self.hook_dict.values() if _is_hooked(point)]
+        for point in hooked:
+            point.ctx["padded_tokens"] = padded  # for the caching hooks
+        x = self.embed(tokens)
         logits = self.unembed(self._layer_by_layer(x) if hooked or self.has_held_units else self.lstm(x)[0])
+        logits = padding.with_end_copied(logits, padded)
         logits.reads_padding, logits.task = text_input.reads_padding(self), self.task.description  # for `logit_diff`
         return logits
 
@@ -226,19 +188,7 @@ class HookedLSTM(HookedRootModule):
         cache: dict[str, Tensor] | None = None,
         pos_slice: Any = None,
     ) -> tuple[dict[str, Tensor], list[Any], list[Any]]:
-        """As TransformerLens's, but the hooks stack their steps into [batch, position, hidden].
-
-        Args:
-            names_filter: A hook name, a list of them, or a predicate. The default is all.
-            incl_bwd: It must be False.
-            device: Where to keep the activations.
-            remove_batch_dim: Whether to drop the batch axis of a single string.
-            cache: A dict to fill, rather than a new one.
-            pos_slice: The positions to keep.
-
-        Returns:
-            The dict that they fill, the forward hooks, and no backward hooks.
-        """
+        """As TransformerLens's, but the hooks stack their steps into [batch, position, hidden]."""
         if incl_bwd:
             raise BadValue("an LSTM's gradients are not cached. Add a hook with dir='bwd', which fires at each step.")
         stacked = {} if cache is None else cache
@@ -248,7 +198,8 @@ class HookedLSTM(HookedRootModule):
             name = str(hook.name)
             steps[name][hook.ctx["position"] :] = [value.detach().to(device)]
             if len(steps[name]) == hook.ctx["positions"]:
-                whole = Slice.unwrap(pos_slice).apply(torch.stack(steps.pop(name), dim=1), dim=1)
+                whole = padding.with_end_copied(torch.stack(steps.pop(name), dim=1), hook.ctx["padded_tokens"])
+                whole = Slice.unwrap(pos_slice).apply(whole, dim=1)
                 if remove_batch_dim and len(whole) != 1:
                     raise BadValue(f"remove_batch_dim is for one string, and there are {len(whole)}.")
                 stacked[name] = whole[0] if remove_batch_dim else whole
@@ -267,18 +218,7 @@ class HookedLSTM(HookedRootModule):
         remove_batch_dim: bool = False,
         cache: dict[str, Tensor] | None = None,
     ) -> dict[str, Tensor]:
-        """Attach the hooks of `get_caching_hooks` until `reset_hooks`.
-
-        Args:
-            names_filter: A hook name, a list of them, or a predicate. The default is all.
-            incl_bwd: It must be False.
-            device: Where to keep the activations.
-            remove_batch_dim: Whether to drop the batch axis of a single string.
-            cache: A dict to fill, rather than a new one.
-
-        Returns:
-            The dict that each forward pass fills.
-        """
+        """Attach the hooks of `get_caching_hooks` until `reset_hooks`. Each pass fills the dict that this returns."""
         cache, hooks, _ = self.get_caching_hooks(names_filter, incl_bwd, device, remove_batch_dim, cache)
         for name, hook in hooks:
             self.add_hook(name, hook)
@@ -292,18 +232,7 @@ class HookedLSTM(HookedRootModule):
         return_cache_object: bool = True,
         **options: Any,
     ) -> tuple[Tensor, Any]:
-        """Run the LSTM, and keep each hook point's steps, stacked into [batch, position, hidden].
-
-        Args:
-            tokens: A string, a list of them, a Dataset or token rows.
-            names_filter: A hook name, a list of them, or a predicate. The default is all.
-            remove_batch_dim: Whether to drop the batch axis of a single string.
-            return_cache_object: Whether to give an ActivationCache, rather than a dict.
-            options: Others of TransformerLens's, such as `pos_slice` and `device`.
-
-        Returns:
-            The logits and the cache.
-        """
+        """As TransformerLens's, with each hook point's steps stacked into [batch, position, hidden]."""
         logits, cache = super().run_with_cache(
             tokens, names_filter=names_filter, remove_batch_dim=remove_batch_dim, **options
         )
@@ -313,6 +242,7 @@ class HookedLSTM(HookedRootModule):
 
 
 def build(config: TwinConfig, weights: Weights, device: str = "cpu") -> HookedLSTM:
-    model = HookedLSTM(config)
-    model.load_state_dict(model.state_dict() | {name: torch.tensor(array) for name, array in weights.items()})
+    with torch.device("cpu"):
+        model = HookedLSTM(config)
+        model.load_state_dict(model.state_dict() | {name: torch.tensor(array) for name, array in weights.items()})
     return model.to(device)

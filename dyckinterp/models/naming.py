@@ -1,6 +1,7 @@
 """What a model is, in words, so that no result passes an edited model off as the twin that it came from."""
 
 import hashlib
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -12,13 +13,15 @@ from dyckinterp.models.text_input import task_of
 from dyckinterp.models.transformer import network_of
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.origin import Origin
+from dyckinterp.twins.twin_file import Recipe
 
-Identity = Origin  # pickles from earlier releases name it
+BY_HAND = "a model that was built by hand"
+UNKNOWN_DATA = Recipe("unknown", "")
+_TWINS_NAME = re.compile(r"\bL\d+-H\d+-wd")
 
 
 def give(model: Any, origin: Origin) -> Any:
     model.origin = replace(origin, fingerprint=_fingerprint(model))
-    vars(model).pop("identity", None)
     if not isinstance(model.cfg, TwinConfig):
         model.cfg.model_name = origin.name
     return model
@@ -30,24 +33,20 @@ def named(model: Any, name: str, **changes: Any) -> Any:
 
 
 def origin_of(model: Any) -> Origin:
-    """A model that was built by hand has none, and one that an earlier release pickled has it in two parts."""
-    known: dict[str, Any] = {}
-    for part in filter(None, (getattr(model, "origin", None), getattr(model, "identity", None))):
-        known |= vars(part)
-    if "config" in known:
-        return Origin(**known)
+    """A model that was built by hand has none, and gets one that tells only of its shape."""
+    if hasattr(model, "origin"):
+        return model.origin
     cfg = model.cfg
-    return replace(
-        Origin.of(cfg)
-        if isinstance(cfg, TwinConfig)
-        else Origin(network_of(cfg, task_of(model)), cfg.model_name, None),
-        **known,
-    )
+    if isinstance(cfg, TwinConfig):
+        return Origin(cfg.network, BY_HAND, None, UNKNOWN_DATA)
+    # Its cfg may be taken from a twin, name and all.
+    is_borrowed = _TWINS_NAME.search(cfg.model_name)
+    return Origin(network_of(cfg, task_of(model)), BY_HAND if is_borrowed else cfg.model_name, None, UNKNOWN_DATA)
 
 
 def name_of(model: Any) -> str:
     kind, origin = kind_of(model), origin_of(model)
-    name = origin.name if isinstance(model.cfg, TwinConfig) else model.cfg.model_name
+    name = getattr(model.cfg, "model_name", origin.name) if hasattr(model, "origin") else origin.name
     if origin.fingerprint:  # a model that was built by hand has no twin's name to lose
         if changed := [place for place in kind.changes if place not in origin.changes]:
             name += f" with {checks.listing(changed, 3)} changed"

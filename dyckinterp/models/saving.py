@@ -20,15 +20,12 @@ from dyckinterp.twins.weights import POSITIONS, shapes
 
 
 def save(model: Model, path: PathLike) -> Path:
-    """Store a model, however its weights were edited or mixed, for `load` and `run_sweep(init_from=...)`.
+    """Store a model, however its weights were edited or mixed, for `load` and `init_from`. Returns the path.
 
     Args:
-        model: A transformer or an LSTM. Its weights are stored as float32, and its hooks are not stored.
-            One with a tied weight, or another module or setting, is refused, since the file could not hold that.
+        model: A transformer or an LSTM. Its weights are stored as float32. One with a hook, a tied weight, or
+            another module or setting is refused, since the file could not hold that.
         path: The file to write, such as `mixed.safetensors`. A saved model there is replaced, and a trained twin never.
-
-    Returns:
-        The path.
     """
     record, path = record_of(model, "save"), as_path(path)
     if path.exists() and not _is_saved_model(path):
@@ -46,7 +43,7 @@ def _is_saved_model(path: Path) -> bool:
 
 def record_of(model: Model, what: str, data: Splits | None = None) -> Record:
     """`data` stands in for that of a model which does not know its own."""
-    model = any_model.without_hooks(model, what, stacklevel=4)
+    kind_of(model).require_no_hooks(f"{what} takes a model's weights alone, and would lose your hooks")
     kind = kind_of(_without_held_units(model))
     if (shape := kind.plain) is None:
         raise kind.refusal(f"{what} takes a model's weights alone, and would lose a change to a module or a setting")
@@ -79,5 +76,7 @@ def _without_held_units(model: Model) -> Model:
 
 def rebuild(record: Record, device: str, fold_ln: bool, origin: Origin) -> Model:
     assert record.description is not None
+    if record.recipe == naming.UNKNOWN_DATA:  # analyses then take the task's standard data
+        origin = replace(origin, init=None, folder=None)
     model: Any = any_model.build(record.config, record.weights | record.extras, device, fold_ln, origin)
     return naming.named(model, record.description)

@@ -8,18 +8,14 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
-from transformer_lens import ActivationCache, HookedTransformer
 from transformer_lens.utilities import Slice
 
 from dyckinterp.errors import BadValue
 from dyckinterp.language.tokens import END, PAD
 from dyckinterp.models import any_model
 from dyckinterp.models.any_model import Model
-from dyckinterp.models.hook_names import has_two_position_axes
-
-
-def by_position(name: str, values: Tensor) -> Float[Tensor, "batch pos ..."]:
-    return values.transpose(1, 2) if has_two_position_axes(name) else values
+from dyckinterp.models.gain_cache import GainCache
+from dyckinterp.models.padding import at_end, by_position
 
 
 def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -30,30 +26,24 @@ def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
     def guarded(cache: "StringCache", *args: Any, **kwargs: Any) -> Any:
         any_model.transformer_only(cache.model, method.__name__)
         given = signature.bind(cache, *args, **kwargs).arguments
-        positions = Slice.unwrap(given.get("pos_slice")).slice
-        numbers = [positions.start, positions.stop] if isinstance(positions, slice) else np.ravel(positions).tolist()
-        if any(number is not None and number < 0 for number in numbers) and not cache.mask.all():
+        if _counts_past_padding(Slice.unwrap(given.get("pos_slice")).slice) and not cache.mask.all():
             raise BadValue(
-                "these strings differ in length, so a position counted from the back is PAD in the shorter ones. "
-                "Use cache.at_end(name), index by cache.end, or cache strings of one length."
-            )
-        if method is ActivationCache.apply_ln_to_stack and not _misses_no_gain(cache.model, given):
-            raise BadValue(
-                "this would leave out LayerNorm's gain and bias. Use di.attribute, or load the twin with fold_ln=True."
+                "these strings differ in length, so only -1, which is END, can be counted from the back. "
+                "Index by cache.end, or cache strings of one length."
             )
         return method(cache, *args, **kwargs)
 
     return guarded
 
 
-def _misses_no_gain(model: HookedTransformer, given: dict[str, Any]) -> bool:
-    """Whether there is no gain to miss: it is folded away, or the final LayerNorm itself is run again."""
-    is_final = given.get("layer") in (None, -1, model.cfg.n_layers)
-    return model.cfg.normalization_type == "LNPre" or (is_final and given.get("recompute_ln", False))
+def _counts_past_padding(positions: Any) -> bool:
+    if isinstance(positions, slice):
+        return (positions.start or 0) < -1 or (positions.stop or 0) < 0
+    return any(position < -1 for position in np.ravel(positions).tolist())
 
 
-class StringCache(ActivationCache):
-    """An ActivationCache that knows its strings. Positions run to the longest string's END."""
+class StringCache(GainCache):
+    """An ActivationCache that knows its strings. Positions run to the longest string's END, and padding repeats END."""
 
     def __init__(self, activations: dict[str, Tensor], model: Model, strings: list[str], tokens: Tensor) -> None:
         super().__init__(activations, model, has_batch_dim=tokens.ndim == 2)
@@ -71,8 +61,8 @@ class StringCache(ActivationCache):
         full_name = next(key for key, tensor in self.cache_dict.items() if tensor is values)
         tokens = self.tokens.to(values.device)
         if self.has_batch_dim:
-            return any_model.at_end(by_position(full_name, values), tokens)
-        return any_model.at_end(by_position(full_name, values[None]), tokens[None])[0]
+            return at_end(by_position(full_name, values), tokens)
+        return at_end(by_position(full_name, values[None]), tokens[None])[0]
 
     def remove_batch_dim(self) -> "StringCache":
         if self.has_batch_dim and len(self.strings) != 1:
@@ -96,12 +86,12 @@ class StringCache(ActivationCache):
         self._set_tokens(self.tokens.to(device))
         return self
 
-    accumulated_resid = _guarded(ActivationCache.accumulated_resid)
-    apply_ln_to_stack = _guarded(ActivationCache.apply_ln_to_stack)
-    compute_head_results = _guarded(ActivationCache.compute_head_results)
-    decompose_resid = _guarded(ActivationCache.decompose_resid)
-    get_full_resid_decomposition = _guarded(ActivationCache.get_full_resid_decomposition)
-    get_neuron_results = _guarded(ActivationCache.get_neuron_results)
-    logit_attrs = _guarded(ActivationCache.logit_attrs)
-    stack_head_results = _guarded(ActivationCache.stack_head_results)
-    stack_neuron_results = _guarded(ActivationCache.stack_neuron_results)
+    accumulated_resid = _guarded(GainCache.accumulated_resid)
+    apply_ln_to_stack = _guarded(GainCache.apply_ln_to_stack)
+    compute_head_results = _guarded(GainCache.compute_head_results)
+    decompose_resid = _guarded(GainCache.decompose_resid)
+    get_full_resid_decomposition = _guarded(GainCache.get_full_resid_decomposition)
+    get_neuron_results = _guarded(GainCache.get_neuron_results)
+    logit_attrs = _guarded(GainCache.logit_attrs)
+    stack_head_results = _guarded(GainCache.stack_head_results)
+    stack_neuron_results = _guarded(GainCache.stack_neuron_results)

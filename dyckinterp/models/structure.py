@@ -12,7 +12,7 @@ from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
-from dyckinterp.models import text_input
+from dyckinterp.models import lens_methods
 from dyckinterp.twins.config import TwinConfig
 
 Structure = dict[str, dict[str, Any]]  # by module and attribute. The model itself is ""
@@ -22,7 +22,7 @@ _CLASS = ""  # the attribute under which a module's class is listed
 _HARMLESS_IN_CFG = {"model_name", "device", "dtype", "init_weights", "default_prepend_bos", "tokenizer_prepends_bos"}
 _HARMLESS_IN_CFG |= {"use_attn_result", "use_split_qkv_input", "use_attn_in", "use_hook_mlp_in"}
 _HARMLESS_IN_CFG |= {"n_params", "seed", "init_mode", "initializer_range"}
-_HARMLESS = {*vars(nn.Module()), "name", "cfg", "origin", "identity", "dataset", "tokenizer", "to_tokens", "task"}
+_HARMLESS = {*vars(nn.Module()), "name", "cfg", "origin", "dataset", "tokenizer", "task"}
 _HARMLESS |= {"is_caching", "context_level", "mod_dict", "hook_dict", "fwd_hooks", "bwd_hooks", "ctx", "backward_scale"}
 _HARMLESS |= {"normalization_type"}  # a block reads this once, to build its LayerNorms, and folding leaves it stale
 
@@ -81,7 +81,7 @@ def _settings(cfg: Any) -> dict[str, Any]:
 
 
 def _attribute(module: nn.Module, key: str, value: Any) -> Any:
-    if isinstance(value, partial) and getattr(value.func, "__module__", None) == text_input.__name__:
+    if isinstance(value, partial) and value.func in lens_methods.METHODS:
         return None  # every twin has it, and a model that was built by hand computes the same without
     if callable(value) and hasattr(type(module), key):
         return _Method(value)

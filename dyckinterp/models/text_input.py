@@ -8,7 +8,6 @@ import tokenizers
 import torch
 from jaxtyping import Int
 from torch import Tensor
-from transformer_lens import HookedTransformer
 from transformers import PreTrainedTokenizerFast
 
 from dyckinterp.errors import BadValue
@@ -19,14 +18,14 @@ from dyckinterp.language.tokens import END, MARKS, PAD, START, Alphabet, end_pos
 
 
 def task_of(model: Any) -> Task:
-    """A model that was built by hand, or by an earlier release, is of the brackets unless it is given a `task`."""
+    """A model that was built by hand is of the brackets unless it is given a `task`."""
     return getattr(model, "task", BRACKETS)
 
 
-def make_tokenizer(alphabet: Alphabet, unknown: str | None = None) -> PreTrainedTokenizerFast:
-    """A Hugging Face tokenizer of a task's tokens, which needs no network. `unknown` stands for all other text."""
-    numbers = {token: number for number, token in enumerate([*alphabet.tokens, *filter(None, [unknown])])}
-    core = tokenizers.Tokenizer(tokenizers.models.WordLevel(numbers, unknown))
+def make_tokenizer(alphabet: Alphabet) -> PreTrainedTokenizerFast:
+    """A Hugging Face tokenizer of a task's tokens, which needs no network."""
+    numbers = {token: number for number, token in enumerate(alphabet.tokens)}
+    core = tokenizers.Tokenizer(tokenizers.models.WordLevel(numbers))
     if alphabet.separator:
         core.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     else:
@@ -35,10 +34,14 @@ def make_tokenizer(alphabet: Alphabet, unknown: str | None = None) -> PreTrained
     core.post_processor = tokenizers.processors.TemplateProcessing(
         single=f"{MARKS[START]} $A {MARKS[END]}", special_tokens=[(MARKS[START], START), (MARKS[END], END)]
     )
-    start, pad, end = MARKS
-    tokenizer: Any = PreTrainedTokenizerFast(tokenizer_object=core, bos_token=start, pad_token=pad, eos_token=end)
-    if alphabet.separator or any(set(mark) <= set(alphabet.symbols) for mark in MARKS):
-        tokenizer.split_special_tokens = True  # a word may hold END, and letters may spell it
+    start, pad, end = (
+        tokenizers.AddedToken(mark, special=True, single_word=bool(alphabet.separator)) for mark in MARKS
+    )
+    # A word may hold END, and letters may spell it. Only a setting that is given here is saved with the tokenizer.
+    text_may_hold_marks = bool(alphabet.separator) or any(set(mark) <= set(alphabet.symbols) for mark in MARKS)
+    tokenizer: Any = PreTrainedTokenizerFast(
+        tokenizer_object=core, bos_token=start, pad_token=pad, eos_token=end, split_special_tokens=text_may_hold_marks
+    )
     tokenizer._encode_plus = partial(_encode_plus, tokenizer)  # calling it, `encode` and `tokenize` all end here
     return tokenizer
 
@@ -70,7 +73,7 @@ def to_tokens(
 ) -> Int[Tensor, "batch pos"]:
     """In place of TransformerLens's, which would cut a long string short rather than refuse it.
 
-    The last position of a single string is where the model is read. `prepend_bos=False` gives the bare tokens.
+    `prepend_bos=False` gives the bare tokens.
     """
     if padding_side not in (None, "right"):
         raise BadValue("a twin counts positions from START, so its strings are padded on the right.")
@@ -86,7 +89,7 @@ def to_tokens(
             rows = np.where(rows == END, PAD, rows)[:, 1:longest]
         elif not reads_padding(model):
             rows = rows[:, : longest + 1]
-    return torch.tensor(rows, dtype=torch.long, device=next(model.parameters()).device if move_to_device else None)
+    return torch.tensor(rows, dtype=torch.long, device=next(model.parameters()).device if move_to_device else "cpu")
 
 
 def as_input(model: Any, input: Any, prepend_bos: bool | None = None, padding_side: str | None = None) -> Tensor:
@@ -94,21 +97,7 @@ def as_input(model: Any, input: Any, prepend_bos: bool | None = None, padding_si
     if isinstance(input, Tensor):
         return input.long() if input.dtype in (torch.uint8, torch.int8, torch.int16) else input
     if (numbers := numbers_in(input)) is not None:
-        return torch.tensor(numbers, dtype=torch.long)
+        return torch.tensor(numbers, dtype=torch.long, device=next(model.parameters()).device)
     if prepend_bos is False:
         raise BadValue("a twin has only seen strings between START and END, so drop prepend_bos=False.")
     return to_tokens(model, input, padding_side=padding_side)
-
-
-def _input_to_embed(
-    model: HookedTransformer, input: Any, prepend_bos: Any = None, padding_side: Any = None, *args: Any, **kwargs: Any
-) -> Any:
-    tokens = as_input(model, input, prepend_bos, padding_side)
-    return HookedTransformer.input_to_embed(model, tokens, prepend_bos, padding_side, *args, **kwargs)
-
-
-def equip(model: Any, task: Task) -> None:
-    """Set on the instance, so that the model stays a HookedTransformer and not a subclass of it."""
-    model.task, model.tokenizer = task, make_tokenizer(task.alphabet)
-    model.to_tokens = partial(to_tokens, model)
-    model.input_to_embed = partial(_input_to_embed, model)

@@ -6,7 +6,7 @@ import torch
 from transformer_lens import HookedTransformer, HookedTransformerConfig
 
 from dyckinterp.language.task import Task
-from dyckinterp.models import text_input
+from dyckinterp.models import lens_methods
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.weights import Weights, is_trained
 
@@ -48,19 +48,19 @@ def network_of(cfg: HookedTransformerConfig, task: Task) -> TwinConfig:
 
 
 def build(config: TwinConfig, weights: Weights, device: str = "cpu", fold_ln: bool = False) -> HookedTransformer:
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), torch.device("cpu"):
         warnings.filterwarnings("ignore", "HookedTransformer is deprecated", DeprecationWarning)
         model = HookedTransformer(lens_config(config), move_to_device=False)
+    model.cfg.init_weights = True  # or another model that is built from this cfg would hold uninitialised memory
     model.unembed.b_U.requires_grad_(False)  # the recipe has no output bias
     for name in weights:
         if not is_trained(name, config):
             model.get_parameter(name).requires_grad_(False)
-    text_input.equip(model, config.task)
-    state = model.state_dict() | {name: torch.tensor(tensor) for name, tensor in weights.items()}
+    lens_methods.equip(model, config.task)
+    state = model.state_dict() | {name: torch.tensor(tensor, device="cpu") for name, tensor in weights.items()}
     model.load_state_dict(state)
     if fold_ln:
         # Value biases stay with their heads, so that each head writes what it wrote before.
         model.load_and_process_state_dict(model.state_dict(), center_unembed=False, fold_value_biases=False)
-        model.setup()  # folding swaps modules, whose hook points must be registered anew
     model.to(device, print_details=False)
     return model

@@ -52,15 +52,13 @@ def test_ablating_an_mlp_matches_stock_hooks(layer, method):
     assert stock_logit_diff(ablated, EDGES) == pytest.approx(stock_logit_diff(MODEL, EDGES, [hook]), abs=1e-5)
 
 
-@pytest.mark.filterwarnings("ignore:ablate works on the model")
 def test_the_result_is_an_ordinary_model_and_the_original_is_untouched():
     model = random_model(n_layers=2, n_heads=2)
     before = stock_logit_diff(model, EDGES)
-    model.add_hook("hook_embed", lambda value, hook: None)
     once = di.ablate(model, (0, 1), "zero")
     twice = di.ablate(pickle.loads(pickle.dumps(once)), (1, 0), "zero")
     assert torch.equal(twice.W_V, di.ablate(model, ["0.1", "L1H0"], "zero").W_V)
-    assert (hooks_on(model), hooks_on(once), type(once)) == (1, 0, type(model))
+    assert (hooks_on(model), hooks_on(once), type(once)) == (0, 0, type(model))
     once.W_E.data.zero_()
     once.cfg.n_ctx = 7
     assert np.array_equal(stock_logit_diff(model, EDGES), before) and model.cfg.n_ctx == 42
@@ -143,7 +141,7 @@ def test_head_effects_do_not_take_their_means_from_the_strings_that_they_score()
 
 
 @pytest.mark.filterwarnings("error")
-def test_the_default_warns_only_when_the_mean_misleads():
+def test_the_default_warns_only_when_the_mean_harms_and_zero_does_not():
     model = di.load("L1-H2-wd0-i0-s2")
     with pytest.warns(UserWarning, match=r"to 0\.798 here, but zeroing leaves 1\.000.*method='zero'"):
         by_default = di.ablate(model, head=0)

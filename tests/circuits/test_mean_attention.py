@@ -2,14 +2,19 @@ import numpy as np
 import pytest
 import torch
 from cases import SMALL, hooks_on, random_model, stock_logit_diff
+from transformer_lens import HookedTransformer
 
 import dyckinterp as di
+
+pytestmark = pytest.mark.filterwarnings("ignore:HookedTransformer is deprecated")
 
 
 def stock_accuracy(model, test, reference, heads):
     """From TransformerLens's own cache and hooks, on full rows of 42 tokens."""
+    stock = HookedTransformer(model.cfg)  # whose queries at PAD are its own, as in the follow-up study
+    stock.load_state_dict(model.state_dict())
     with torch.no_grad():
-        cache = model.run_with_cache(di.to_tokens(reference.strings))[1]
+        cache = stock.run_with_cache(di.to_tokens(reference.strings))[1]
 
     def fix(pattern, hook):
         for layer, head in heads:

@@ -39,3 +39,10 @@ def test_a_probe_cannot_learn_repeated_strings_by_heart():
 def test_a_target_that_does_not_vary_is_refused():
     with pytest.raises(ValueError, match="too alike to probe for ever_negative"):
         di.probe(MODEL, "pattern", "ever_negative", SMALL.ood_test)
+
+
+@pytest.mark.parametrize("target", ["count", "depth", "ever_negative"])
+def test_another_seed_gives_other_folds(target):
+    model = random_model(n_heads=2, d_model=16)
+    first, again, other = (di.probe(model, targets=target, data=SMALL, seed=seed)["score_sd"][0] for seed in (0, 0, 1))
+    assert first == again != other

@@ -177,8 +177,9 @@ def check_attention(model):
 
 
 def check_cache(model):
-    found = di.cache(model, STRINGS, "blocks.1.hook_resid_post")["blocks.1.hook_resid_post"]
-    close(found, seen_at(model, "blocks.1.hook_resid_post")[:, : found.shape[1]])
+    name = "blocks.1.hook_resid_post"
+    found = di.cache(model, STRINGS, name)
+    close(found[name][found.mask], seen_at(model, name)[di.to_tokens(STRINGS) != PAD])
     assert len(di.probe(model, "blocks.1.hook_resid_post", "count", DATA, folds=2)) == 1
 
 
@@ -301,15 +302,13 @@ def test_interchange_runs_a_changed_twins_own_forward_pass():
         di.interchange(model, planted_pairs(40))
 
 
-def test_a_copy_keeps_pruning_and_drops_the_users_hooks_whatever_they_hold():
+def test_a_copy_keeps_pruning_and_drops_what_old_hooks_left_behind():
     model, held = changed("attn.W_V"), threading.Lock()  # which nothing can copy
     expected = own(model)
-    model.add_hook("hook_embed", lambda value, hook: -value)
     model.hook_embed.ctx["held"] = held
-    with pytest.warns(UserWarning, match="ignores the hooks"):
-        result = di.interpolate(model, model)
+    result = di.interpolate(model, model)
     close(own(result), expected)
-    assert prune.is_pruned(result) and hooks_on(model) == 1
+    assert prune.is_pruned(result)
 
 
 def test_a_module_that_is_swapped_for_one_like_it_is_hooked_in_its_place():

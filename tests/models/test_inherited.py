@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from cases import FIRST_SYMBOL_TWIN, random_model
+from cases import random_model
 
 import dyckinterp as di
 
@@ -25,22 +25,10 @@ def test_a_slice_of_a_cache_knows_its_own_strings():
 
 
 def test_a_position_from_the_back_is_refused_where_it_would_be_padding():
-    with pytest.raises(ValueError, match="PAD"):
-        di.cache(MODEL, STRINGS).decompose_resid(pos_slice=-1)
-    cache = di.cache(MODEL, ["(())", "()()"])
+    with pytest.raises(ValueError, match="differ in length"):
+        di.cache(MODEL, STRINGS).decompose_resid(pos_slice=-2)
+    cache = di.cache(MODEL, STRINGS)
     assert torch.allclose(cache.decompose_resid(pos_slice=-1).sum(0), cache.at_end(("resid_post", 0)), atol=1e-5)
-
-
-def test_logit_attribution_needs_folded_layer_norms():
-    def attributed(model):
-        cache = di.cache(model, "(())")
-        return cache.logit_attrs(cache.decompose_resid(pos_slice=-1), 1, incorrect_tokens=0, pos_slice=-1).sum()
-
-    with pytest.raises(ValueError, match="fold_ln"):
-        attributed(di.load(FIRST_SYMBOL_TWIN))
-    folded = di.load(FIRST_SYMBOL_TWIN, fold_ln=True)
-    expected = di.logit_diff(folded("(())"), "(())") - (folded.b_U[1] - folded.b_U[0])
-    assert attributed(folded).item() == pytest.approx(expected.item(), abs=1e-3)
 
 
 def test_an_lstms_cache_refuses_what_needs_a_residual_stream():

@@ -1,5 +1,6 @@
 """The habits of TransformerLens users: strings in, a cache, attention, head patching."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from cases import EDGES, FIRST_SYMBOL_TWIN, SMALL, random_model, strings
 from hypothesis import given
 from transformer_lens import HookedTransformer, patching
+from transformers import AutoTokenizer
 
 import dyckinterp as di
 
@@ -109,3 +111,11 @@ def test_a_model_in_another_precision_gives_nearly_the_same(kind):
     assert len(di.head_scores(other, SMALL)) == len(di.head_scores(exact, SMALL))
     assert len(di.probe(other, targets="count", data=SMALL)) == len(di.probe(exact, targets="count", data=SMALL))
     assert len(di.localize(other, SMALL).table) == 2
+
+
+@pytest.mark.parametrize(("symbols", "text"), [(["SEND", "PADS", "END."], "SEND END. PADS"), ("DENS", "SEND")])
+def test_a_saved_tokenizer_finds_no_mark_within_the_text(symbols, text):
+    model = random_model(n_heads=2, d_model=16, task=di.Task("mail", symbols, 4))
+    model.tokenizer.save_pretrained("saved")
+    for tokenizer in (model.tokenizer, AutoTokenizer.from_pretrained("saved"), copy.deepcopy(model).tokenizer):
+        assert [tokenizer.encode(text)] == model.to_tokens(text).tolist()

@@ -10,6 +10,7 @@ from scipy.special import expit
 from transformer_lens import HookedTransformer
 
 import dyckinterp as di
+from dyckinterp.twins.origin import Origin
 
 MODEL = random_model(n_layers=2, n_heads=2, d_model=16)
 
@@ -61,3 +62,28 @@ assert not connections, connections
     of_old_torch = "ignore:Implicitly cleaning up:ResourceWarning"  # its own temporary folder, at exit
     result = python("-W", "always", "-W", of_old_torch, "-c", program)
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+
+
+@pytest.mark.filterwarnings("ignore:HookedTransformer is deprecated")
+def test_a_model_that_is_built_from_a_twins_cfg_is_not_that_twin(monkeypatch):
+    twin = di.load(FIRST_SYMBOL_TWIN)
+    own = HookedTransformer(twin.cfg)
+    assert 0.01 < own.W_E.std() < 1
+    with monkeypatch.context() as patched:
+        patched.setattr(Origin, "data", lambda origin: pytest.fail("saving drew the data"))
+        saved = di.load(di.save(own, "own"))
+    for model in (own, saved, di.ablate(own, 0, "zero")):
+        assert di.verify(model, max_length=1, search=0).name.startswith("a model that was built by hand")
+    assert di.verify(twin, max_length=1, search=0).name == FIRST_SYMBOL_TWIN
+    assert di.accuracy(saved, None) == di.accuracy(own, di.make_data())
+    own.cfg.model_name = "mine"
+    assert di.verify(own, max_length=1, search=0).name == "mine"
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64])
+def test_a_rotary_twin_in_another_precision_is_still_plain(dtype):
+    model = random_model(n_heads=2, d_model=16, positions="rotary").to(dtype, print_details=False)
+    assert di.predict(di.load(di.save(model, "model")), EDGES) == pytest.approx(di.predict(model, EDGES), abs=0.02)
+    model.blocks[0].attn.rotary_sin *= 0.5
+    with pytest.raises(ValueError, match="rotary_sin"):
+        di.save(model, "model")

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
+from cachetools import LRUCache
 from jaxtyping import Float
 from torch import Tensor
 
@@ -58,8 +59,7 @@ class EditedRuns:
     def __init__(self, intact: IntactRun, donor: IntactRun | None, means: Callable[[], Means]) -> None:
         self.intact, self.donor, self.means, self.graph = intact, donor, means, intact.graph
         self._recipes: dict[object, _Output] = {}
-        self._values: dict[object, Rows] = {}  # least recently used first
-        self._bytes = 0
+        self._values: LRUCache[object, Rows] = LRUCache(KEPT_BYTES, getsizeof=lambda rows: rows.nbytes)
 
     def logits(self, edits: Sequence[Edit]) -> Float[Tensor, "string 2"]:
         on_edges, on_nodes = self._sorted(edits)
@@ -103,13 +103,11 @@ class EditedRuns:
         return _Input(self.intact.reader(target), tuple(terms))
 
     def _kept(self, recipe: object, compute: Callable[[], Rows]) -> Rows:
-        value = self._values.pop(recipe, None)
+        value = self._values.get(recipe)
         if value is None:
             value = compute()
-            self._bytes += value.nbytes
-        self._values[recipe] = value
-        while self._bytes > KEPT_BYTES:
-            self._bytes -= self._values.pop(next(iter(self._values))).nbytes
+            if value.nbytes <= KEPT_BYTES:
+                self._values[recipe] = value
         return value
 
     def _normed(self, recipe: _Input) -> Rows:

@@ -28,15 +28,14 @@ from dyckinterp.models.kinds import kind_of
 from dyckinterp.models.lstm import HookedLSTM
 
 _ALL = slice(None)
+_ZERO = torch.zeros((), dtype=torch.float64, device="cpu")  # sums are taken there, since not every GPU has float64
 
 
 def place_of(edit: Edit) -> tuple[str, tuple[Any, ...]]:
     """The hook point, and the site's index within one position's activation."""
     site = edit.site
-    if isinstance(site, HeadOutput) and edit.replacement == "mean_attention":
+    if isinstance(site, HeadOutput) and edit.replacement in ("uniform", "mean_attention"):
         return f"blocks.{site.layer}.attn.hook_pattern", (site.head,)
-    if isinstance(site, HeadOutput) and edit.replacement == "uniform":
-        return f"blocks.{site.layer}.attn.hook_attn_scores", (site.head,)
     if isinstance(site, HeadOutput):
         return f"blocks.{site.layer}.attn.hook_z", (site.head, _ALL)
     if isinstance(site, MlpOutput):
@@ -69,9 +68,11 @@ def _hook(edit: Edit, tokens: Tensor, donor: dict[str, Tensor], means: Means, by
         changed[:, *index] = means[name][*index, :width, :width]
         return changed
 
-    def flatten(scores: Float[Tensor, "batch head query key"], hook: Any) -> Tensor:
-        changed, visible = scores.clone(), scores[:, *index].isfinite().tril()
-        changed[:, *index].masked_fill_(visible if places is None else visible & places[:, :, None], 0)
+    def flatten(pattern: Float[Tensor, "batch head query key"], hook: Any) -> Tensor:
+        """It edits the pattern, since a user's hook there would undo an edit of the scores."""
+        changed, visible = pattern.clone(), torch.ones_like(pattern[0, 0]).tril()
+        flat = visible / visible.sum(1, keepdim=True)
+        changed[:, *index] = flat if places is None else torch.where(places[:, :, None], flat, pattern[:, *index])
         return changed
 
     def change(value: Tensor, hook: Any) -> Tensor:
@@ -99,7 +100,7 @@ def means_of(model: Model, tokens: Tokens) -> Means:
     is_lstm = isinstance(model, HookedLSTM)
     endings = ("hook_hidden",) if is_lstm else ("hook_z", "hook_mlp_out", "hook_post", "hook_resid_pre")
     names = sorted(name for name in kind_of(model).firing if name.endswith(endings))
-    totals, counts = dict.fromkeys(names, torch.zeros((), dtype=torch.float64)), dict.fromkeys(names, 0)
+    totals, counts = dict.fromkeys(names, _ZERO), dict.fromkeys(names, 0)
     for _, batch, values in activations(model, tokens, names):
         for name in names:
             # Only END's output of a transformer's last layer reaches the answer.
@@ -113,7 +114,7 @@ def means_of(model: Model, tokens: Tokens) -> Means:
 def mean_patterns(model: Model, tokens: Tokens) -> Means:
     """Each head's mean attention, by query and key position. As in the follow-up study, queries at PAD count too."""
     names = in_every_layer(model, "attn.hook_pattern")
-    totals = dict.fromkeys(names, torch.zeros((), dtype=torch.float64))
+    totals = dict.fromkeys(names, _ZERO)
     for _, batch in batches(model, tokens, trim=False):
         for name, patterns in run_with_cache(model, batch, names)[1].items():
             totals[name] = totals[name] + patterns.cpu().double().sum(0)

@@ -107,7 +107,7 @@ class Runner:
             yield (
                 rows,
                 batch,
-                None if self.donor is None else torch.tensor(self.donor[rows, : batch.shape[1]]).to(batch),
+                None if self.donor is None else torch.from_numpy(self.donor[rows, : batch.shape[1]]).to(batch),
             )
 
     def _graphs(self) -> Iterator[tuple[Int[np.ndarray, " batch"], EditedRuns]]:
@@ -126,7 +126,7 @@ class Runner:
 
     def _scan_with_hooks(self, runs: Sequence[Sequence[Edit]], edits: list[Edit], result: np.ndarray) -> None:
         if any(isinstance(edit.site, Edge) for edit in edits):
-            raise self._kind.refusal("edges can be patched only in a transformer that is built exactly as a twin is")
+            raise self._kind.refusal("edges can be patched only in a transformer that is nothing but a twin's weights")
         self._kind.require_firing(dict.fromkeys(in_hooks.place_of(edit)[0] for edit in edits))
         names = list({in_hooks.place_of(edit)[0] for edit in edits if edit.replacement == "donor"})
         means = self._means_for(edits)

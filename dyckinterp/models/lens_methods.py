@@ -1,0 +1,116 @@
+"""The methods that a twin has in place of HookedTransformer's own, so that TransformerLens's tutorials work on it."""
+
+import inspect
+from functools import partial
+from typing import Any
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+from transformer_lens import HookedTransformer
+from transformer_lens.HookedTransformer import Output
+
+from dyckinterp.language.task import Task
+from dyckinterp.language.tokens import END, FIRST_TOKEN, PAD, START
+from dyckinterp.models import padding, text_input
+from dyckinterp.models.gain_cache import GainCache
+
+StateDict = dict[str, Tensor]
+_FORWARD = inspect.signature(HookedTransformer.forward)
+
+
+def equip(model: Any, task: Task) -> None:
+    """Set on the instance, so that the model stays a HookedTransformer and not a subclass of it."""
+    model.task, model.tokenizer = task, text_input.make_tokenizer(task.alphabet)
+    for method in METHODS:
+        setattr(model, method.__name__, partial(method, model))
+
+
+def input_to_embed(
+    model: HookedTransformer, input: Any, prepend_bos: Any = None, padding_side: Any = None, *args: Any, **kwargs: Any
+) -> Any:
+    tokens = text_input.as_input(model, input, prepend_bos, padding_side)
+    return HookedTransformer.input_to_embed(model, tokens, prepend_bos, padding_side, *args, **kwargs)
+
+
+def forward(model: HookedTransformer, *args: Any, **kwargs: Any) -> Any:
+    """The padding repeats END, in what this returns and in what each hook is given."""
+    _, *named = _FORWARD.bind(model, *args, **kwargs).arguments.items()
+    given = dict(named)
+    if given.get("start_at_layer") is None:
+        tokens = text_input.as_input(model, given["input"], given.get("prepend_bos"), given.get("padding_side"))
+        tokens = given["input"] = torch.atleast_2d(tokens)
+    elif (tokens := given.get("tokens")) is None:
+        tokens = _marks_in(model, given["input"])
+    tokens = padding.to_copy_in(tokens)
+    with padding.copied_for_hooks(model, tokens):
+        result = HookedTransformer.forward(model, **given)
+    if isinstance(result, Output):
+        return result._replace(logits=padding.with_end_copied(result.logits, tokens))
+    if given.get("return_type", "logits") == "logits" or given.get("stop_at_layer") is not None:
+        return padding.with_end_copied(result, tokens)
+    return result
+
+
+def _marks_in(model: HookedTransformer, stream: Float[Tensor, "batch pos d_model"]) -> Int[Tensor, "batch pos"]:
+    """END and PAD, for a residual stream that comes without its tokens. They are the equal rows at its back."""
+    last = stream[:, -1:]
+    at_back = (stream == last).all(2).flip(1).cumprod(1).flip(1)
+    is_symbol = (last == model.W_E[FIRST_TOKEN:]).all(2).any(1, keepdim=True)  # which repeats, if nothing is added
+    marks = torch.where(at_back.cumsum(1) == 1, END, at_back * PAD)
+    return marks.masked_fill(is_symbol, START)
+
+
+def loss_fn(
+    model: HookedTransformer, logits: Tensor, tokens: Tensor, attention_mask: Any = None, per_token: bool = False
+) -> Tensor:
+    """PAD is no target, so a string's loss does not depend on the others in its batch."""
+    is_real = (tokens != PAD).to(logits.device)
+    mask = is_real if attention_mask is None else is_real & attention_mask.to(is_real)
+    return HookedTransformer.loss_fn(model, logits, tokens, mask, per_token)
+
+
+def run_with_cache(model: HookedTransformer, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+    result, cache = HookedTransformer.run_with_cache(model, *args, **kwargs)
+    return result, cache if isinstance(cache, dict) else GainCache(cache.cache_dict, model, cache.has_batch_dim)
+
+
+def load_and_process_state_dict(
+    model: HookedTransformer, state_dict: StateDict, fold_ln: bool = True, *args: Any, **kwargs: Any
+) -> None:
+    if fold_ln:
+        state_dict = _with_ln_final_folded(model.fill_missing_keys(dict(state_dict)), fold_biases=True)
+    HookedTransformer.load_and_process_state_dict(model, state_dict, fold_ln, *args, **kwargs)
+
+
+def fold_layer_norm(
+    model: HookedTransformer, state_dict: StateDict, fold_biases: bool = True, center_weights: bool = True
+) -> StateDict:
+    state_dict = _with_ln_final_folded(state_dict, fold_biases)
+    return HookedTransformer.fold_layer_norm(model, state_dict, fold_biases, center_weights)
+
+
+def _with_ln_final_folded(state: StateDict, fold_biases: bool) -> StateDict:
+    """TransformerLens guesses W_U's axes from its shape, and wrongly if it is square. This leaves it nothing to fold.
+
+    Its other guesses are about an MLP's weights, which are never square in a twin.
+    """
+    if "ln_final.w" not in state:
+        return state
+    gain, bias, unembed = state["ln_final.w"], state["ln_final.b"], state["unembed.W_U"]
+    folded = {"unembed.W_U": unembed * gain[:, None], "ln_final.w": torch.ones_like(gain)}
+    if fold_biases:
+        folded["unembed.b_U"] = state["unembed.b_U"] + (unembed * bias[:, None]).sum(0)
+        folded["ln_final.b"] = torch.zeros_like(bias)
+    return state | folded
+
+
+METHODS = (
+    text_input.to_tokens,
+    input_to_embed,
+    forward,
+    loss_fn,
+    run_with_cache,
+    load_and_process_state_dict,
+    fold_layer_norm,
+)
