@@ -53,7 +53,8 @@ def _bars(rows: pd.DataFrame, rule: str, colour: str, own_rules: pd.Series) -> g
     shapes = ["/" if pd.notna(own) and own != rule else "" for own in own_rules]
     hatching = {"shape": shapes, "fillmode": "overlay", "fgcolor": "white", "solidity": 0.3, "size": 7}
     hover = [
-        f"{row['count']} of {row['n']} forks end as {text(rule)}: {row['low']:.0%} to {row['high']:.0%}"
+        f"{row['count']} of {row['n']} forks end as {text(rule)}"
+        + ("" if pd.isna(row["low"]) else f": {row['low']:.0%} to {row['high']:.0%}")
         for row in rows.to_dict("records")
     ]
     place = {"orientation": "h", "y": rows["row"], "x": BAR * rows["share"], "base": rows["base"], "width": 0.8}

@@ -242,7 +242,7 @@ def _setting_in_words(keys: dict[str, object]) -> list[str]:
 
 
 def ood_by_factor(twins: Twins) -> go.Figure:
-    """Figure 4: transformers' OOD accuracy by head count and by weight decay, with Mann-Whitney tests.
+    """Figure 4: transformers' OOD accuracy by head count and by weight decay, with the rank tests of `stats.compare`.
 
     Args:
         twins: A Population, or a DataFrame shaped like its `table`.
@@ -263,10 +263,10 @@ def ood_by_factor(twins: Twins) -> go.Figure:
     panels = dict(list(table.groupby(depth_labels(table), observed=True)))
 
     def heading(depth: str, factor: str) -> str:
-        p = stats.compare(panels[depth], factor)["p_value"].dropna()
-        if p.empty:
-            return f"{depth}: one level, no test"
-        return f"{depth}: {'smallest p' if len(p) > 1 else 'p'} = {p.min():.2g}"
+        tests = stats.compare(panels[depth], factor)
+        if tests["p_value"].isna().all():
+            return f"{depth}: {'one level' if tests['effect'].isna().all() else 'too few seeds'}, no test"
+        return f"{depth}: {'smallest corrected p' if len(tests) > 1 else 'p'} = {tests['p_holm'].min():.2g}"
 
     headings = [heading(depth, factor) for factor in factors for depth in panels]
     figure = make_subplots(
@@ -282,7 +282,13 @@ def ood_by_factor(twins: Twins) -> go.Figure:
             _strips(figure, panel, panel[factor], sorted(set(table[factor])), row, column)
         figure.update_xaxes(title=label, row=row)
     pooled = pooled_over(table, "n_layers", "n_heads", "weight_decay")
-    return finish(figure, title, left_out, 620, f"Two-sided Mann-Whitney U, uncorrected. {pooled}")
+    return finish(
+        figure,
+        title,
+        left_out,
+        620,
+        f"Two-sided rank tests that allow for shared seeds, each panel on its own. {pooled}",
+    )
 
 
 def variance_components(components: Twins) -> go.Figure:
@@ -323,7 +329,5 @@ def variance_components(components: Twins) -> go.Figure:
         )
     figure.update_xaxes(title="Share of variance", range=[-0.04, 1.04])
     figure.update_yaxes(autorange="reversed", type="category").update_layout(showlegend=False)
-    remark = "Bars are 95% intervals."
-    if (shown["share_high"] == 0).any():
-        remark += " A point at 0 without one is no proof of 0: its interval has collapsed."
+    remark = "Bars are 95% intervals." if shown["share_low"].notna().any() else "These seeds are too few for intervals."
     return finish(figure, title, height=190 + 26 * shown["family"].nunique(), remark=remark)

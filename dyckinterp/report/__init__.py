@@ -1,5 +1,6 @@
 """One offline page that explains a run."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -27,6 +28,11 @@ def write_report(
         The page's path.
     """
     formats = checks.some_of("the export format", export, ("csv", "svg", "png"))
+    if not isinstance(twins, Population | str | os.PathLike):
+        raise BadValue(
+            f"a report needs a Population or a run folder, not a {type(twins).__name__}, since it shows the twins' "
+            "histories and answers too. To report on the rows of a table, pass pop[table['name'].tolist()]."
+        )
     population = twins if isinstance(twins, Population) else load_population(twins, skip_damaged=True)
     if not len(population):
         raise BadValue(f"there are no twins in {population.title or 'this population'} to report on.")

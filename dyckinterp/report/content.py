@@ -19,6 +19,7 @@ from dyckinterp.report.findings import findings
 from dyckinterp.report.profiles import command_on, summary_of
 from dyckinterp.report.wording import Finding
 from dyckinterp.stats import pooled_forks
+from dyckinterp.stats.analyses import verified
 from dyckinterp.stats.comparison import MOST_LEVELS, holm
 from dyckinterp.stats.dynamics import distance_from_typical
 from dyckinterp.stats.frames import FAMILY, converged, is_fork, varying, varying_within_arch
@@ -119,7 +120,7 @@ def _add_further_analyses(good: Population, tables: dict[str, pd.DataFrame]) -> 
     analyses = [stored.read(good.folder, twin) or {} for twin in good]
     for name in ("flips", "verification", "interchange", "programs"):
         if all(name in analysis for analysis in analyses) and len(found := good.analysis(name, missing="skip")):
-            found = subjects.verification_table(good.table, found) if name == "verification" else found
+            found = verified(good.table, found) if name == "verification" else found
             tables |= {name: found} if len(found) else {}
 
 

@@ -7,12 +7,13 @@ from dyckinterp.language import rules
 from dyckinterp.language.datasets import make_data
 from dyckinterp.population.population import Population
 from dyckinterp.report import subjects
-from dyckinterp.report.wording import Finding, joined, mean_of, place, shown_in, tally
+from dyckinterp.report.wording import Finding, interval, joined, mean_of, place, shown_in, tally
+from dyckinterp.stats import crossed
 from dyckinterp.stats.claims import SIGNIFICANT
 from dyckinterp.stats.frames import FAMILY, converged, is_fork, level_in_words, pooling, title_of, usual_level, varying
+from dyckinterp.stats.pairing import paired
 from dyckinterp.stats.replication import AGREES, DIFFERS, UNTESTED
-from dyckinterp.stats.settings import paired
-from dyckinterp.twins.config import BEYOND_THE_PAPER, SEEDS
+from dyckinterp.twins.config import BEYOND_THE_PAPER
 from dyckinterp.twins.run_folder import RunFolder
 
 MOST_NAMED = 4  # comparisons in one sentence
@@ -30,7 +31,7 @@ def findings(population: Population, tables: dict[str, pd.DataFrame]) -> list[Fi
     good = twins[converged(twins)]
     found += shown_in("rules", [_outcome(twins, good, len(population.left_out))])
     if len(good):
-        found += shown_in("rules", [_by_depth(good), _by_decay(good)])
+        found += shown_in("rules", [_by_depth(good), _by_decay(good), _too_few_seeds(good)])
         found += shown_in("tests", [_factors(tables["tests"], good)]) + shown_in(
             "seeds", [_seeds(tables["variance"], good)]
         )
@@ -97,12 +98,16 @@ def _by_decay(good: pd.DataFrame) -> str:
     return text
 
 
+def _too_few_seeds(good: pd.DataFrame) -> str:
+    why = crossed.too_few(crossed.seeds_of(good), crossed.FEWEST_SEEDS)
+    return why and f"This run has too few seeds for intervals, or for tests between twins that share seeds: {why}."
+
+
 def _factors(tests: pd.DataFrame, good: pd.DataFrame) -> str:
     if tests.empty:
         return ""
     done = tests.dropna(subset="p_value")
-    # The p-value takes twins as independent, so a finding must also survive the seeds that they share.
-    clear = (done["p_holm"] < SIGNIFICANT) & ((done["low"] > 0) | (done["high"] < 0))
+    clear = done["p_holm"] < SIGNIFICANT
     sentences = []
     for factor, found in done[clear].groupby("factor", sort=False):
         parts = []
@@ -120,7 +125,7 @@ def _factors(tests: pd.DataFrame, good: pd.DataFrame) -> str:
         sentences.append(f"By rank tests, {title_of(factor)} matters: mean OOD accuracy is {'; '.join(parts)}.")
     if unclear := [title_of(factor) for factor in tests["factor"].unique() if factor not in set(done["factor"][clear])]:
         sentences.append(
-            "The rank tests, which do not pair twins, cannot establish an effect of "
+            "The rank tests cannot establish an effect of "
             f"{joined(unclear).replace(' and ', ' or ')}, which does not show that there is none."
         )
     return " ".join(sentences)
@@ -130,12 +135,15 @@ def _seeds(variance: pd.DataFrame, good: pd.DataFrame) -> str:
     # The last three rows are the transformers', if there are LSTMs too.
     pooled = variance[variance["family"] == "pooled"].dropna(subset="share").tail(3)
     if pooled.empty:
-        if min(good[seed].nunique() for seed in SEEDS) < 2:
-            return "Telling the effect of initial weights from that of data order needs at least 2 seeds of each."
-        return ""
+        if (variance["n"] > 0).any():  # the seeds are crossed, and all twins have one value
+            return ""
+        return (
+            "Telling the effect of initial weights from that of data order needs at least 2 seeds of each, crossed. "
+            "Name both --init-seeds and --shuffle-seeds for that."
+        )
     names = {"init": "the initial weights", "order": "the data order", "interaction": "their interaction"}
     parts = [
-        f"{row.share:.0%} ({row.share_low:.0%} to {row.share_high:.0%}) to {names[row.component]}"
+        f"{row.share:.0%}{interval(row.share_low, row.share_high, '.0%')} to {names[row.component]}"
         for row in pooled.itertuples()
     ]
     top = pooled.loc[pooled["share"].idxmax()]
@@ -143,7 +151,9 @@ def _seeds(variance: pd.DataFrame, good: pd.DataFrame) -> str:
     if top["n_left_out"]:
         text += f" ({top['n']} twins; {top['n_left_out']} more are outside the full grid of seeds or unconverged)"
     text += f", the variance in OOD accuracy goes {joined(parts)}."
-    if (pooled["share_high"].drop(top.name) >= top["share_low"]).any():
+    if pd.isna(top["share_low"]):
+        text += f" These are rough figures: {top['note']}."
+    elif (pooled["share_high"].drop(top.name) >= top["share_low"]).any():
         text += f" With {top['n_init']} × {top['n_order']} seeds, these 95% intervals are too wide to name the largest."
     return text
 
@@ -187,14 +197,14 @@ def _replication(table: pd.DataFrame) -> str:
 
 
 def commands_for_untested(population: Population, table: pd.DataFrame) -> list[str]:
-    """A small run that tests every published claim, if this one does not."""
+    """A run that tests every published claim, if this one does not."""
     if not (table["verdict"] == UNTESTED).any():
         return []
     out = "runs/paper"
     if population.folder is not None and population.data.sha256 == make_data().sha256:
         out = RunFolder(population.folder).quoted
     return [
-        f"python -m train.sweep --out {out} --preset paper --init-seeds 0 1 --shuffle-seeds 0 1",
+        f"python -m train.sweep --out {out} --preset paper --init-seeds 0 1 2",
         f"python -m train.sweep --out {out} --preset paper-lstm --hidden 128 --weight-decay 0 --shuffle-seeds 0",
         f"python -m dyckinterp analyze {out}",
         f"python -m dyckinterp report {out}",

@@ -147,8 +147,8 @@ def _tests_in_words(tests: pd.DataFrame) -> pd.DataFrame:
 
 def _grid_views(tables: dict[str, pd.DataFrame]) -> dict[str, Any]:
     tests, variance = tables["tests"], tables["variance"]
-    if len(tests) and tests["p_value"].notna().any():  # the CSV keeps the rows with nothing to compare
-        tests = tests.dropna(subset="p_value")
+    if len(tests) and tests["effect"].notna().any():  # the CSV keeps the rows with nothing to compare
+        tests = tests.dropna(subset="effect")
     if variance["share"].notna().any():
         variance = variance.dropna(subset="share")
     views = {

@@ -7,15 +7,13 @@ import pandas as pd
 from dyckinterp import checks
 from dyckinterp.language.task import Task
 from dyckinterp.report.wording import Finding, count_of, interval, joined, mean_of, mean_or_dash, place, shown_in, tally
-from dyckinterp.stats import shared_edges
+from dyckinterp.stats import analyses
 from dyckinterp.stats.frames import FAMILY, converged, finished, groups_of, is_fork, level_in_words, pooling, rules_of
-from dyckinterp.stats.settings import Setting, settings
-from dyckinterp.training.flip_search import ONE_EXAMPLE, TESTED
+from dyckinterp.stats.pairing import Setting, settings
 from dyckinterp.twins import mixes
-from dyckinterp.twins.config import BEYOND_THE_PAPER, SEEDS
+from dyckinterp.twins.config import BEYOND_THE_PAPER
 
 MOST_NAMED, MOST_OUTLINES = 6, 3  # parts of one sentence
-GOOD_SWAP = 0.9  # the accuracy from which a subspace counts as carrying the count
 CHANGES = {"order": "a new data order", "nudge": "a nudge", "skip": "one example skipped"}
 
 
@@ -31,7 +29,7 @@ def findings(tables: dict[str, pd.DataFrame], task: Task) -> list[Finding]:
     if "mixes" in tables:
         found += shown_in("mixes", _mixes(twins, tables["mixes"]))
     if "flips" in tables:
-        found += shown_in("flips", _flips(tested_flips(good, tables["flips"]), task))
+        found += shown_in("flips", _flips(analyses.tested_flips(good, tables["flips"]), task))
     writers = {"edges": _circuits, "verification": _verification, "interchange": _interchange, "programs": _programs}
     for name, write in writers.items():
         if name in tables:
@@ -124,6 +122,9 @@ def _mixes(twins: pd.DataFrame, effects: pd.DataFrame) -> Iterator[str]:
         text = f"With {joined(levels)}, twins" if levels else "Twins"
         text += f" on the unmixed data end as {tally(unmixed['rule'].dropna())}."
         best = rows.loc[rows.groupby("rule", sort=False)["change"].idxmax()]
+        tried = rows["mix"].nunique()
+        if tried > 1:  # a mix's own interval does not hold once it is picked for being the best
+            best = best.assign(low=None, high=None)
         for row in best[best["rule"].isin(rules_of(effects)) & (best["change"] > 0)].to_dict("records"):
             text += (
                 f" The mix {row['mix']} makes {round(row['mixed'] * row['n'])} of {row['n']} {row['rule']}, which "
@@ -131,15 +132,9 @@ def _mixes(twins: pd.DataFrame, effects: pd.DataFrame) -> Iterator[str]:
             )
         if best["n_left_out"].any():
             text += " That counts only the twins that have an unmixed one of the same seeds."
-        if (tried := rows["mix"].nunique()) > 1:
-            text += f" Each is the best of {tried} mixes for its rule, which its interval does not allow for."
+        if tried > 1:
+            text += f" Each is the best of {tried} mixes for its rule, so test it on fresh seeds."
         yield text
-
-
-def tested_flips(twins: pd.DataFrame, flips: pd.DataFrame) -> pd.DataFrame:
-    """With their twins' seeds. A flip is `caused` if skipping one example undoes it."""
-    tested = flips[flips["verdict"].isin(TESTED)].merge(twins[["name", *SEEDS]])
-    return tested.assign(caused=tested["verdict"] == ONE_EXAMPLE)
 
 
 def _flips(tested: pd.DataFrame, task: Task) -> Iterator[str]:
@@ -156,9 +151,8 @@ def _flips(tested: pd.DataFrame, task: Task) -> Iterator[str]:
 
 
 def _circuits(good: pd.DataFrame, edges: pd.DataFrame) -> Iterator[str]:
-    figures = edges[edges["size"] > 0].groupby("name")[["size", "faithfulness", "told_apart"]].first()
     for keys, labelled in groups_of(good[good["arch"] == "transformer"], ["n_layers", "rule"]):
-        table = labelled.join(figures, on="name", how="inner")
+        table = analyses.with_circuits(labelled, edges)
         if table.empty:
             continue
         text = (
@@ -167,25 +161,12 @@ def _circuits(good: pd.DataFrame, edges: pd.DataFrame) -> Iterator[str]:
             f"faithfulness of {mean_of(table, 'faithfulness')}, but only to the pairs that the twin tells apart, "
             f"which are {mean_of(table, 'told_apart', 'z.0%')} of them."
         )
-        routes = shared_edges.routes(table, edges)
+        routes = table["route"]
         if (route := routes.mode()[0]) != "none":
             text += (
                 f" Its strongest route into the last layer's heads is {route} in {count_of(table, routes == route)}."
             )
         yield text
-
-
-def verification_table(good: pd.DataFrame, checked: pd.DataFrame) -> pd.DataFrame:
-    """The twins that were held to their own label, with their `wrong` strings in all, and the `shortest`."""
-    totals = checked.groupby("name").agg(
-        against=("against", "first"),
-        length=("length", "max"),
-        wrong=("wrong", "sum"),
-        wrongly_rejected=("wrongly_rejected", "sum"),
-        shortest=("shortest", "first"),
-    )
-    table = good.join(totals, on="name", how="inner")
-    return table[table["rule"] == table["against"]]
 
 
 def _verification(good: pd.DataFrame, table: pd.DataFrame) -> Iterator[str]:
@@ -200,20 +181,20 @@ def _verification(good: pd.DataFrame, table: pd.DataFrame) -> Iterator[str]:
 
 def _interchange(good: pd.DataFrame, swaps: pd.DataFrame) -> Iterator[str]:
     lstms = good[good["arch"] == "lstm"]
-    first = lstms.merge(swaps[swaps["at"] == "blocks.0.hook_cell"].dropna(subset="accuracy"), on="name")
     parts = [
-        f"{checks.count(rank, 'direction')} in {count_of(tried, tried['accuracy'] >= GOOD_SWAP)}"
-        for rank, tried in first.groupby("rank")
+        f"{checks.count(rank, 'direction')} in {count_of(tried, tried['carries'])}"
+        for rank, tried in analyses.first_layer_swaps(lstms, swaps).groupby("rank")
     ]
     if parts:
         yield (
             f"The converged LSTMs have OOD accuracies of {lstms['ood_acc'].min():.2f} to {lstms['ood_acc'].max():.2f}. "
-            f"Their first layer's cells carry the count, for {GOOD_SWAP:.0%} of the swaps, along {joined(parts)}."
+            f"Their first layer's cells carry the count, for {analyses.GOOD_SWAP:.0%} of the swaps, "
+            f"along {joined(parts)}."
         )
 
 
 def _programs(good: pd.DataFrame, programs: pd.DataFrame) -> Iterator[str]:
-    on_ood = good.merge(programs[programs["strings"] == "OOD"], on="name")
+    on_ood = good.merge(analyses.on_ood_strings(programs), on="name")
     for keys, table in groups_of(on_ood, ["arch", "n_layers"]):
         text = (
             f"Of the {place(keys['arch'], keys['n_layers'])}, a short program fits {count_of(table, table['fits'])}. "

@@ -4,13 +4,9 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from dyckinterp.stats import crossed
-
-_RANGES = dict.fromkeys(("ood_acc", "agreement", "rule_agreement", "told_apart"), (0.0, 1.0))
-_RANGES |= {"ood_acc_change": (-1, 1), "jumps": (0, np.inf)}
 
 
 class Finding(str):
@@ -53,9 +49,7 @@ def count_of(table: pd.DataFrame, hits: Any) -> str:
 
 
 def mean_of(table: pd.DataFrame, column: str, style: str = "z.2f") -> str:
-    estimate, (least, most) = crossed.mean(table, table[column]), _RANGES.get(column, (-np.inf, np.inf))
-    low, high = np.clip([estimate.low, estimate.high], least, most)
-    return with_interval(crossed.Estimate(estimate.value, low, high), style)
+    return with_interval(crossed.mean(table, table[column], crossed.bounds_of(table[column])), style)
 
 
 def mean_or_dash(table: pd.DataFrame, column: str, style: str = "z.2f") -> str:

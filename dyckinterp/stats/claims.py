@@ -36,7 +36,13 @@ def _percent(share: crossed.Estimate) -> str:
 
 
 def _share(twins: pd.DataFrame, hits: pd.Series) -> crossed.Estimate:
-    return crossed.proportion(twins, hits, twins["weight"])
+    return _with_interval(crossed.proportion(twins, hits, twins["weight"]))
+
+
+def _with_interval(estimate: crossed.Estimate) -> crossed.Estimate:
+    if np.isnan(estimate.low):
+        raise Untested(estimate.note)
+    return estimate
 
 
 def _converge(evidence: Evidence) -> Outcome:
@@ -102,13 +108,13 @@ def _matters(factor: str, groups: list[list[float]], signs: tuple[int, int, int]
         depths = [depth for depth in DEPTHS if evidence.covers([depth], DECAYS)] or DEPTHS
         found = compare(evidence.grid(depths), factor, within="n_layers", groups=groups)
         text = "; ".join(
-            f"{checks.count(row.n_layers, 'layer')}: p {row.p_value:.2g}, "
-            f"effect {row.effect:+.2f} ({row.low:+.2f} to {row.high:+.2f})"
+            f"{checks.count(row.n_layers, 'layer')}: p {row.p_independent:.2g}, effect {row.effect:+z.2f}"
+            + ("" if np.isnan(row.low) else f" ({row.low:+.2f} to {row.high:+.2f}), p over seeds {row.p_value:.2g}")
             for row in found.itertuples()
         )
         if len(depths) < len(DEPTHS):
             text += f"; tested at {len(depths)} of {len(DEPTHS)} numbers of layers"
-        ours = np.sign(found["effect"]) * (found["p_value"] < SIGNIFICANT)
+        ours = np.sign(found["effect"]) * (found["p_independent"] < SIGNIFICANT)
         published = [signs[depth - 1] for depth in depths]
         departures = [
             f"at {checks.count(depth, 'layer')}, {_DIRECTIONS[sign]} where the paper has {_DIRECTIONS[theirs]}"
@@ -154,9 +160,9 @@ def _uniform_attention(evidence: Evidence) -> Outcome:
     parts, agrees = [], True
     for kind, published in (("sign-matching", 0.081), ("violation", -0.234), ("neither", -0.012)):
         group = twins[twins["head_type"] == kind]
-        change = crossed.mean(group, group["ood_change_uniform"])
-        if len(group) < 3 or np.isnan(change.low):
-            raise Untested(f"needs 3 twins of each head type; {kind} has {len(group)}")
+        change = crossed.mean(group, group["ood_change_uniform"], crossed.CHANGE)
+        if np.isnan(change.low):
+            raise Untested(f"needs each head type from {crossed.FEWEST_SEEDS} seeds of each kind; {kind} has fewer")
         in_distribution = f", ID {group['id_change_uniform'].mean():+.2f}" if "id_change_uniform" in group else ""
         parts.append(
             f"{kind} {change.value:+.3f} ({change.low:+.2f} to {change.high:+.2f}; {len(group)} twins{in_distribution})"
@@ -169,7 +175,7 @@ def _attention_predicts(evidence: Evidence) -> Outcome:
     twins = evidence.grid(needs="hierarchical")
     found = predict_rule(twins, twins.assign(split="id")).set_index(["predictor", "scheme"])
     if found["low"].isna().any():
-        raise Untested("needs cells with twins on both sides of 0.5")
+        raise Untested(f"needs {crossed.FEWEST_SEEDS} seeds of each kind, and cells with twins on both sides of 0.5")
     random, cell = found.loc["attention", "random"], found.loc["attention", "cell"]
     text = "; ".join(
         f"{row.auroc:.2f} ({row.low:.2f} to {row.high:.2f}) {how}"
@@ -211,13 +217,13 @@ CLAIMS = (
     Claim(
         "Head count does not matter",
         "p by layers: 0.77, 0.054, 0.26",
-        "p is 0.05 or more at every depth tested",
+        "the paper's p, which takes twins as independent, is 0.05 or more at every depth tested",
         _matters("n_heads", [[2], [4]], (0, 0, 0)),
     ),
     Claim(
         "Weight decay (none against some) matters",
         "p by layers: 1.6e-15, 3.8e-5, 1.3e-4",
-        "p is below 0.05 at every depth tested, and decay raises OOD accuracy at depth 2 alone",
+        "the paper's p is below 0.05 at every depth tested, and decay raises OOD accuracy at depth 2 alone",
         _matters("weight_decay", [[0], [0.001, 0.01]], (-1, 1, -1)),
     ),
     Claim(

@@ -1,4 +1,4 @@
-"""Does a hyperparameter matter? Mann-Whitney tests between its levels."""
+"""Does a hyperparameter matter? Rank tests between its levels."""
 
 import itertools
 from collections.abc import Iterable, Mapping
@@ -11,6 +11,7 @@ from scipy import stats
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
 from dyckinterp.stats import crossed
+from dyckinterp.stats.dynamics import COLUMNS
 from dyckinterp.stats.frames import (
     FAMILY,
     SEEDS,
@@ -21,6 +22,7 @@ from dyckinterp.stats.frames import (
     as_list,
     counted,
     groups_of,
+    is_fork,
     notes,
     numbers,
     pooling,
@@ -31,6 +33,11 @@ from dyckinterp.twins.config import FACTORS
 
 MOST_LEVELS = 50
 Groups = Mapping[Any, Any] | Iterable[Any] | None
+_FIGURES = ["mean_a", "mean_b", "u", "p_value", "p_holm", "p_independent", "effect", "low", "high"]
+_RESULT = ["a", "b", "n_a", "n_b", "n_left_out", *_FIGURES, "note"]
+# The columns of our own tables that are no setting. Any other column is the user's, and may be one.
+_NO_SETTINGS = {"name", "id_acc", "ood_acc", "rule", "settled", "finished", "false_after_open", "false_after_close"}
+_NO_SETTINGS |= {"engine", "numerics", "sha256", "shipped", "cluster", "head_type", *COLUMNS}
 
 
 def compare(
@@ -44,9 +51,10 @@ def compare(
 ) -> pd.DataFrame:
     """Test whether a hyperparameter matters, for each pair of its levels.
 
-    `p_value` is the two-sided Mann-Whitney U test's, and `p_holm` is corrected over this table. As in the paper, both
-    take twins as independent. `effect` is the rank-biserial correlation, from -1 to 1 and positive when `b` is
-    higher. Its interval, `low` to `high`, does allow for shared seeds.
+    `effect` is the rank-biserial correlation, from -1 to 1 and positive when `b` is higher. Its interval, `low` to
+    `high`, and the two-sided `p_value` allow for the seeds that twins share, and need 3 seeds of each kind on each
+    side. `p_holm` is that p, corrected over this table. `p_independent` is the paper's Mann-Whitney p, which holds
+    only if no two twins share a seed. In that case it is also the `p_value`.
 
     Args:
         twins: A Population, or a DataFrame shaped like its `table`.
@@ -55,7 +63,8 @@ def compare(
         groups: Pools levels: `{"none": [0], "some": [0.001, 0.01]}`, or just the two lists.
         value: The column of outcomes.
         matched: Whether to keep only twins that have a counterpart on the other side, alike in all else, seeds
-            included. That rules out confounds.
+            included. That rules out confounds. A column of your own, such as `dropout`, is matched too, unless it
+            varies with the seeds, as an outcome would. `note` then names it if the two sides differ in it.
 
     Returns:
         A row for each pair of levels, `a` and `b`, in each group. `note` names any other hyperparameter on which the
@@ -66,6 +75,8 @@ def compare(
     levels = _levels(table[factor], groups)
     others = [column for column in varying(table, (*FAMILY, *SEEDS)) if column != factor]
     table = table.assign(**{column: as_asked_for(table, column) for column in others if column != value})
+    own_settings, unclear = _own_columns(table[~is_fork(table)], [factor, *as_list(within)], value)
+    others += own_settings
     rows = []
     for keys, group in groups_of(table, [column for column in apart_by_arch(table, within) if column != factor]):
         usable = group[counted(group) & np.isfinite(group[value])]
@@ -86,26 +97,11 @@ def compare(
             in_b = kept[factor].isin(levels[b]).to_numpy(bool)
             counts = {"n_a": (~in_b).sum(), "n_b": in_b.sum(), "n_left_out": len(group) - other_levels - len(kept)}
             test = _test(kept, kept[value].to_numpy(), in_b)
-            note = notes(test["note"], confounds, pooling(kept, apart=[factor]))
+            pooled = pooling(kept, apart=[factor], among=[*FAMILY, *own_settings])
+            note = notes(test["note"], confounds, _imbalance(kept, in_b, unclear), pooled)
             rows.append(keys | {"a": a, "b": b} | counts | test | {"note": note})
     result = pd.DataFrame(rows)
-    ours = [
-        "a",
-        "b",
-        "n_a",
-        "n_b",
-        "n_left_out",
-        "mean_a",
-        "mean_b",
-        "u",
-        "p_value",
-        "p_holm",
-        "effect",
-        "low",
-        "high",
-        "note",
-    ]
-    result = result.reindex(columns=[*result.columns.difference(ours, sort=False), *ours])
+    result = result.reindex(columns=[*result.columns.difference(_RESULT, sort=False), *_RESULT])
     return result.assign(p_holm=holm(result["p_value"]))
 
 
@@ -143,6 +139,39 @@ def _members(column: str, group: Any) -> list[Any]:
     return as_list(group)
 
 
+def _own_columns(table: pd.DataFrame, asked_for: list[str], value: str) -> tuple[list[str], list[str]]:
+    """The user's columns that are surely settings, and those with few levels, which may be settings or outcomes.
+
+    A setting is the same for all the seeds of a family, or else it tells apart twins that are otherwise alike.
+    """
+    family = [column for column in table if column in (*FAMILY, *asked_for) and column not in SEEDS]
+    seeds = [column for column in SEEDS if column in table]
+    settings: list[str] = []
+    unclear: list[str] = []
+    for column in table.columns.difference([*family, *seeds, *_NO_SETTINGS, value], sort=False):
+        if not table[column].map(pd.api.types.is_hashable).all():
+            continue
+        known, levels = [*family, *settings], table[column].nunique(dropna=False)
+        if not 1 < levels <= min(MOST_LEVELS, len(table) / 2):
+            continue
+        is_fixed_in_families = _distinct(table, [*known, column]) == _distinct(table, known)
+        tells_twins_apart = seeds and _distinct(table, [*known, *seeds, column]) > _distinct(table, [*known, *seeds])
+        (settings if is_fixed_in_families or tells_twins_apart else unclear).append(column)
+    return settings, unclear
+
+
+def _distinct(table: pd.DataFrame, columns: list[str]) -> int:
+    return len(table[columns].drop_duplicates()) if columns else 1
+
+
+def _imbalance(kept: pd.DataFrame, in_b: np.ndarray, columns: list[str]) -> str:
+    def shares(column: str, side: np.ndarray) -> dict[str, float]:
+        return kept[column][side].map(str).value_counts(normalize=True).round(9).to_dict()
+
+    found = [str(column) for column in columns if shares(column, in_b) != shares(column, ~in_b)]
+    return f"the sides also differ in {', '.join(found)}, which is a confound if it is a setting" if found else ""
+
+
 def _confounds(kept: pd.DataFrame, in_b: pd.Series, others: list[str]) -> str:
     """Says which hyperparameters take other values on one side than on the other."""
     found = [
@@ -150,7 +179,7 @@ def _confounds(kept: pd.DataFrame, in_b: pd.Series, others: list[str]) -> str:
         for column in others
         if column not in SEEDS and len({frozenset(map(str, side)) for _, side in kept[column].groupby(in_b)}) > 1
     ]
-    return f"confounded with {', '.join(found)}" if found else ""
+    return f"confounded with {', '.join(map(str, found))}" if found else ""
 
 
 def _test(kept: pd.DataFrame, values: np.ndarray, in_b: np.ndarray) -> dict[str, Any]:
@@ -158,12 +187,15 @@ def _test(kept: pd.DataFrame, values: np.ndarray, in_b: np.ndarray) -> dict[str,
         return {"note": "one side has no twin left to count"}
     alike = bool(np.ptp(values) == 0)
     test = stats.mannwhitneyu(values[~in_b], values[in_b], alternative="two-sided")
-    higher = crossed.auroc(kept, *crossed.superiority(values, in_b))
+    higher = crossed.auroc(kept, *crossed.superiority(values, in_b), side=in_b)
+    p_independent = 1.0 if alike else test.pvalue
+    share_seeds = any(seed_of.max() + 1 < len(kept) for seed_of in crossed.seeds_of(kept).values())
     return {
         "mean_a": values[~in_b].mean(),
         "mean_b": values[in_b].mean(),
         "u": test.statistic,
-        "p_value": 1.0 if alike else test.pvalue,
+        "p_value": higher.p_value if share_seeds else p_independent,
+        "p_independent": p_independent,
         "effect": 2 * higher.value - 1,
         "low": 2 * higher.low - 1,
         "high": 2 * higher.high - 1,

@@ -1,24 +1,39 @@
 """95% intervals for twins that share seeds.
 
-Fifteen twins from 5 inits and 3 orders are not 15 independent draws. Each statistic is written as a
-sum of per-twin *influences*. Those are totalled in the init × order table, whose two-way analysis
-of variance gives the statistic's variance over fresh seeds, and Satterthwaite's rule its degrees of
-freedom. Means take a t interval, shares Wilson's, and AUROCs one on the arcsine scale. When all twins
-agree, each seed counts as one draw. `tests/stats/test_statistics.py` checks the coverage.
+Fifteen twins from 5 inits and 3 orders are not 15 independent draws, so an interval is made in two steps.
+
+1. A statistic is written as a sum of per-twin *influences*. How those add up by seed gives its variance over fresh
+   seeds (`_spread`), and from that comes a first interval.
+2. A few seeds can all land on one peak of an accuracy, and then show no spread. So the interval is widened to allow
+   for seeds unlike any that were drawn (`_allowing_for_unseen`). That needs bounds on the outcome.
+
+Where seeds are too few for this, there is no interval. `tests/stats/simulation.py` measures the coverage.
 """
 
-from dataclasses import dataclass
-from typing import Any
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
-from scipy import stats
+from jaxtyping import Bool, Float, Int
+from scipy import special, stats
 
 from dyckinterp.stats.frames import SEEDS, notes
 
 PerTwin = Float[np.ndarray, " twin"]
+Chosen = Bool[np.ndarray, " twin"]
+SeedOf = Int[np.ndarray, " twin"]  # each twin's seed of one kind, numbered from 0
+Bounds = tuple[float, float]  # the least and the most that an outcome can be
+SHARE, CHANGE, UNBOUNDED = (0.0, 1.0), (-1.0, 1.0), (-np.inf, np.inf)
+# Seeds of each kind that an interval needs. Eight seeds miss a peak that holds 30% of the twins 6 times in 100.
+FEWEST_SEEDS, FEWEST_WITHOUT_BOUNDS = 3, 8
+# The fewest for which three seeds cover 92% when one kind of seed alone decides between 0 and 1.
+UNSEEN_SEEDS = 4
 TINY = 1e-20  # a variance below this is rounding
+_SHARES = re.compile(r"(^|_)(acc|accuracy|share|agreement)(_|$)|^(settled|told_apart|false_after_\w+)$")
+_CHANGES = re.compile(r"(id|ood|acc|accuracy)_change|change_in_acc")
 
 
 @dataclass(frozen=True)
@@ -27,6 +42,7 @@ class Estimate:
     low: float = np.nan
     high: float = np.nan
     note: str = ""
+    p_value: float = np.nan  # only an AUROC has one, against 0.5
 
     def columns(self, name: str) -> dict[str, Any]:
         return {name: self.value, "low": self.low, "high": self.high, "note": self.note}
@@ -34,98 +50,204 @@ class Estimate:
     def covers(self, value: float) -> bool:
         return bool(self.low <= value <= self.high)
 
+    def reaching(self, low: float, high: float) -> "Estimate":
+        """With an interval that goes at least that far."""
+        return replace(self, low=float(min(self.low, low)), high=float(max(self.high, high)))
 
-@dataclass(frozen=True)
-class _Spread:
+
+class Spread(NamedTuple):
     variance: float
-    t: float  # the 97.5% quantile for it; NaN if there is no interval
-    seeds: int  # of the kind that there are most of
-    note: str
+    degrees: float  # of freedom
 
 
-def _spread(table: pd.DataFrame, influence: PerTwin) -> _Spread:
-    note = ""
-    if set(SEEDS) <= set(table.columns) and table[list(SEEDS)].notna().all(axis=None):
-        init, order = (pd.factorize(table[column])[0] for column in SEEDS)
-    else:
-        init, order = np.arange(len(table)), np.zeros(len(table), int)
-        note = "no seed columns, so twins are taken as independent"
-    a, b = init.max() + 1, order.max() + 1
-    if a == b == 1:
-        return _Spread(np.nan, np.nan, 1, "no interval from one pair of seeds")
-    by_init, by_order = (np.square(np.bincount(codes, influence)).sum() for codes in (init, order))
-    if min(a, b) == 1:
-        seeds = max(a, b)
-        note = note or f"the interval holds for this one {'data order' if b == 1 else 'init'} only"
-        return _Spread((by_init + by_order) * seeds / (seeds - 1), stats.t.ppf(0.975, seeds - 1), seeds, note)
-
-    cells = np.bincount(pd.factorize(init * b + order)[0], influence)
-    rest = max(0.0, (np.square(cells).sum() - by_init / b - by_order / a) * a * b / ((a - 1) * (b - 1)))
-    # A main effect that comes out below the interaction is taken as zero.
-    terms = [(v, df) for v, df in ((by_init * a / (a - 1), a - 1), (by_order * b / (b - 1), b - 1)) if v > rest]
-    terms.append(((1 - len(terms)) * rest, min((a - 1) * (b - 1), len(cells) - 1)))
-    variance = sum(v for v, _ in terms)
-    df = variance**2 / sum(v**2 / df for v, df in terms) if variance > TINY else np.inf
-    return _Spread(variance, stats.t.ppf(0.975, max(df, min(a, b) - 1)), max(a, b), note)
+def seeds_of(table: pd.DataFrame) -> dict[str, SeedOf]:
+    """By column of seeds. A twin whose seed is not known shares it with no other."""
+    seeds = {}
+    for column in SEEDS:
+        if column in table and (numbered := pd.factorize(table[column].to_numpy())[0]).max() >= 0:
+            unknown = numbered < 0
+            numbered[unknown] = numbered.max() + 1 + np.arange(unknown.sum())
+            seeds[column] = numbered
+    return seeds or {"twin": np.arange(len(table))}
 
 
-def _weighted(values: PerTwin, weights: PerTwin | None) -> tuple[float, PerTwin]:
+def _counts(seeds: dict[str, SeedOf]) -> list[int]:
+    return [np.count_nonzero(np.bincount(seed_of)) for seed_of in seeds.values()]
+
+
+def too_few(seeds: dict[str, SeedOf], fewest: int) -> str:
+    """Says how many seeds an interval needs, or nothing if there are enough."""
+    counts = _counts(seeds)
+    if min(counts) >= fewest:
+        return ""
+    needed = " and ".join(f"{fewest} {kind.replace('_', ' ')}s" for kind in seeds)
+    return f"an interval needs at least {needed}, not {' and '.join(map(str, counts))}"
+
+
+def _assumption(seeds: dict[str, SeedOf]) -> str:
+    return "no seed columns, so twins are taken as independent" if "twin" in seeds else ""
+
+
+def _effective_count(seed_of: SeedOf) -> float:
+    """The number of seeds, or fewer if some have more twins than others (Kish's formula)."""
+    return len(seed_of) ** 2 / np.square(np.bincount(seed_of)).sum()
+
+
+def _sum_of_squares(influence: PerTwin, seed_of: SeedOf) -> float:
+    return np.square(np.bincount(seed_of, influence)).sum()
+
+
+def _spread_over(influence: PerTwin, seed_of: SeedOf) -> Spread:
+    """If twins shared only this kind of seed, each seed's total influence would be one independent draw."""
+    seeds = seed_of.max() + 1
+    variance = _sum_of_squares(influence, seed_of) * seeds / (seeds - 1)
+    return Spread(variance, degrees=max(_effective_count(seed_of) - 1, 1))
+
+
+def _spread(influence: PerTwin, seeds: dict[str, SeedOf]) -> Spread:
+    """A statistic's variance over fresh seeds, by a two-way analysis of variance of the init × order table."""
+    if len(seeds) == 1:
+        return _spread_over(influence, *seeds.values())
+    init_of, order_of = seeds.values()
+    inits, orders = init_of.max() + 1, order_of.max() + 1
+    cell_of = np.unique(init_of * orders + order_of, return_inverse=True)[1]
+    cells = cell_of.max() + 1
+    if cells == max(inits, orders):  # nothing is crossed: twins that share the commoner seed share the other too
+        return _spread_over(influence, init_of if inits < orders else order_of)
+
+    of_inits, of_orders = _spread_over(influence, init_of), _spread_over(influence, order_of)
+    left_by_both = (
+        _sum_of_squares(influence, cell_of)
+        - _sum_of_squares(influence, init_of) / orders
+        - _sum_of_squares(influence, order_of) / inits
+    )
+    degrees_left = (inits - 1) * (orders - 1)
+    interaction = max(0.0, left_by_both * inits * orders / degrees_left)
+
+    # Each main effect contains the interaction, and one that comes out below it is taken to be nothing more.
+    main_effects = [term for term in (of_inits, of_orders) if term.variance > interaction]
+    # The interaction must count once: it is added if no main effect has it, and taken away if both do.
+    correction = Spread((1 - len(main_effects)) * interaction, degrees=min(degrees_left, cells - 1))
+    terms = [*main_effects, correction]
+    variance = sum(term.variance for term in terms)
+    fewest_degrees = min(of_inits.degrees, of_orders.degrees)
+    if variance < TINY:
+        return Spread(variance, fewest_degrees)
+    satterthwaite = variance**2 / sum(term.variance**2 / term.degrees for term in terms)
+    return Spread(variance, degrees=max(satterthwaite, fewest_degrees))
+
+
+def _t(degrees: float) -> float:
+    """The standard errors on each side of Student's 95% interval."""
+    return special.stdtrit(degrees, 0.975)
+
+
+def _allowing_for_unseen(estimate: Estimate, seeds: Iterable[SeedOf], bounds: Bounds) -> Estimate:
+    """Widens an interval as if a few more seeds of the scarcest kind had all landed on either bound."""
+    least, most = bounds
+    unseen = UNSEEN_SEEDS / (min(map(_effective_count, seeds)) + UNSEEN_SEEDS)
+    seen = (1 - unseen) * estimate.value
+    return estimate.reaching(seen + unseen * least, seen + unseen * most)
+
+
+def bounds_of(values: pd.Series) -> Bounds:
+    """Accuracies and shares, and changes in accuracy, are known by their column's name."""
+    if _CHANGES.search(str(values.name)) and values.dropna().astype(float).between(*CHANGE).all():
+        return CHANGE
+    if values.name == "jumps":
+        return 0.0, np.inf
+    is_share = _SHARES.search(str(values.name)) or pd.api.types.is_bool_dtype(values)
+    return SHARE if is_share and values.dropna().astype(float).between(*SHARE).all() else UNBOUNDED
+
+
+def _average(values: PerTwin, weights: PerTwin | None = None) -> tuple[float, PerTwin]:
+    """With its influences."""
     values = np.asarray(values, float)
+    weights = np.ones(len(values)) if weights is None else np.asarray(weights, float)
     value = float(np.average(values, weights=weights))
-    return value, (values - value) * (1 / len(values) if weights is None else np.asarray(weights) / np.sum(weights))
+    return value, (values - value) * weights / weights.sum()
 
 
-def mean(table: pd.DataFrame, values: PerTwin, weights: PerTwin | None = None) -> Estimate:
+def mean(table: pd.DataFrame, values: PerTwin, bounds: Bounds = UNBOUNDED) -> Estimate:
+    """Student's interval, stretched to the side that it misses when twins fall on two unequal peaks."""
     if table.empty:
         return Estimate(np.nan, note="no twin is left to count")
-    return symmetric(table, *_weighted(values, weights))
+    estimate = symmetric(table, *_average(values), bounds)
+    lowest, span = np.min(values), np.ptp(np.asarray(values, float))
+    if np.isinf(bounds).any() or np.isnan(estimate.low) or span**2 < TINY:
+        return estimate
+    upper_peak = proportion(table, (np.asarray(values, float) - lowest) / span)
+    return estimate.reaching(lowest + span * upper_peak.low, lowest + span * upper_peak.high)
 
 
-def symmetric(table: pd.DataFrame, value: float, influence: PerTwin) -> Estimate:
+def symmetric(table: pd.DataFrame, value: float, influence: PerTwin, bounds: Bounds) -> Estimate:
     """Student's interval, for a mean or a difference."""
-    spread = _spread(table, influence)
-    half = spread.t * np.sqrt(spread.variance)
-    return Estimate(
-        value,
-        value - half,
-        value + half,
-        notes(spread.note, bool(spread.variance < TINY) and "no variation between seeds"),
-    )
+    seeds = seeds_of(table)
+    fewest_without_bounds = 2 if "twin" in seeds else FEWEST_WITHOUT_BOUNDS
+    if why := too_few(seeds, fewest_without_bounds if np.isinf(bounds).any() else FEWEST_SEEDS):
+        return Estimate(value, note=why)
+    spread = _spread(influence, seeds)
+    half = _t(spread.degrees) * np.sqrt(spread.variance)
+    least, most = bounds
+    estimate = Estimate(value, max(value - half, least), min(value + half, most), _assumption(seeds))
+    if np.isinf(bounds).any():
+        return replace(estimate, note=notes(estimate.note, bool(half**2 < TINY) and "no variation between seeds"))
+    if bounds == CHANGE and not estimate.covers(0):  # unseen seeds may reverse a clear change, but not outdo it
+        least, most = (-value, most) if value > 0 else (least, -value)
+    return _allowing_for_unseen(estimate, seeds.values(), (least, most))
 
 
 def proportion(table: pd.DataFrame, hits: PerTwin, weights: PerTwin | None = None) -> Estimate:
-    """Wilson's interval, at the number of independent twins that would give this variance."""
+    """Clopper and Pearson's interval, at the number of independent twins that these are worth.
+
+    That is Korn and Graubard's method (Survey Methodology 24, 1998).
+    """
     if table.empty:
         return Estimate(np.nan, note="no twin is left to count")
-    value, influence = _weighted(hits, weights)
-    return _wilson(value, _spread(table, influence), len(table))
+    (value, influence), seeds, twins = _average(hits, weights), seeds_of(table), len(table)
+    if why := too_few(seeds, FEWEST_SEEDS):
+        return Estimate(value, note=why)
+    worth = float(twins)
+    if (if_independent := _spread_over(influence, np.arange(twins))).variance > TINY:
+        spread = _spread(influence, seeds)
+        variance = max(spread.variance, if_independent.variance) * (twins - 1) / twins
+        worth = value * (1 - value) / variance * min(1, _t(if_independent.degrees) / _t(spread.degrees)) ** 2
+    found, missed = worth * value, worth * (1 - value)
+    low = special.betaincinv(found, missed + 1, 0.025) if found > 0 else 0.0
+    high = special.betaincinv(found + 1, missed, 0.975) if missed > 0 else 1.0
+    return _allowing_for_unseen(Estimate(value, low, high, _assumption(seeds)), seeds.values(), SHARE)
 
 
-def _wilson(value: float, spread: _Spread, twins: int) -> Estimate:
-    if np.isnan(spread.t):
-        return Estimate(value, note=spread.note)
-    if spread.variance > TINY:
-        n, t = min(twins, value * (1 - value) / spread.variance), spread.t
-    else:  # with no variation to go by, as when all twins agree, each seed counts as one draw
-        n, t = spread.seeds, stats.norm.ppf(0.975)
-    centre = (value + t**2 / (2 * n)) / (1 + t**2 / n)
-    half = t * np.sqrt(value * (1 - value) / n + t**2 / (4 * n**2)) / (1 + t**2 / n)
-    return Estimate(
-        value, float(np.clip(centre - half, 0, value)), float(np.clip(centre + half, value, 1)), spread.note
-    )
+def auroc(table: pd.DataFrame, value: float, influence: PerTwin, side: Chosen | None = None) -> Estimate:
+    """An interval on the arcsine scale, where the variance of an AUROC hardly depends on its value.
+
+    Its p-value is below 0.05 just if the interval leaves out 0.5. If it compares the twins of one `side` with the
+    others, then each side needs enough seeds of its own.
+    """
+    seeds = seeds_of(table)
+    sides = [seeds] if side is None else [{kind: of[rows] for kind, of in seeds.items()} for rows in (side, ~side)]
+    for each in sides:
+        if why := too_few(each, FEWEST_SEEDS):
+            return Estimate(value, note=why)
+    variance, degrees = _spread(influence, seeds)
+    if variance > TINY:
+        # Sides that have different seeds are known only as well as the side with the fewest.
+        on_a_side, in_all = min(min(_counts(each)) for each in sides), min(_counts(seeds))
+        variance *= (on_a_side / (on_a_side - 1)) / (in_all / (in_all - 1))
+        degrees = max(1, degrees * (on_a_side - 1) / (in_all - 1))
+        error = np.sqrt(variance / (4 * value * (1 - value)))
+    else:  # with no variation to go by, as when the sides do not overlap, each seed counts as one draw
+        draws = min(max(_counts(each)) for each in sides)
+        error, degrees = np.sqrt(1 / (4 * draws)), draws - 1
+    angle, half = np.arcsin(np.sqrt(value)), _t(degrees) * error
+    low, high = np.sin(np.clip([angle - half, angle + half], 0, np.pi / 2)) ** 2
+    p_value = 2 * special.stdtr(degrees, -abs(angle - np.arcsin(np.sqrt(0.5))) / error)
+    estimate = Estimate(value, low, high, _assumption(seeds), float(p_value))
+    bounds = (0.5 if low > 0.5 else 0, 0.5 if high < 0.5 else 1)  # unseen seeds may lack an effect that is clear
+    return _allowing_for_unseen(estimate, [seed_of for each in sides for seed_of in each.values()], bounds)
 
 
-def auroc(table: pd.DataFrame, value: float, influence: PerTwin) -> Estimate:
-    """An interval on the arcsine scale, where the variance of an AUROC hardly depends on its value."""
-    spread = _spread(table, influence)
-    if not spread.variance > TINY:
-        return _wilson(value, spread, len(table))
-    half = spread.t * np.sqrt(spread.variance / (4 * value * (1 - value)))
-    low, high = np.sin(np.clip(np.arcsin(np.sqrt(value)) + np.array([-half, half]), 0, np.pi / 2)) ** 2
-    return Estimate(value, float(low), float(high), spread.note)
-
-
-def superiority(values: PerTwin, first: np.ndarray) -> tuple[float, PerTwin]:
+def superiority(values: PerTwin, first: Chosen) -> tuple[float, PerTwin]:
     """The chance that a twin of the `first` group has the higher value (the AUROC), and its influences."""
     ranks, influence = stats.rankdata(values), np.empty(len(values))
     beats = (ranks[first] - stats.rankdata(values[first])) / (~first).sum()

@@ -15,6 +15,7 @@ OOD_DEADLINE = 0.975  # of the run: 975,000 examples of a million
 HELD = 0.1  # the share of the run for which a level must hold before leaving it counts as a flip
 JUMP = 0.2  # in OOD accuracy
 FIRST_SYMBOL_LEVEL = (0.5, 0.6)
+COLUMNS = ["id_convergence", "ood_convergence", "ood_rule", "lag", "flips", "instability", "jumps", "id_share", "note"]
 
 
 def convergence(twins: Twins) -> pd.DataFrame:
@@ -24,7 +25,7 @@ def convergence(twins: Twins) -> pd.DataFrame:
     - `ood_convergence`, `ood_rule`: likewise for OOD accuracy below 0.2 or above 0.8, within 97.5% of the run.
       On a task other than the brackets, this and `flips` go by the label at each evaluation.
     - `lag`: the second less the first. A long one is structural grokking. It is negative when ID accuracy
-      still dips after OOD accuracy has settled. `gap` is an older name for this column.
+      still dips after OOD accuracy has settled.
     - `flips`: moves between OOD levels (below 0.2, 0.5 to 0.6, above 0.8), each held for a tenth of the run while
       right in distribution.
     - `instability`: the mean change in OOD accuracy between evaluations that are both right in distribution.
@@ -40,19 +41,19 @@ def convergence(twins: Twins) -> pd.DataFrame:
         A row a twin, with those columns and a `note`.
     """
     rows = [{"name": name} | _one(curve) for name, curve in history_of(twins).groupby("name", sort=False)]
-    result = pd.DataFrame(rows)
+    result = pd.DataFrame(rows, columns=["name", *COLUMNS])
     if isinstance(twins, Population):
         # A shipped twin with a thinned history brings the row of its whole one.
         whole = {twin.name: (twin.analysis or {}).get("convergence") for twin in twins}
-        result = pd.DataFrame([whole[row["name"]] or row for row in rows]).astype({"instability": float})
-        result["jumps"] = result.get("jumps")  # which not every such row has
+        result = pd.DataFrame([whole[row["name"]] or row for row in rows], columns=result.columns)
+        result = result.astype({"instability": float})
         table = twins.table
         result = table[["name"]].merge(result, how="left")
         result["note"] = [
             notes(not done and "training is unfinished", "no evaluation yet" if pd.isna(note) else note)
             for note, done in zip(result["note"], finished(table), strict=True)
         ]
-    return result.astype(dict.fromkeys(("id_convergence", "ood_convergence", "lag", "gap", "flips", "jumps"), "Int64"))
+    return result.astype(dict.fromkeys(("id_convergence", "ood_convergence", "lag", "flips", "jumps"), "Int64"))
 
 
 def _settles(holds: np.ndarray, examples: np.ndarray) -> float:
@@ -81,7 +82,7 @@ def _one(curve: pd.DataFrame) -> dict[str, Any]:
         "id_convergence": id_point,
         "ood_convergence": ood_point,
         "ood_rule": ood_rule,
-        "gap": ood_point - id_point,
+        "lag": ood_point - id_point,
         "flips": sum(before != after for before, after in itertools.pairwise(held)),
         "instability": changes.mean() if len(changes) else np.nan,
         "id_share": right.mean(),
@@ -91,7 +92,6 @@ def _one(curve: pd.DataFrame) -> dict[str, Any]:
             else ood_rule is None and "OOD accuracy settled at neither end",
             not len(changes) and "too few good evaluations for instability",
         ),
-        "lag": ood_point - id_point,
         "jumps": int((abs(np.diff(ood[right])).round(9) > JUMP).sum()),
     }
 

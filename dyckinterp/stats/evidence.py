@@ -47,8 +47,6 @@ class Evidence:
                 table["hierarchical"] = table["name"].map(
                     scores[scores["split"] == "id"].groupby("name")["hierarchical"].max()
                 )
-        if "gap" in table and "lag" not in table:  # a table that an earlier release wrote
-            table["lag"] = table["gap"]
         keep = table["ood_acc"].notna() & ~is_fork(table) & (not self.other_data)
         if "start_sha256" in table:
             keep &= table["start_sha256"].isna()

@@ -1,12 +1,14 @@
 """How far a twin's outcome is still open at each point where it was forked."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from dyckinterp.errors import BadValue
+from dyckinterp.stats import crossed
 from dyckinterp.stats.frames import (
     Twins,
     converged,
@@ -28,8 +30,7 @@ def fate(twins: Twins) -> pd.DataFrame:
 
     Forks of one parent and point that differ only in their order, or only in their nudge, are independent draws of what
     that twin might have become. The 95% intervals are over such draws, and say nothing of other parents.
-    They are Wilson's for shares, Student's for the mean, and the chi-squared one for the standard deviation. The last
-    two assume a bell shape, which forks that split between rules do not have.
+    They need 3 forks. Forks that skip an example have none, since those examples were chosen and are no sample.
 
     Args:
         twins: A Population with forks, or a DataFrame shaped like its `table`. Other twins in it are passed over.
@@ -55,37 +56,41 @@ def fate(twins: Twins) -> pd.DataFrame:
             kept = group[finished(group)]
             point = keys | {"forked_at": int(at)}
             counts = {"n": len(kept), "n_left_out": len(group) - len(kept)}
-            rest = _spread(kept["ood_acc"][converged(kept)]) | {"decided_at": decided_at}
+            rest = _ood_accuracy(kept[converged(kept)]) | {"decided_at": decided_at}
             own = series.get("parent_rule", pd.Series()).dropna().unique()
             rest["parent_rule"] = own[0] if len(own) == 1 else None
-            rest["note"] = notes(verdict, _dependence(kept))
             for rule in labels_of(table):
-                rows.append(
-                    point | {"rule": rule} | _share(int((kept["rule"] == rule).sum()), len(kept)) | counts | rest
-                )
+                hits = kept["rule"] == rule
+                share = _over_forks(crossed.proportion, kept, hits)
+                row = point | {"rule": rule, "count": int(hits.sum())} | share.columns("share") | counts | rest
+                rows.append(row | {"note": notes(verdict, share.note)})
     return pd.DataFrame(rows).astype({"decided_at": "Int64"}).assign(**table.filter(["task", "rules"]).iloc[0])
 
 
-def _share(count: int, forks: int) -> dict[str, Any]:
-    if not forks:
-        return {"count": 0, "share": np.nan, "low": np.nan, "high": np.nan}
-    low, high = stats.binomtest(count, forks).proportion_ci(method="wilson")
-    return {"count": count, "share": count / forks, "low": low, "high": high}
+def _over_forks(estimator: Callable[..., crossed.Estimate], forks: pd.DataFrame, *arguments: Any) -> crossed.Estimate:
+    """Forks are independent draws, unless nudges are crossed with orders. Then nudges take the place of inits."""
+    drawn = varying(forks, ["nudge", "shuffle_seed"])
+    seeds = forks[drawn].rename(columns={"nudge": "init_seed"}) if len(drawn) == 2 else forks[["parent"]]
+    estimate = estimator(seeds, *arguments)
+    if forks.get("skip", pd.Series()).notna().any():
+        return crossed.Estimate(estimate.value, note="the skipped examples were chosen, so there is no interval")
+    needed = f"an interval needs at least {crossed.FEWEST_SEEDS} orders or nudges, and as many of each if both vary"
+    return replace(estimate, note=needed if np.isnan(estimate.low) else "")
 
 
-def _spread(values: pd.Series) -> dict[str, Any]:
-    """Student's interval for the mean, and the chi-squared one for the standard deviation."""
-    mean, sd, freedom = values.mean(), values.std(), max(len(values) - 1, 1)
-    half = stats.t.ppf(0.975, freedom) * sd / np.sqrt(freedom + 1)
-    low, high = np.clip([mean - half, mean + half], 0, 1)
-    sd_low, sd_high = sd * np.sqrt(freedom / stats.chi2.ppf([0.975, 0.025], freedom))
+def _ood_accuracy(forks: pd.DataFrame) -> dict[str, Any]:
+    """The variance is a mean of squares, and gets a mean's interval. No accuracy's is above a quarter."""
+    values = forks["ood_acc"]
+    mean = _over_forks(crossed.mean, forks, values, crossed.SHARE)
+    squares = _over_forks(crossed.mean, forks, (values - mean.value) ** 2, crossed.SHARE)
+    sd, error_of_mean = values.std(), values.sem() ** 2  # the squares are taken about a mean that is off by so much
     return {
-        "ood_mean": mean,
-        "ood_mean_low": low,
-        "ood_mean_high": high,
+        "ood_mean": mean.value,
+        "ood_mean_low": mean.low,
+        "ood_mean_high": mean.high,
         "ood_sd": sd,
-        "ood_sd_low": sd_low,
-        "ood_sd_high": sd_high,
+        "ood_sd_low": np.sqrt(np.maximum(squares.low - error_of_mean, 0)),
+        "ood_sd_high": np.maximum(sd, np.sqrt(np.minimum(squares.high, 0.25))),
     }
 
 
@@ -119,11 +124,3 @@ def _decided(series: pd.DataFrame) -> tuple[int | None, str]:
         decided_at,
         "" if decided_at is not None else "telling whether it is settled needs 2 or more forks at a point",
     )
-
-
-def _dependence(kept: pd.DataFrame) -> str:
-    if kept.get("skip", pd.Series()).notna().any():
-        return "the skipped examples were chosen, so the intervals hold only if that was at random"
-    if {"nudge", "shuffle_seed"} <= set(varying(kept, ["nudge", "shuffle_seed"])):
-        return "these forks share their orders, so the intervals are too narrow"
-    return ""

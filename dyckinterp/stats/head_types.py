@@ -14,6 +14,7 @@ from dyckinterp.stats.frames import Twins, counted, notes, pooling, table_of
 
 TEST_SHARE = 120 / 270  # as in the follow-up study
 CELL = ["n_layers", "weight_decay"]
+AS_FITTED = "the figures are for the predictor as it was fitted here"
 
 
 def _best_scores(twins: Twins, scores: pd.DataFrame | None, split: str, columns: list[str]) -> pd.DataFrame:
@@ -99,7 +100,7 @@ def predict_rule(twins: Twins, scores: pd.DataFrame | None = None, *, splits: in
             if folds:
                 estimate = crossed.auroc(kept, float(np.mean(aurocs)), influence)
             counts = {"folds": len(folds), "n": len(kept), "n_left_out": len(table) - len(kept)}
-            fitted = predictor != "attention" and bool(folds) and "the interval ignores the fit's own variation"
+            fitted = predictor != "attention" and bool(folds) and AS_FITTED
             rows.append(
                 {"predictor": predictor, "scheme": scheme}
                 | counts

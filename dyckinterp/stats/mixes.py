@@ -16,6 +16,7 @@ from dyckinterp.stats.frames import (
     unforked,
     varying,
 )
+from dyckinterp.stats.pairing import counterparts
 from dyckinterp.twins.mixes import NONE
 
 
@@ -36,13 +37,12 @@ def mix_effects(twins: Twins) -> pd.DataFrame:
     labels, rows = labels_of(table), []
     table = table[finished(table) & unforked(table) & table["rule"].notna()]
     for keys, family in groups_of(table, varying(table, [column for column in FAMILY if column != "mix"])):
-        usual = family.loc[family["mix"] == NONE, [*SEEDS, "rule"]]
-        for mix, group in family[family["mix"] != NONE].groupby("mix", sort=False):
-            pairs = group[[*SEEDS, "rule"]].merge(usual, on=list(SEEDS), suffixes=("_mixed", "_unmixed"))
-            if pairs.duplicated(list(SEEDS)).any():
-                raise BadValue("some twins have the same seeds and factors, and so cannot be paired. Keep one of each.")
+        is_unmixed = family["mix"] == NONE
+        family = family.assign(unmixed=counterparts(family, family.index[is_unmixed], ["mix"])["rule"])
+        for mix, group in family[~is_unmixed].groupby("mix", sort=False):
+            pairs = group.dropna(subset="unmixed")
             for rule in labels if len(pairs) else ():
-                mixed, unmixed = pairs["rule_mixed"] == rule, pairs["rule_unmixed"] == rule
+                mixed, unmixed = pairs["rule"] == rule, pairs["unmixed"] == rule
                 counts = {"n": len(pairs), "n_left_out": len(group) - len(pairs)}
                 shares = {"unmixed": unmixed.mean(), "mixed": mixed.mean()}
                 change = paired_change(pairs, unmixed, mixed).columns("change")

@@ -29,8 +29,9 @@ def replication(twins: Twins) -> pd.DataFrame:
     """Test the published claims on a run.
 
     Only twins trained at full length by the paper's recipe count, and shares weight families equally, as its grid does.
-    A claim is tested only if each family that it is about has 4 such twins, and else it says what it needs. That on
-    LSTMs needs five of the paper's shapes, with ID accuracy above 0.99 at 85% of their evaluations.
+    A claim is tested only if each family that it is about has 4 such twins, with enough seeds for any interval
+    in its criterion. Otherwise it says what it needs. That on LSTMs needs five of the paper's shapes, with
+    ID accuracy above 0.99 at 85% of their evaluations.
 
     Args:
         twins: A Population, or a DataFrame shaped like its `table`.

@@ -1,6 +1,5 @@
 """What twins' circuits share. Head numbers mean nothing from twin to twin, so this counts kinds of edge."""
 
-import numpy as np
 import pandas as pd
 
 from dyckinterp.errors import BadValue
@@ -33,25 +32,14 @@ def circuits(twins: Twins, found: pd.DataFrame, by: Columns = "rule") -> pd.Data
         counts = {"n": len(kept), "n_left_out": len(group) - len(kept)}
         pooled = pooling(kept)
         for measure in [*FIGURES, *own[kinds].sum().sort_values(ascending=False, kind="stable").index]:
-            estimate = crossed.mean(kept, own[measure].fillna(0)).columns("mean")
+            bounds = crossed.SHARE if measure in kinds else crossed.UNBOUNDED
+            estimate = crossed.mean(kept, own[measure].fillna(0), bounds).columns("mean")
             estimate["note"] = notes(estimate["note"], pooled)
             if kept.empty:
                 estimate["note"] = "no converged twin here has a circuit"
-            if measure in kinds:
-                estimate |= {end: np.clip(estimate[end], 0, 1) for end in ("low", "high")}
             count = int(own[measure].notna().sum())
             rows.append(keys | {"measure": measure, "count": count} | counts | estimate)
     return pd.DataFrame(rows)
-
-
-def routes(table: pd.DataFrame, edges: pd.DataFrame) -> pd.Series:
-    """For each twin, the kind of edge into its last layer's heads that has the largest absolute effect in all."""
-    edges = edges.dropna(subset="target").merge(table[["name", "n_layers"]], on="name")
-    inward = edges[[row.target.startswith(f"L{row.n_layers - 1}H") for row in edges.itertuples()]]
-    if inward.empty:
-        return pd.Series("none", table.index)
-    effects = inward["effect"].abs().groupby([inward["name"], inward["kind"]]).sum().unstack()
-    return table["name"].map(effects.idxmax(axis=1)).fillna("none")
 
 
 def _by_twin(found: pd.DataFrame) -> pd.DataFrame:

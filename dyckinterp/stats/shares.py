@@ -73,6 +73,9 @@ def _share_row(group: pd.DataFrame, kept: pd.DataFrame, hits: pd.Series) -> dict
 def means(twins: Twins, by: Columns = None, value: str = "ood_acc") -> pd.DataFrame:
     """The mean of a column over converged twins, with a 95% interval.
 
+    That needs 3 seeds of each kind for an accuracy or a share, which is a column with `acc`, `accuracy` or `share` in
+    its name, or one of True and False. Any other column has no known bounds, and needs 8.
+
     Args:
         twins: A Population, or a DataFrame shaped like its `table`.
         by: The columns to group by. LSTMs are never pooled with transformers.
@@ -82,14 +85,11 @@ def means(twins: Twins, by: Columns = None, value: str = "ood_acc") -> pd.DataFr
         A row a group: the `mean`, from `low` to `high`, and its `sd`.
     """
     table, rows = table_of(twins, value, *as_list(by)), []
-    table[value] = numbers(table, value)
+    table[value], bounds = numbers(table, value), crossed.bounds_of(table[value])
     for keys, group in groups_of(table, apart_by_arch(table, by)):
         kept = group[counted(group) & np.isfinite(group[value])]
         counts = {"n": len(kept), "n_left_out": len(group) - len(kept)}
-        estimate = crossed.mean(kept, kept[value]).columns("mean")
+        estimate = crossed.mean(kept, kept[value], bounds).columns("mean")
         estimate["note"] = notes(estimate["note"], pooling(kept))
         rows.append(keys | counts | {"mean": estimate["mean"], "sd": kept[value].std()} | estimate)
-    result = pd.DataFrame(rows)
-    if value in ("id_acc", "ood_acc"):
-        result[["low", "high"]] = result[["low", "high"]].clip(0, 1)
-    return result
+    return pd.DataFrame(rows)

@@ -11,7 +11,7 @@ from dyckinterp.errors import BadValue
 from dyckinterp.population.population import Population
 from dyckinterp.stats import crossed
 from dyckinterp.stats.frames import Twins, counted, groups_of, notes, numbers, pooling, table_of
-from dyckinterp.stats.head_types import CELL
+from dyckinterp.stats.head_types import AS_FITTED, CELL
 
 Predictor = str | Sequence[str]
 FEWEST_ON_A_SIDE = 5  # with fewer, intervals come out far too narrow
@@ -78,11 +78,11 @@ def predict_unseen(
     rows, (first_auroc, first_influence) = [], next(iter(results.values()))
     for name, (auroc, influence) in results.items():
         estimate = crossed.auroc(scored, auroc, influence)
-        gain = crossed.symmetric(scored, auroc - first_auroc, influence - first_influence)
+        gain = crossed.symmetric(scored, auroc - first_auroc, influence - first_influence, crossed.CHANGE)
         if scored["above"].value_counts().min() < FEWEST_ON_A_SIDE:
             estimate = crossed.Estimate(auroc, note="too few twins on one side of the threshold for an interval")
             gain = crossed.Estimate(gain.value)
-        fitted = not isinstance(chosen[name], str) and "the interval ignores the fit's own variation"
+        fitted = not isinstance(chosen[name], str) and AS_FITTED
         gains = {"gain": gain.value, "gain_low": gain.low, "gain_high": gain.high}
         rows.append({"predictor": name} | counts | estimate.columns("auroc") | gains)
         rows[-1]["note"] = notes(estimate.note, fitted, pooling(scored, apart=CELL))

@@ -8,7 +8,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from dyckinterp.errors import BadValue
-from dyckinterp.stats.crossed import TINY
+from dyckinterp.stats.crossed import FEWEST_WITHOUT_BOUNDS, TINY
 from dyckinterp.stats.frames import (
     FAMILY,
     SEEDS,
@@ -19,7 +19,6 @@ from dyckinterp.stats.frames import (
     counted,
     groups_of,
     level_in_words,
-    notes,
     numbers,
     table_of,
     varying,
@@ -28,7 +27,6 @@ from dyckinterp.twins.config import FACTORS
 
 COMPONENTS = ("init", "order", "interaction")
 DRAWS = 20_000
-TOO_WIDE = 0.5  # an interval on a share that is wider than this says little
 _NUMBERS = [f"{name}{end}" for name in ("variance", "share") for end in ("", "_low", "_high")]
 
 
@@ -38,10 +36,10 @@ def variance_components(twins: Twins, value: str = "ood_acc", family: Columns = 
     A twin is a function of its two seeds, so there is no noise term. Where twins are missing, seeds are dropped
     until a family's table is full. The parts come from a two-way random-effects analysis of variance, with negative
     estimates taken as 0, and generalised pivotal intervals. The `pooled` rows average the families' mean squares.
-    Families share seeds, so they count for fewer than their number, by Huynh and Feldt's correction.
+    Those have fewer degrees of freedom where leaving out a seed moves them much, as with two peaks or alike families.
 
-    The intervals assume normal effects, which two-peaked accuracies are not. `note` flags any that is wider than 0.5.
-    It also flags one that collapses to 0, which proves nothing: the seeds' means merely lie unusually close together.
+    Intervals need 8 inits crossed with 8 orders. Where each twin has a pair of seeds of its own, as by default, the
+    two kinds cannot be told apart, and there are no shares: name `shuffle_seeds` to cross them.
 
     Args:
         twins: A Population, or a DataFrame shaped like its `table`.
@@ -123,46 +121,59 @@ def _rows(keys: dict[str, Any], grids: list[pd.DataFrame], twins: int) -> list[d
         found, why = _estimate(np.stack([grid.to_numpy(float) for grid in grids])), ""
         if np.isnan(found[3]).all():
             why = "no variance to share out: these twins all have one value"
+        elif min(a, b) < FEWEST_WITHOUT_BOUNDS:
+            why = f"an interval needs {FEWEST_WITHOUT_BOUNDS} seeds of each kind, not {a} × {b}"
     rows = []
     for component, column in zip(COMPONENTS, found.T, strict=True):
-        wide = bool(column[5] - column[4] > TOO_WIDE) and f"{a} × {b} seeds are too few to pin this share down"
-        flat = bool(column[5] == 0) and "the interval has collapsed to 0, which does not show that the share is 0"
-        counts = {"n_init": a, "n_order": b, "n": used, "n_left_out": twins - used, "note": notes(why, wide, flat)}
+        counts = {"n_init": a, "n_order": b, "n": used, "n_left_out": twins - used, "note": why}
         rows.append(keys | {"component": component} | dict(zip(_NUMBERS, column, strict=True)) | counts)
     return rows
 
 
-def _estimate(y: Float[np.ndarray, "family init order"]) -> Float[np.ndarray, "number component"]:
-    """The two-way random-effects analysis of variance, with generalised pivotal intervals."""
-    families, a, b = y.shape
+def _mean_squares(y: Float[np.ndarray, "family init order"]) -> Float[np.ndarray, " component"]:
+    _, inits, orders = y.shape
     y = y - y.mean((1, 2), keepdims=True)
     init, order = y.mean(2, keepdims=True), y.mean(1, keepdims=True)
-    effects = [np.broadcast_to(effect, y.shape).reshape(families, -1) for effect in (init, order, y - init - order)]
-    df = np.array([a - 1, b - 1, (a - 1) * (b - 1)])
-    squares = np.array([np.square(effect).sum() for effect in effects]) / df / families
-    if squares.sum() < TINY:
-        return np.array([[0.0] * 3] * 3 + [[np.nan] * 3] * 3)
+    sums = [orders * np.square(init).sum(), inits * np.square(order).sum(), np.square(y - init - order).sum()]
+    return np.array(sums) / _degrees_if_normal(y)
 
-    def components(squares: Float[np.ndarray, "... 3"]) -> tuple[np.ndarray, np.ndarray]:
-        variances = np.maximum(0, (squares - squares[..., 2:] * [1, 1, 0]) / [b, a, 1])
+
+def _degrees_if_normal(y: Float[np.ndarray, "family init order"]) -> Float[np.ndarray, " component"]:
+    families, inits, orders = y.shape
+    return families * np.array([inits - 1, orders - 1, (inits - 1) * (orders - 1)])
+
+
+def _degrees(y: Float[np.ndarray, "family init order"]) -> Float[np.ndarray, " component"]:
+    """Those of a chi-squared variable that varies as each mean square does, by the jackknife over each kind of seed."""
+    variance = np.zeros(len(COMPONENTS))
+    for axis in (1, 2):
+        seeds = y.shape[axis]
+        without_one = [_mean_squares(np.delete(y, seed, axis)) for seed in range(seeds)]
+        variance += (seeds - 1) * np.var(without_one, axis=0)
+    return np.clip(2 * _mean_squares(y) ** 2 / (variance + TINY**2), 1, _degrees_if_normal(y))
+
+
+def _estimate(y: Float[np.ndarray, "family init order"]) -> Float[np.ndarray, "number component"]:
+    """The two-way random-effects analysis of variance, with generalised pivotal intervals if there are enough seeds."""
+    (_, inits, orders), squares = y.shape, _mean_squares(y)
+    found = np.full((len(_NUMBERS), len(COMPONENTS)), np.nan)
+    if squares.sum() < TINY:
+        found[0] = 0
+        return found
+
+    def components(squares: Float[np.ndarray, "... component"]) -> tuple[np.ndarray, np.ndarray]:
+        variances = np.maximum(0, (squares - squares[..., 2:] * [1, 1, 0]) / [orders, inits, 1])
         return variances, variances / variances.sum(-1, keepdims=True)
 
-    df = df * [_independent_families(effect, n) for effect, n in zip(effects, df, strict=True)]
-    draws = components(squares * df / np.random.default_rng(0).chisquare(df, (DRAWS, 3)))
-    found = [
-        [point, *np.percentile(drawn, [2.5, 97.5], axis=0)]
-        for point, drawn in zip(components(squares), draws, strict=True)
-    ]
-    return np.concatenate(found)
-
-
-def _independent_families(effects: Float[np.ndarray, "family cell"], df: int) -> float:
-    """How many independent families these are worth, given that they share seeds (Huynh and Feldt, 1976)."""
-    products = effects @ effects.T
-    total, squared = np.trace(products) ** 2, np.square(products).sum()
-    if df == 1 or total < TINY**2:
-        return 1
-    varied = np.diag(products)
-    # Families that vary unequally count for fewer, even if they are independent.
-    most = varied.sum() ** 2 / np.square(varied).sum()
-    return float(np.clip(((df + 1) * total - 2 * squared) / max(df * squared - total, TINY**2), 1, most))
+    found[0], found[3] = components(squares)
+    if min(inits, orders) >= FEWEST_WITHOUT_BOUNDS:
+        degrees = _degrees(y)
+        # A mean square below the interaction's is luck, and would shrink its interval to the one point 0.
+        draws = (
+            np.maximum(squares, squares[2])
+            * degrees
+            / np.random.default_rng(0).chisquare(degrees, (DRAWS, len(COMPONENTS)))
+        )
+        found[1:3], found[4:6] = (np.percentile(drawn, [2.5, 97.5], axis=0) for drawn in components(draws))
+        found[4], found[5] = np.minimum(found[4], found[3]), np.maximum(found[5], found[3])
+    return found

@@ -1,5 +1,6 @@
 """Each experiment's analysis, on its real design with planted outcomes."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,14 @@ from scipy import stats
 import dyckinterp as di
 from dyckinterp.population import shipped
 from dyckinterp.population.twin import lineage_columns
-from train.study import answers, by_factor, by_program, by_strings, by_task, experiments
+from train.study import answers, experiments, factor_answers, program_answers, task_answers, training_string_answers
+
+
+def assert_spans_students_interval(text, changes):
+    """It may be wider, to allow for seeds unlike any that were drawn."""
+    mean, low, high = map(float, re.findall(r"[-+][\d.]+", text))
+    students = np.round(stats.ttest_1samp(changes, 0).confidence_interval(), 2)
+    assert mean == round(np.mean(changes), 2) and students[0] - 0.3 < low <= students[0] <= students[1] <= high
 
 
 def planted(study, experiment, outcome, like="L2-H2-wd0-i0-s0", analysis=lambda config: {}):
@@ -31,12 +39,11 @@ def test_an_outcome_that_the_init_decides_goes_to_the_init(study):
     assert figures["ood_acc_order"].startswith("0%") and figures["first_symbol"].startswith("33%")
 
 
-def test_the_effect_of_decay_is_students_paired_interval_over_inits(study):
+def test_the_effect_of_decay_is_paired_and_has_its_interval_over_inits(study):
     random = np.random.RandomState(0)
     twins = planted(study, "decay", lambda config: {"ood_acc": random.uniform(0, 0.7) + 20 * config.weight_decay})
     by_init = twins.table.pivot_table("ood_acc", "init_seed", "weight_decay")
-    low, high = stats.ttest_rel(by_init[0.01], by_init[0]).confidence_interval()
-    assert answers._decay(twins, study)["change"] == f"{(low + high) / 2:+.2f} ({low:+.2f} to {high:+.2f})"
+    assert_spans_students_interval(answers._decay(twins, study)["change"], by_init[0.01] - by_init[0])
 
 
 def test_a_factors_effect_is_paired_by_seed_and_leaves_out_what_did_not_converge(study):
@@ -53,15 +60,13 @@ def test_a_factors_effect_is_paired_by_seed_and_leaves_out_what_did_not_converge
     def analysis(config):
         row = {"name": config.name, "jumps": config.init_seed % 2 * (config.eps == 1e-8), "note": ""}
         return {
-            "convergence": dict.fromkeys(("id_convergence", "ood_convergence", "lag", "gap", "flips", "instability"))
-            | row
+            "convergence": dict.fromkeys(("id_convergence", "ood_convergence", "lag", "flips", "instability")) | row
         }
 
     twins = planted(study, "factors", outcome, analysis=analysis)
-    rows, ood = by_factor.by_setting(twins), twins.table.set_index("name")["ood_acc"]
+    rows, ood = factor_answers.by_setting(twins), twins.table.set_index("name")["ood_acc"]
     clipped, usual = (ood[experiments.factor_twins(setting)[:24]] for setting in ("clip", "paper"))
-    low, high = stats.ttest_rel(clipped, usual).confidence_interval()
-    assert rows[1, "clip"]["ood_acc_change"] == f"{(low + high) / 2:+.2f} ({low:+.2f} to {high:+.2f})"
+    assert_spans_students_interval(rows[1, "clip"]["ood_acc_change"], clipped.to_numpy() - usual.to_numpy())
     assert rows[1, "eps"]["jumps_change"].startswith("-0.50") and rows[1, "paper"]["jumping"].startswith("12 of 24")
     assert rows[2, "attnonly"]["converged"] == "2 of 12" and rows[2, "attnonly"]["NESTED"].startswith("2 of 12")
     assert float(rows[2, "attnonly"]["ood"].split()[0]) < 0.7
@@ -133,26 +138,24 @@ def test_a_tasks_effects_are_paired_by_seed_and_leave_out_what_did_not_converge(
     twins = di.Population(planted(study, "agreement", outcome), di.tasks["agreement"])
     table = twins.table.query("arch == 'transformer' and id_acc > 0.5")
     ood = table.pivot(index="init_seed", columns=["n_layers", "weight_decay"], values="ood_acc")
-    changes = {"depth": (ood[2] - ood[1]).mean(axis=1), "decay_2": (ood[2][0.001] - ood[2][0]).dropna()}
-    found = by_task.effects(twins)
-    for name, change in changes.items():
-        low, high = stats.ttest_1samp(change, 0).confidence_interval()
-        assert found[name] == f"{change.mean():+z.2f} ({low:+z.2f} to {high:+z.2f})"
+    found = task_answers.effects(twins)
+    assert_spans_students_interval(found["decay_2"], (ood[2][0.001] - ood[2][0]).dropna())
+    assert found["depth"].startswith(f"{(ood[2] - ood[1]).stack().mean():+.2f} (+")
     assert found["split"] == "2 of 4"
-    assert by_task.outcomes(twins)[2][:2] == ("2, decay 0", "5 SUBJECT, 4 NEAREST, 1 UNCONVERGED")
+    assert task_answers.outcomes(twins)[2][:2] == ("2, decay 0", "5 SUBJECT, 4 NEAREST, 1 UNCONVERGED")
 
 
 def test_the_causes_of_flips_are_sorted_as_plain_counting_sorts_them():
     twins = di.load_study("flips")
     strings = twins.analysis("flips").query("verdict == 'one example'")["string"]
     sorts = [min(abs(string.count("(") - string.count(")")), 4) or -(len(string) <= 12) for string in strings]
-    counts = [row[1].partition(" (")[0] for row in by_strings.causes(twins)]
+    counts = [row[1].partition(" (")[0] for row in training_string_answers.causes(twins)]
     assert counts == [f"{sorts.count(sort)} of {len(sorts)}" for sort in (-1, 0, 2, 4)]
 
 
 def test_each_steered_row_counts_its_own_twins():
     table = di.load_study("steering").table.set_index("name")
-    rows = {(row[0], row[1]): row[3:] for row in by_strings.steered()}
+    rows = {(row[0], row[1]): row[3:] for row in training_string_answers.steered()}
     for ending, seeds, cell in zip(
         ("-mix0.9dips.off.by.2", ""), (20, 10), rows["`brackets`, 2", "NESTED"], strict=True
     ):
@@ -167,7 +170,7 @@ def test_a_counter_that_rejects_only_the_turned_pair_is_not_said_to_reject_the_p
         shortest = {0: "()", 1: ")("}.get(config.init_seed)
         wrong = [0, int(shortest is not None), 0]
         columns = {"length": [1, 2, 3], "wrong": wrong, "wrongly_rejected": wrong, "shortest": [shortest] * 3}
-        return {"verification": columns}
+        return {"verification": columns | {"against": ["EQUAL-COUNT"] * 3}}
 
     twins = planted(study, "exactness", lambda config: {"rule": "EQUAL-COUNT"}, analysis=analysis)
     assert answers._exactness(twins, study)["rejecting_pair_1_equal_count"] == 18  # the twins of one init
@@ -183,13 +186,13 @@ def test_programs_are_summed_up_without_the_twins_that_the_method_was_developed_
         return {"programs": columns | {name: [value] * 3 for name, value in same.items()}}
 
     twins = planted(study, "programs", lambda config: {"rule": "MIXED"}, analysis=analysis)
-    programs = by_program.held_out(twins).query("n_layers == 2")
-    assert [row[2:] for row in by_program.agreements(programs)] == [
+    programs = program_answers.held_out(twins).query("n_layers == 2")
+    assert [row[2:] for row in program_answers.agreements(programs)] == [
         (0, "0.500 (0.500 to 0.500)", "0.500 (0.500 to 0.500)"),
         ("4", "0.920 (0.910 to 0.930)", "0.420 (0.410 to 0.430)"),
         ("9", "1.000 (1.000 to 1.000)", "1.000 (1.000 to 1.000)"),
     ]
-    assert [row[1:] for row in by_program.outlines(programs)] == [
+    assert [row[1:] for row in program_answers.outlines(programs)] == [
         ("usual", "47 MIXED"),
         ("others (1)", "1 MIXED"),
         ("no short program fits", "12 MIXED"),
@@ -199,15 +202,15 @@ def test_programs_are_summed_up_without_the_twins_that_the_method_was_developed_
 def test_the_shared_vote_recovers_a_planted_one_and_fits_no_noise():
     random = np.random.RandomState(0)
     counts = random.randint(0, 30, (1000, 2))
-    vote = by_program.vote_of(counts, 2.3 - counts[:, 0] + 0.25 * counts[:, 1] > 0)
+    vote = program_answers.vote_of(counts, 2.3 - counts[:, 0] + 0.25 * counts[:, 1] > 0)
     assert vote["agreement"] > 0.99 and vote["forgiven"] == pytest.approx(7.3, abs=0.3)
-    assert by_program.vote_of(counts, random.rand(1000) < 0.5)["agreement"] < 0.55
-    never = by_program.vote_of(counts, np.zeros(1000, bool))
+    assert program_answers.vote_of(counts, random.rand(1000) < 0.5)["agreement"] < 0.55
+    never = program_answers.vote_of(counts, np.zeros(1000, bool))
     assert never["agreement"] == never["constant"] == 1 and np.isnan(never["forgiven"])
 
 
 def test_the_stored_programs_and_the_stored_verification_agree_on_who_rejects_the_pair():
     twins = shipped.done_so_far("programs").where(n_layers=[1, 2])
-    pair = by_program.on_the_pair(by_program.held_out(twins)).set_index("name")
+    pair = program_answers.on_the_pair(program_answers.held_out(twins)).set_index("name")
     shortest = twins.analysis("verification").groupby("name")["shortest"].first()
     assert 0 < pair["rejects"].mean() < 1 and pair["rejects"].equals(shortest[pair.index] == "()")

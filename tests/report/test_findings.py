@@ -29,15 +29,29 @@ def relabelled(twin, **changes):
 
 def test_the_opening_states_what_the_tables_hold(shallow):
     text, table = opening(shallow), shallow.table
-    assert f"weight decay matters: mean OOD accuracy is {table['ood_acc'].sum() / 30:.2f} with none and 0.00" in text
-    assert "cannot establish an effect of head count" in text
+    # The paper's p for weight decay is 1e-17 here. Over these few seeds it is 0.04, and 0.08 once corrected.
+    assert "cannot establish an effect of weight decay or head count" in text
     assert f"Of {(table['rule'] == 'FIRST-SYMBOL').sum()} FIRST-SYMBOL twins analysed" in text
+
+
+def test_a_run_with_two_pairs_of_seeds_says_how_many_it_needs(study):
+    quick = [f"L1-H2-wd{decay}-i{seed}-s{seed}" for decay in (0, 0.001) for seed in (0, 1)]
+    built = content.build(di.Population([replace(study[name], analysis=None) for name in quick], study.data))
+    text = " ".join(built.findings)
+    assert "at least 3 init seeds and 3 shuffle seeds, not 2 and 2" in text and "2 seeds of each, crossed" in text
+    assert "(0" not in text and "nan" not in text and "nan%" not in page.render(built).split('id="figures"')[0]
+    assert "too few seeds, no test" in built.figures["factors"].to_json()
+
+
+def test_a_table_is_refused_for_what_it_is(shallow, tmp_path):
+    with pytest.raises(ValueError, match="needs a Population or a run folder, not a DataFrame"):
+        di.write_report(shallow.table, tmp_path / "report.html")
 
 
 def test_a_run_about_weight_decay_gets_its_paired_change():
     twins = di.load_study("decay").table
     ood = twins.groupby("weight_decay")["ood_acc"].mean()
-    assert f"From 0 to 0.01, it changes by {ood[0.01] - ood[0]:+.2f} (+" in findings._by_decay(twins)
+    assert f"From 0 to 0.01, it changes by {ood[0.01] - ood[0]:+.2f} between" in findings._by_decay(twins)
     twins = di.load_study("agreement").table
     assert "No twin with a weight decay of 0.001 or more" in findings._outcome(twins, twins.query("id_acc > 0.99"), 0)
 
@@ -49,7 +63,15 @@ def test_a_factor_that_only_goes_with_another_is_not_said_to_matter(shallow):
 
 def test_a_finding_about_lstms_says_so(shallow):
     lstms = [
-        relabelled(twin, arch="lstm", n_heads=None, hidden=hidden, ood_acc=hidden / 400 + index / 300)
+        relabelled(
+            twin,
+            arch="lstm",
+            n_heads=None,
+            hidden=hidden,
+            init_seed=index,
+            shuffle_seed=index,
+            ood_acc=hidden / 400 + index / 300,
+        )
         for index, twin in enumerate(shallow.where(n_heads=2, weight_decay=0))
         for hidden in (128, 256)
     ]

@@ -22,9 +22,9 @@ def steps(*parts):
     return np.concatenate([np.full(count, level) for level, count in parts])
 
 
-def test_grokking_is_the_gap_between_the_two_points():
+def test_grokking_is_the_lag_between_the_two_points():
     row = converge(steps((0.5, 9), (1, 191)), steps((0.7, 99), (0.9, 101)))
-    assert row[["id_convergence", "ood_convergence", "gap", "ood_rule", "flips"]].tolist() == [
+    assert row[["id_convergence", "ood_convergence", "lag", "ood_rule", "flips"]].tolist() == [
         50_000,
         500_000,
         450_000,
@@ -121,14 +121,14 @@ def as_published():
     cells += [{0.95: 14, 0.7: 16}, {0: 2, 0.05: 8, 0.4: 20}, {0: 2, 0.05: 8, 0.2: 20}]
     for (_, cell), counts in zip(table.groupby(["n_layers", "weight_decay"]), cells, strict=True):
         table.loc[cell.index, "ood_acc"] = random.permutation(np.repeat(list(counts), list(counts.values())))
-    kind, noise = table.index % 3, random.normal(0, 0.05, 270)
+    kind, noise = table.index % 7 % 3, random.normal(0, 0.05, 270)
     nested = table["ood_acc"] >= 0.5
     cell_share = nested.groupby([table["n_layers"], table["weight_decay"]]).transform("mean")
     rule = np.select([table["ood_acc"] < 0.2, table["ood_acc"] > 0.8], ["EQUAL-COUNT", "NESTED"], None)
     return table.assign(
         id_convergence=385_000,
         ood_rule=rule,
-        gap=np.where(nested, 400_000, 0),
+        lag=np.where(nested, 400_000, 0),
         flips=0,
         instability=table["weight_decay"],
         head_type=np.array(["sign-matching", "violation", "neither"])[kind],
@@ -146,7 +146,7 @@ def as_published():
         (6, {"ood_acc": 0.0}),
         (7, {"ood_acc": lambda t: t["ood_acc"].where(t.index > 0, 0.95)}),
         (9, {"ood_acc": lambda t: 1 - t["ood_acc"]}),
-        (10, {"gap": lambda t: t["gap"] + 500_000}),
+        (10, {"lag": lambda t: t["lag"] + 500_000}),
         (11, {"flips": 1}),
         (11, {"instability": lambda t: 1 - t["instability"]}),
         (13, {"ood_change_uniform": lambda t: -t["ood_change_uniform"]}),

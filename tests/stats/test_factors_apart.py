@@ -34,7 +34,7 @@ def test_a_factor_is_grouped_by_or_else_named(change):
     for figure in (di.plot.ood_histogram, di.plot.ood_by_depth, di.plot.ood_by_factor):
         assert "Pooled over" in figure(table).layout.title.subtitle.text
     (row,) = di.stats.compare(table, factor).itertuples()
-    assert row.p_value == stats.mannwhitneyu(table["ood_acc"][:10], table["ood_acc"][10:]).pvalue
+    assert row.p_independent == stats.mannwhitneyu(table["ood_acc"][:10], table["ood_acc"][10:]).pvalue
     assert di.stats.published_cells(table)[["n", "mean"]].iloc[0].tolist() == pytest.approx([10, 0.045])
 
 

@@ -1,4 +1,3 @@
-import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats as scipy
@@ -51,16 +50,19 @@ def test_forks_at_the_very_end_settle_nothing():
     assert "never settled" in di.stats.fate(family("NE", "NN", examples=100))["note"][0]
 
 
-def test_shares_and_spread_have_the_textbook_intervals():
-    forks = family("FFFFEN")
-    row = di.stats.fate(forks).set_index("rule").loc["FIRST-SYMBOL"]
-    assert row[["count", "n", "share", "low", "high"]].tolist() == pytest.approx([4, 6, 2 / 3, 0.3, 0.903], abs=1e-3)
-    assert row[["ood_mean_low", "ood_mean_high"]].tolist() == pytest.approx(
-        scipy.ttest_1samp(forks["ood_acc"], 0).confidence_interval()
-    )
-    assert (row[["ood_sd_low", "ood_sd", "ood_sd_high"]] / np.std(forks["ood_acc"], ddof=1)).tolist() == pytest.approx(
-        [0.624, 1, 2.453], abs=1e-3
-    )
+def test_a_share_of_forks_has_the_exact_binomial_interval():
+    row = di.stats.fate(family("FFFFEN")).set_index("rule").loc["FIRST-SYMBOL"]
+    expected = [4, 6, 2 / 3, *scipy.binomtest(4, 6).proportion_ci()]
+    assert row[["count", "n", "share", "low", "high"]].tolist() == pytest.approx(expected)
+
+
+def test_forks_that_share_orders_or_were_chosen_do_not_count_as_independent():
+    nudged = pd.concat([family("FFE", nudge=nudge) for nudge in range(4)])
+    row = di.stats.fate(nudged).set_index("rule").loc["FIRST-SYMBOL"]
+    assert row["low"] < 0.1 < scipy.binomtest(8, 12).proportion_ci().low
+    for forks, note in ((family("FFE", skip=[1, 2, 3]), "were chosen"), (family("FE"), "at least 3 orders")):
+        found = di.stats.fate(forks)
+        assert found.filter(regex="low|high").isna().all(axis=None) and note in found["note"][0]
 
 
 def test_other_conditions_and_nudges_are_never_pooled():

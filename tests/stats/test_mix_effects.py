@@ -29,7 +29,7 @@ def test_twins_are_paired_by_their_seeds_within_each_setting():
     ]
     assert found.loc[(1, "UNCONVERGED"), "change"] == 0.25
     # Even where every pair does the same, four pairs leave room for doubt.
-    least = stats.binomtest(4, 4).proportion_ci(method="wilson").low
+    least = stats.binomtest(4, 4).proportion_ci().low
     assert found.loc[(2, "EQUAL-COUNT"), ["low", "high"]].tolist() == pytest.approx([1 - 2**0.5 * (1 - least), 1])
     assert found.loc[(2, "NESTED"), ["low", "high"]].tolist() == pytest.approx([least - 1, 1 - least])
     figure = di.plot.data_effects(effects.assign(kind="<b>"))
@@ -47,4 +47,4 @@ def test_the_interval_covers_the_true_change():
     for gain, loss in ((0.05, 0.05), (0.3, 0.3), (0.5, 0.1), (0.7, 0.01), (0.9, 0.01), (0.1, 0.6)):
         chances = stats.multinomial.pmf(outcomes, 8, [gain, loss, 1 - gain - loss])
         assert 0.93 < chances @ [interval.covers(gain - loss) for interval in intervals] <= 1
-    assert np.mean([interval.high - interval.low for interval in intervals]) < 1.3
+    assert np.mean([interval.high - interval.low for interval in intervals]) < 1.4

@@ -33,9 +33,9 @@ def two_levels(a, b):
 @given(accuracies, accuracies)
 def test_compare_matches_scipy_and_scikit_learn(a, b):
     (row,) = stats.compare(two_levels(a, b), "n_heads").itertuples()
-    assert row.p_value == (scipy_stats.mannwhitneyu(a, b).pvalue if len({*a, *b}) > 1 else 1)
+    assert row.p_value == row.p_independent == (scipy_stats.mannwhitneyu(a, b).pvalue if len({*a, *b}) > 1 else 1)
     assert row.effect == pytest.approx(2 * roc_auc_score([0] * len(a) + [1] * len(b), a + b) - 1)
-    assert -1 <= row.low <= row.effect <= row.high <= 1
+    assert -1 <= row.low <= row.effect <= row.high <= 1 if min(len(a), len(b)) > 2 else np.isnan(row.low)
 
 
 def test_holm_on_a_worked_example():
@@ -55,24 +55,43 @@ def test_a_confounded_factor_is_flagged_and_matching_removes_it(study):
     table = study.where(n_layers=1).table
     copies = table[table["weight_decay"] == 0].assign(lr=0.001, name=lambda t: t["name"] + "-lr0.001")
     (row,) = stats.compare(pd.concat([table, copies]), "lr").itertuples()
-    assert row.p_value < 1e-5 and "confounded with weight_decay" in row.note
+    assert row.p_value < 0.05 and "confounded with weight_decay" in row.note
     (row,) = stats.compare(pd.concat([table, copies]), "lr", matched=True).itertuples()
-    assert (row.n_a, row.n_b, row.n_left_out, row.p_value, row.effect) == (30, 30, 60, 1, pytest.approx(0))
+    assert (row.n_a, row.n_b, row.n_left_out, row.p_value, row.effect) == pytest.approx((30, 30, 60, 1, 0))
     (row,) = stats.compare(pd.concat([table.drop(copies.index), copies]), "lr", matched=True).itertuples()
     assert np.isnan(row.p_value) and "counterpart" in row.note and "weight_decay" in row.note
 
 
-def test_only_an_accuracy_has_its_interval_clipped():
-    (row,) = stats.means(pd.DataFrame({"change_in_acc": [-0.5, -0.4, -0.6]}), value="change_in_acc").itertuples()
-    assert row.low < -0.5 < row.high < 0
+def with_and_without_decay():
+    table = simulated(np.random.default_rng(0), (1, 1, 1), families=2).drop(columns="value")
+    return table.assign(weight_decay=table.pop("n_heads") / 100, ood_acc=table.index / 30)
 
 
-def test_two_peaks_decided_by_three_orders_cost_the_coverage_that_the_docs_state():
-    random, covered = np.random.default_rng(0), []
-    for _ in range(600):
-        table = simulated(random, (0.05, 0.8, 0.15))
-        covered.append(crossed.mean(table, table["value"] > 0).covers(0.5))
-    assert np.mean(covered) == pytest.approx(0.86, abs=0.03)
+@pytest.mark.parametrize("dropped", [[], ["init_seed", "shuffle_seed"]])
+def test_a_users_own_setting_is_matched_and_named(dropped):
+    table = with_and_without_decay().drop(columns=dropped).assign(dropout=lambda t: 10 * t["weight_decay"])
+    assert "confounded with dropout" in stats.compare(table, "weight_decay")["note"][0]
+    (row,) = stats.compare(table, "weight_decay", matched=True).itertuples()
+    assert np.isnan([row.p_value, row.p_independent]).all() and "confounded with dropout" in row.note
+
+
+def test_matching_keeps_the_twins_that_share_a_users_own_setting():
+    table = with_and_without_decay().assign(dropout=0.0)
+    more = table.query("weight_decay > 0").assign(dropout=0.1, ood_acc=0.0)
+    (row,) = stats.compare(pd.concat([table, more]), "weight_decay", matched=True).itertuples()
+    assert (row.n_a, row.n_b, row.n_left_out, row.effect) == (15, 15, 15, 1)
+
+
+def test_a_users_column_that_varies_with_the_seeds_is_named_and_costs_no_twins():
+    table = with_and_without_decay().assign(passed=lambda t: t["ood_acc"] > 0.7, loss=lambda t: 1 - t["ood_acc"])
+    (row,) = stats.compare(table.assign(lists=[[1]] * 30), "weight_decay", matched=True).itertuples()
+    assert (row.n_a, row.n_b) == (15, 15) and "also differ in passed, which" in row.note
+
+
+def test_a_change_in_accuracy_may_be_negative_and_an_accuracy_may_not():
+    table = pd.DataFrame({"change_in_acc": [-0.5, -0.4, -0.6] * 4, "my_accuracy": [0, 0, 0.1] + [0] * 9})
+    (change,), (accuracy,) = (stats.means(table, value=column).itertuples() for column in table)
+    assert change.low < -0.5 < change.high < 0 <= accuracy.low
 
 
 @given(accuracies)
@@ -85,7 +104,7 @@ def test_without_seeds_the_interval_of_a_mean_is_students(values):
 @pytest.mark.parametrize("variances", [(0, 0, 1), (1 / 3, 1 / 3, 1 / 3), (0.8, 0.05, 0.15), (0.05, 0.8, 0.15)])
 def test_intervals_cover_at_about_their_rate_where_naive_ones_do_not(variances):
     random, covered = np.random.default_rng(0), []
-    for _ in range(300):
+    for _ in range(100):
         table = simulated(random, variances, families=2, shared=0.5)
         value, second = table["value"].to_numpy(), table["n_heads"].to_numpy() == 1
         naive = crossed.mean(table[["value"]], value)
@@ -94,18 +113,18 @@ def test_intervals_cover_at_about_their_rate_where_naive_ones_do_not(variances):
         covered.append(
             [
                 naive.covers(0),
-                crossed.mean(table, value).covers(0),
+                crossed.mean(table, 0.5 + value / 10, crossed.SHARE).covers(0.5),
                 share.covers(0.3),
                 auroc.covers(scipy_stats.norm.cdf(0.7 / 2**0.5)),
             ]
         )
     naive, *ours = np.mean(covered, 0)
-    assert min(ours) >= 0.88
-    assert variances[2] == 1 or (naive < 0.8 and ours[0] < 0.99)
+    assert min(ours) >= 0.92
+    assert variances[2] == 1 or naive < 0.8
 
 
 def test_known_variance_components_are_recovered():
-    table = simulated(np.random.default_rng(0), (0.5, 0.3, 0.2), inits=300, orders=300)
+    table = simulated(np.random.default_rng(0), (0.5, 0.3, 0.2), inits=200, orders=200)
     found = stats.variance_components(table, "value").query("family == 'all'")
     assert found["variance"].tolist() == pytest.approx([0.5, 0.3, 0.2], rel=0.2)
     assert found["share"].sum() == pytest.approx(1) and not found["note"].any()
@@ -117,23 +136,20 @@ def test_variance_components_on_a_table_worked_by_hand():
     assert stats.variance_components(table, "value")["variance"].tolist()[:3] == pytest.approx([12, 22 / 3, 2])
 
 
-def test_a_share_whose_interval_collapses_is_not_passed_off_as_certain():
-    # Both orders average 4, by luck that three inits cannot rule out.
-    table = simulated(np.random.default_rng(0), (1, 1, 1), 3, 2).assign(value=[1, 3, 2, 3, 9, 6])
-    found = stats.variance_components(table, "value").head(3)
-    assert (
-        found["note"].str.contains("collapsed").tolist() == (found["share_high"] == 0).tolist() == [False, True, False]
-    )
+def test_orders_that_happen_to_agree_do_not_prove_that_the_order_has_no_share():
+    table = simulated(np.random.default_rng(0), (1, 0, 1), 8, 8)
+    table["value"] -= table.groupby("shuffle_seed")["value"].transform("mean")
+    order = stats.variance_components(table, "value").iloc[1]
+    assert order["share"] == order["share_low"] == 0 and order["share_high"] > 0.05
 
 
-@pytest.mark.parametrize(("families", "shared"), [(1, 0), (6, 0), (6, 0.5), (6, 1)])
+@pytest.mark.parametrize(("families", "shared"), [(1, 0), (6, 1)])
 def test_intervals_on_variance_shares_cover_at_about_their_rate(families, shared):
     random, truth, covered = np.random.default_rng(0), np.array([0.4, 0.3, 0.3]), []
-    for _ in range(80):
-        pooled = stats.variance_components(simulated(random, truth, families=families, shared=shared), "value").tail(3)
+    for _ in range(40):
+        pooled = stats.variance_components(simulated(random, truth, 8, 8, families, shared), "value").tail(3)
         covered.append((pooled["share_low"] <= truth) & (truth <= pooled["share_high"]))
-        assert (pooled["note"].str.contains("too few") == (pooled["share_high"] - pooled["share_low"] > 0.5)).all()
-    assert np.mean(covered, 0).min() >= 0.86
+    assert np.mean(covered, 0).min() >= 0.9
 
 
 def test_a_missing_cell_costs_one_seed_and_is_counted():

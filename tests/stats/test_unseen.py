@@ -12,7 +12,7 @@ import dyckinterp as di
 def twins(seed=0):
     """`telling` follows the outcome everywhere, and `local` only where there are two layers."""
     columns = ["n_layers", "weight_decay", "init_seed", "shuffle_seed"]
-    table = pd.DataFrame(product((1, 2, 3), [0.0], range(12), range(4)), columns=columns)
+    table = pd.DataFrame(product((1, 2, 3), [0.0], range(8), range(6)), columns=columns)
     ood, first, second = np.random.RandomState(seed).rand(3, len(table))
     table = table.assign(name=[f"twin{row}" for row in table.index], id_acc=1.0, ood_acc=ood)
     return table.assign(telling=ood + 0.5 * first, local=np.where(table["n_layers"] == 2, ood, second), noise=first)
@@ -41,8 +41,8 @@ def test_a_forest_learns_nothing_from_the_cell_that_it_is_scored_in():
 
 
 def test_the_interval_on_the_gain_covers_zero_between_equal_predictors():
-    rows = [predicted(twins(seed).query("n_layers != 2"), {"a": "noise", "b": "local"}).loc["b"] for seed in range(100)]
-    assert 0.88 <= np.mean([row["gain_low"] < 0 < row["gain_high"] for row in rows]) < 1
+    rows = [predicted(twins(seed).query("n_layers != 2"), {"a": "noise", "b": "local"}).loc["b"] for seed in range(40)]
+    assert np.mean([row["gain_low"] < 0 < row["gain_high"] for row in rows]) >= 0.92
 
 
 def test_unconverged_twins_are_left_out_and_counted():

@@ -10,13 +10,13 @@ from dyckinterp.language import rules
 from dyckinterp.population import shipped
 from dyckinterp.population.population import Population
 from dyckinterp.report.wording import count_of, interval, mean_of, with_interval
-from dyckinterp.stats import crossed, pooled_forks, shared_edges
+from dyckinterp.stats import analyses, crossed, pooled_forks
 from dyckinterp.stats.frames import converged
-from dyckinterp.stats.settings import paired
+from dyckinterp.stats.pairing import paired
 from dyckinterp.twins.config import STUDY_EXAMPLES
-from train.study import by_program, by_strings
-from train.study.by_factor import by_setting
+from train.study import program_answers, training_string_answers
 from train.study.experiments import HALFWAY
+from train.study.factor_answers import by_setting
 from train.study.figures import Figures, share_of, span
 
 
@@ -46,8 +46,10 @@ def _seeds(twins: Population, _: Population) -> Figures:
 
 
 def _decay(twins: Population, _: Population) -> Figures:
+    """Two orders are too few for an interval over fresh ones, so this one is over inits alone."""
     table = twins.table[converged(twins.table)]
-    figures: Figures = {"change": mean_of(paired(table, "weight_decay", 0, 0.01), "ood_acc_change", "+z.2f")}
+    pairs = paired(table, "weight_decay", 0, 0.01).drop(columns="shuffle_seed")
+    figures: Figures = {"change": mean_of(pairs, "ood_acc_change", "+z.2f")}
     for decay, cell in table.groupby("weight_decay"):
         figures[_key("mean", decay)] = f"{cell['ood_acc'].mean():.2f}"
         figures[_key("nested", decay)] = f"{(cell['rule'] == rules.NESTED).sum()} of {len(cell)}"
@@ -93,25 +95,19 @@ def _teaching(twins: Population, _: Population) -> Figures:
 
 def _circuits(twins: Population, _: Population) -> Figures:
     edges = twins.analysis("circuits").query("size > 0")
-    by_twin = edges.groupby("name")[["size", "faithfulness", "random", "told_apart"]].first()
     figures = _heads_inside(twins, edges) | _attention_ablation(twins)
     for rule in (rules.NESTED, rules.MIXED):
         labelled = twins.where(rule=rule).table
-        table = labelled.join(by_twin, on="name", how="inner")
+        table = analyses.with_circuits(labelled, edges)
         own = {
             "found": f"{len(table)} of {len(labelled)}",
             "size": mean_of(table, "size", ".1f"),
-            **_routes(table, edges),
+            "routes": ", ".join(f"`{kind}` in {count}" for kind, count in table["route"].value_counts().items()),
+            "route_from_mlp": share_of(table, table["route"].str.startswith("MLP")),
         }
         own |= {column: mean_of(table, column) for column in ("faithfulness", "random", "told_apart")}
         figures |= {_key(rule, name): value for name, value in own.items()}
     return figures
-
-
-def _routes(table: pd.DataFrame, edges: pd.DataFrame) -> Figures:
-    routes = shared_edges.routes(table, edges)
-    figures: Figures = {"routes": ", ".join(f"`{kind}` in {count}" for kind, count in routes.value_counts().items())}
-    return figures | {"route_from_mlp": share_of(table, routes.str.startswith("MLP"))}
 
 
 def _heads_inside(twins: Population, edges: pd.DataFrame) -> Figures:
@@ -143,20 +139,17 @@ def _exactness(twins: Population, _: Population) -> Figures:
     checked = twins.analysis("verification")
     even, failed = checked[checked["length"] % 2 == 0], checked[checked["wrong"] > 0]
     by_twin = {
-        "wrong": checked.groupby("name")["wrong"].sum(),
         "wrong_if_even": even.groupby("name")["wrong"].sum(),
-        "rejects_pair": checked.groupby("name")["shortest"].first() == "()",  # a counter may reject `)(` alone
         "first_failure": failed.groupby("name")["length"].min(),
     }
-    table = twins.table.join(pd.DataFrame(by_twin), on="name")
-    table = table[table["rule"].isin(list(rules.RULES))]
+    table = analyses.verified(twins.table, checked).join(pd.DataFrame(by_twin), on="name")
     figures: Figures = {"exact": count_of(table, table["wrong"] == 0)}
     for (layers, rule), group in table.groupby(["n_layers", "rule"]):
         inexact = group[group["wrong"] > 0]
         own = {
             "exact": count_of(group, group["wrong"] == 0),
             "even": count_of(group, group["wrong_if_even"] == 0),
-            "rejecting_pair": group["rejects_pair"].sum(),
+            "rejecting_pair": (group["shortest"] == "()").sum(),  # a counter may reject `)(` alone
             "first_failure": f"{inexact['first_failure'].median():g}",
             "wrong": f"{inexact['wrong'].median():,.0f}",
         }
@@ -168,11 +161,11 @@ def _lstms(twins: Population, _: Population) -> Figures:
     """Claim 12 counts an LSTM whose ID accuracy is above 0.99 at 85% of its evaluations."""
     table = twins.table.merge(stats.convergence(twins)[["name", "id_share"]]).query("id_share >= 0.85")
     figures: Figures = {"hierarchical": count_of(table, table["ood_acc"] > 0.6)}
-    swaps = table.merge(twins.analysis("interchange").dropna(subset="accuracy"), on="name")
-    in_first_layer = swaps["at"] == "blocks.0.hook_cell"
-    figures["later_layers"] = f"{swaps['accuracy'][~in_first_layer].max():.2f}"
-    for rank, tried in swaps[in_first_layer].groupby("rank"):
-        figures[f"rank_{rank}"] = count_of(tried, tried["accuracy"] >= 0.9)
+    swaps = twins.analysis("interchange")
+    later = swaps[swaps["name"].isin(table["name"]) & ~swaps["at"].str.startswith("blocks.0.")]
+    figures["later_layers"] = f"{later['accuracy'].max():.2f}"
+    for rank, tried in analyses.first_layer_swaps(table, swaps).groupby("rank"):
+        figures[f"rank_{rank}"] = count_of(tried, tried["carries"])
         figures[f"random_{rank}"] = f"{tried['random'].mean():.3f}"
     return figures | _lstms_by_setting(twins.table, table)
 
@@ -202,7 +195,7 @@ def _prediction(regrown: Population, new: Population) -> Figures:
     features = pd.concat([regrown.analysis("id_features"), new.analysis("id_features")])
     for threshold in (0.5, rules.NESTED_ABOVE):
         for row in stats.predict_unseen(
-            regrown, new.table.assign(shuffle_seed=0), features, threshold=threshold
+            regrown, new.table.drop(columns="shuffle_seed"), features, threshold=threshold
         ).itertuples():
             key = _key("unseen", row.predictor, threshold)
             figures[key] = with_interval(crossed.Estimate(row.auroc, row.low, row.high), ".2f")
@@ -222,7 +215,7 @@ _ANALYSES: dict[str, Callable[[Population, Population], Figures]] = {
     "exactness": _exactness,
     "LSTMs": _lstms,
     "factors": _factors,
-    "flips": by_strings.flip_figures,
-    "steering": by_strings.steering_figures,
-    "programs": by_program.figures,
+    "flips": training_string_answers.flip_figures,
+    "steering": training_string_answers.steering_figures,
+    "programs": program_answers.figures,
 }

@@ -10,7 +10,7 @@ from dyckinterp.population.population import Population
 from dyckinterp.stats.evidence import DEPTHS
 from dyckinterp.stats.replication import DIFFERS, UNTESTED
 from dyckinterp.twins.factors import spell
-from train.study import by_program, by_strings, by_task
+from train.study import program_answers, task_answers, training_string_answers
 from train.study.experiments import FORK_POINTS, SETTINGS
 from train.study.figures import Figures
 
@@ -40,7 +40,7 @@ def _cells(study: Population) -> Iterable[Sequence[object]]:
 def _variances(study: Population) -> Iterable[Sequence[object]]:
     for layers in DEPTHS:
         pooled = stats.variance_components(study.where(arch="transformer", n_layers=layers)).query("family == 'pooled'")
-        yield layers, *(f"{row.share:.0%} ({row.share_low:.0%} to {row.share_high:.0%})" for row in pooled.itertuples())
+        yield layers, *(f"{row.share:.0%}" for row in pooled.itertuples())
 
 
 def of_figures(figures: Figures) -> dict[str, Rows]:
@@ -122,27 +122,27 @@ def of_figures(figures: Figures) -> dict[str, Rows]:
 
 def of_strings() -> dict[str, Rows]:
     return {
-        "share of the training set": list(by_strings.causes(shipped.done_so_far("flips"))),
-        "without it": list(by_strings.steered()),
-        "their labels": list(by_strings.transferred()),
+        "share of the training set": list(training_string_answers.causes(shipped.done_so_far("flips"))),
+        "without it": list(training_string_answers.steered()),
+        "their labels": list(training_string_answers.transferred()),
     }
 
 
 def of_programs(study: Population) -> dict[str, Rows]:
-    programs = by_program.held_out(shipped.done_so_far("programs"))
+    programs = program_answers.held_out(shipped.done_so_far("programs"))
     return {
-        "slight violations": list(by_program.agreements(programs)),
-        "labels of its twins": list(by_program.outlines(programs)),
-        "brackets forgiven": list(by_program.votes(study)),
-        "the rule's": list(by_program.of_other_tasks()),
+        "slight violations": list(program_answers.agreements(programs)),
+        "labels of its twins": list(program_answers.outlines(programs)),
+        "brackets forgiven": list(program_answers.votes(study)),
+        "the rule's": list(program_answers.of_other_tasks()),
     }
 
 
 def of_tasks() -> dict[str, Rows]:
     found = {task: twins for task in shipped.OTHER_TASKS if len(twins := shipped.done_so_far(task))}
     return {
-        "its range": [(f"`{task}`", *row) for task, twins in found.items() for row in by_task.outcomes(twins)],
+        "its range": [(f"`{task}`", *row) for task, twins in found.items() for row in task_answers.outcomes(twins)],
         "settings with several labels": [
-            (f"`{task}`", *by_task.effects(twins).values()) for task, twins in found.items()
+            (f"`{task}`", *task_answers.effects(twins).values()) for task, twins in found.items()
         ],
     }

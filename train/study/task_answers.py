@@ -5,7 +5,7 @@ import pandas as pd
 from dyckinterp.population.population import Population
 from dyckinterp.report.wording import mean_or_dash
 from dyckinterp.stats.frames import converged
-from dyckinterp.stats.settings import paired
+from dyckinterp.stats.pairing import paired
 from train.study.experiments import TASK_DECAY
 from train.study.figures import span
 
@@ -35,6 +35,4 @@ def effects(twins: Population) -> dict[str, str]:
 
 
 def _change(table: pd.DataFrame, factor: str, before: float, after: float) -> str:
-    """Student's interval over seeds. A seed that has several pairs counts once, with their mean."""
-    changes = paired(table, factor, before, after).groupby("init_seed")[["ood_acc_change"]].mean()
-    return mean_or_dash(changes, "ood_acc_change", "+z.2f")
+    return mean_or_dash(paired(table, factor, before, after), "ood_acc_change", "+z.2f")

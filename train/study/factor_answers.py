@@ -5,7 +5,7 @@ from dyckinterp.language import rules
 from dyckinterp.population.population import Population
 from dyckinterp.report.wording import count_of, mean_or_dash
 from dyckinterp.stats.frames import converged
-from dyckinterp.stats.settings import settings
+from dyckinterp.stats.pairing import settings
 from train.study.experiments import SETTINGS, factor_twins
 
 

@@ -14,10 +14,11 @@ from dyckinterp.language.variables import at_symbols
 from dyckinterp.population import shipped
 from dyckinterp.population.population import Population
 from dyckinterp.report.wording import count_of, tally
+from dyckinterp.stats.analyses import on_ood_strings
 from dyckinterp.stats.frames import converged
-from train.study.by_strings import Rows
 from train.study.experiments import DEVELOPED_ON
 from train.study.figures import Figures
+from train.study.training_string_answers import Rows
 
 Counts = Int[np.ndarray, "string 2"]  # of the brackets below depth 0, and of those above it
 CLASSES = (OOD, "slight violations")
@@ -38,10 +39,6 @@ def quartiles(values: pd.Series, style: str = ".3f") -> str:
     return f"{median:{style}} ({low:{style}} to {high:{style}})"
 
 
-def _each_once(programs: pd.DataFrame) -> pd.DataFrame:
-    return programs[programs["strings"] == OOD]
-
-
 def agreements(programs: pd.DataFrame) -> Rows:
     for layers, table in programs.groupby("n_layers"):
         classes = [table[table["strings"] == name] for name in CLASSES]
@@ -52,7 +49,7 @@ def agreements(programs: pd.DataFrame) -> Rows:
 
 
 def outlines(programs: pd.DataFrame) -> Rows:
-    for layers, table in _each_once(programs).groupby("n_layers"):
+    for layers, table in on_ood_strings(programs).groupby("n_layers"):
         fitting = table[table["fits"]]
         counts = fitting["outline"].value_counts()
         for outline in counts.index[counts >= RARE]:
@@ -110,7 +107,7 @@ def votes(study: Population) -> Rows:
 
 def on_the_pair(programs: pd.DataFrame) -> pd.DataFrame:
     """Whether each program rejects `()`, and its twin. They differ just if that is among the counterexamples."""
-    table = _each_once(programs)
+    table = on_ood_strings(programs)
     foreseen = table["source"].map(lambda source: not compiled(source, {})(PAIR)).astype(bool)
     differs = table["counterexamples"].map(lambda strings: PAIR in strings.split("\n")).astype(bool)
     return table.assign(foreseen=foreseen, rejects=foreseen != differs)
@@ -118,7 +115,7 @@ def on_the_pair(programs: pd.DataFrame) -> pd.DataFrame:
 
 def figures(twins: Population, _: Population) -> Figures:
     programs = held_out(twins).query("n_layers > 1")
-    each = _each_once(programs)
+    each = on_ood_strings(programs)
     found: Figures = {"depth_alone": count_of(each, each["variables"] == "token, position, depth")}
     found["without_counters"] = (
         f"{each.query('n_layers == 3 and rule != @rules.EQUAL_COUNT')['agreement'].median():.3f}"
@@ -133,6 +130,6 @@ def figures(twins: Population, _: Population) -> Figures:
 def of_other_tasks() -> Rows:
     for task in shipped.OTHER_TASKS:
         if len(twins := shipped.done_so_far(f"programs-{task}")):
-            for layers, table in _each_once(held_out(twins)).groupby("n_layers"):
+            for layers, table in on_ood_strings(held_out(twins)).groupby("n_layers"):
                 medians = (f"{table[column].median():.2f}" for column in ("agreement", "rule_agreement"))
                 yield f"`{task}`", layers, f"{table['fits'].sum()} of {len(table)}", *medians

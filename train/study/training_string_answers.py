@@ -10,8 +10,8 @@ from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.tokens import end_positions
 from dyckinterp.population import shipped
 from dyckinterp.population.population import Population
-from dyckinterp.report.subjects import tested_flips
 from dyckinterp.report.wording import count_of, mean_of, tally
+from dyckinterp.stats.analyses import tested_flips
 from dyckinterp.twins import mixes
 from train.study.experiments import SECOND_TRIES, STEERING
 from train.study.figures import Figures
