@@ -117,7 +117,7 @@ def _add_the_grid(population: Population, tables: dict[str, pd.DataFrame], figur
 
 def _add_further_analyses(good: Population, tables: dict[str, pd.DataFrame]) -> None:
     """Each only if all the converged twins have it, since those analysed by choice would be no fair sample."""
-    analyses = [stored.read(good.folder, twin) or {} for twin in good]
+    analyses = [stored.read(good, twin) for twin in good]
     for name in ("flips", "verification", "interchange", "programs"):
         if all(name in analysis for analysis in analyses) and len(found := good.analysis(name, missing="skip")):
             found = verified(good.table, found) if name == "verification" else found
@@ -174,7 +174,7 @@ def _exhibit(population: Population, twin: Twin, figures: dict[str, go.Figure]) 
     """Adds the twin's figures to `figures`."""
     if population.task != BRACKETS:
         return _exhibit_of_any_task(population, twin, figures)
-    own, summary, found = {}, [], stored.localization(population.folder, twin)
+    own, summary, found = {}, [], stored.localization(population, twin)
     try:
         draw = plot.cell_traces if twin.arch == "lstm" else plot.attention
         own[f"{twin.rule.lower()}-string"] = draw(twin.model, SHOWN_STRING)

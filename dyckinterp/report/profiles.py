@@ -62,8 +62,8 @@ def _circuit(edges: pd.DataFrame) -> str:
 
 def _profile(population: Population, twin: Twin) -> dict[str, Any]:
     profile: dict[str, Any] = {"code": "\n".join(["import dyckinterp as di", *_loading(twin)]), "heads": []}
-    found = stored.localization(population.folder, twin)
-    if population.task != BRACKETS and (saved := stored.read(population.folder, twin)):
+    found = stored.localization(population, twin)
+    if population.task != BRACKETS and (saved := stored.read(population, twin)):
         effects = pd.DataFrame(saved.get("head_effects"))
         return profile | {"summary": [], "heads": _heads(effects.assign(roles="–"))}
     if found is None:

@@ -61,5 +61,5 @@ def test_circuit_figures_draw_their_tables(study):
     effects, patched = di.head_effects(model, few), di.patch(model, over="residual", data=few)
     assert di.plot.head_effects(effects).data[-1].y.tolist() == effects["data_change_uniform"].tolist()
     assert di.plot.patching(patched).data[0].z[0].tolist() == np.roll(patched["restored"], -1).tolist()
-    found = stored.localization(None, study[FIRST_SYMBOL_TWIN])
+    found = stored.localization(study, study[FIRST_SYMBOL_TWIN])
     assert di.plot.localization(found).data[0].x.tolist() == found.table["gap_removed"].tolist()

@@ -65,7 +65,6 @@ def _on_first_symbol(study: Population) -> Figures:
         "mixed_gap": span(named[rules.MIXED]["gap"], 2),
         "counter_gap": span(named[rules.EQUAL_COUNT]["gap"], 2),
         "zeroed": f"{carriers['id_acc_zeroed'].min():.3f}",
-        "misled": carriers["counting"].sum(),
     }
 
 

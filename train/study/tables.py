@@ -62,7 +62,6 @@ def of_figures(figures: Figures) -> dict[str, Rows]:
         "worst_removal": "the highest OOD accuracy that is left when it is made uniform",
         "others_change": "the most that OOD accuracy moves when another head is made uniform",
         "zeroed": "the lowest ID accuracy when it is zeroed",
-        "misled": "twins in which [its mean misleads](methods.md#localize)",
         "gap": "the [gap](methods.md#localize)",
         "mixed_gap": "the gap in the 9 MIXED twins",
         "counter_gap": "the gap in the 3 EQUAL-COUNT twins that have such a head",
