@@ -24,12 +24,21 @@ if TYPE_CHECKING:
     from dyckinterp.models.any_model import Model
 
 
+def _require_no_global_hooks(model: Model) -> None:
+    """Each model is loaded afresh, so only torch's global hooks can have changed it."""
+    from dyckinterp.models.kinds import kind_of
+
+    if "every module" in (kind := kind_of(model)).changes:
+        raise kind.refusal("analyze stores results as the twin's own, so remove your hooks first, or use pop.map")
+
+
 def _compute(model: Model, data: Splits) -> stored.Analysis:
     from dyckinterp.circuits.head_scores import head_scores
     from dyckinterp.circuits.lesions import head_effects
     from dyckinterp.circuits.localization.heads import localize
     from dyckinterp.models.lstm import HookedLSTM
 
+    _require_no_global_hooks(model)
     analysis: stored.Analysis = {"format": stored.FORMAT, "head_scores": {}, "localization": None}
     if not isinstance(model, HookedLSTM):
         analysis["head_effects"] = head_effects(model, data).to_dict("list")
@@ -43,6 +52,7 @@ def _compute(model: Model, data: Splits) -> stored.Analysis:
 def _compute_optional(model: Model, data: Splits, table: str) -> stored.Analysis:
     from dyckinterp.population import optional_analyses
 
+    _require_no_global_hooks(model)
     return {table: optional_analyses.compute(table, model, data).to_dict("list")}
 
 

@@ -46,8 +46,6 @@ def write(folder: Path, twin: Twin, analysis: Analysis) -> None:
 
 def read(population: Population, twin: Twin, basis: Basis | None = None) -> Analysis:
     """Those tables, of all that the twin brings and its folder holds, that still hold for it in this population."""
-    if not hasattr(population, "_basis"):  # SHIM
-        population = type("P", (), {"folder": population, "_basis": Basis(twin.config.task)})  # SHIM
     basis, folder = basis or population._basis, population.folder
     found = _still_valid(twin.analysis, twin, basis)
     if folder is None:

@@ -32,18 +32,9 @@ def test_a_new_format_makes_the_shipped_analyses_stale_too(study, monkeypatch):
         study[:1].analysis()
 
 
-def test_stored_head_effects_without_zeroing_say_so(study):
-    twin = study["L3-H2-wd0-i0-s0"]
-    as_in_release_1 = {table: rows for table, rows in twin.analysis.items() if table != "head_effects"}
-    twins = study.with_twins([replace(twin, analysis=as_in_release_1)])
-    with pytest.warns(UserWarning, match="lack the `zero` columns"):
-        effects = twins.analysis("head_effects")
-    pd.testing.assert_frame_equal(effects, twins.map(di.head_effects, workers=1)[effects.columns])
-
-
 def test_an_analysis_that_cannot_be_read_is_an_error_and_not_absent(folder):
     population = di.load_population(folder)
-    (folder / "analysis" / f"{population[0].sha256}.json").mkdir(parents=True)
+    (folder / "analysis" / f"{population[0].name}.json").mkdir(parents=True)
     with pytest.raises(IsADirectoryError):
         population.analysis(missing="skip")
 

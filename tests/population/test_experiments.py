@@ -32,8 +32,8 @@ def half_built(monkeypatch):
 
 
 def test_an_experiment_resumes_and_opens_as_it_was_trained(half_built):
-    with pytest.warns(UserWarning, match="has 1 of its 2 twins"):
-        assert di.load_study("seeds").names == NAMES[:1]
+    with pytest.raises(LookupError, match="has 1 of its 2 twins"):
+        di.load_study("seeds")
     first = shipped.design_file("seeds").with_name("a.parquet")
     before = first.stat().st_ino
     build.build_experiment("seeds", half_built, Path("out"))

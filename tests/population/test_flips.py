@@ -102,13 +102,18 @@ def test_it_works_through_map_and_analyze_and_on_a_fork(folder):
     assert di.flips(fork, threshold=0)["since"].min() >= 200
 
 
-def test_analyze_stores_them(restless):
+def test_analyze_stores_them_apart_from_those_of_an_unchanged_fork(restless):
     twin, _ = restless
     folder = twin.source.folder.path
     di.analyze(folder, also="flips", workers=1)
     stored, found = di.load_population(folder).analysis("flips"), di.flips(twin)
     assert len(found)
     pd.testing.assert_frame_equal(stored.drop(columns="name"), found, check_dtype=False)
+
+    (fork,) = di.fork(twin, at=twin.examples - 8, out=folder, eval_every=512, quiet=True)
+    family = di.analyze(di.load_population(folder)[[fork.name]], also="flips", workers=1)
+    assert fork.sha256 == twin.sha256 and len(family.analysis("flips")) < len(found)
+    pd.testing.assert_frame_equal(di.load_population(folder)[[twin.name]].analysis("flips"), stored)
 
 
 def test_a_model_that_training_did_not_leave_is_refused(folder):

@@ -135,3 +135,14 @@ def test_weights_that_are_not_the_studys_are_refused(study):
 def test_a_series_with_repeated_labels_keeps_every_value():
     frame = as_frame(pd.Series([1, 2, 3], pd.Index([0, 0, 1], name="head")))
     assert frame.to_dict("list") == {"head": [0, 0, 1], "value": [1, 2, 3]}
+
+
+def test_a_population_says_what_it_is_made_of(study):
+    twin = study[FIRST_SYMBOL_TWIN]
+    for wrong, kind in (([twin.model], "HookedTransformer"), (twin.model, "HookedTransformer"), (twin.name, "str")):
+        with pytest.raises(ValueError, match=f"made of Twins.*not of a .*{kind}"):
+            di.Population(wrong, study.task)
+    with pytest.raises(ValueError, match="data must be Splits"):
+        di.Population([twin], "brackets")
+    with pytest.raises(ValueError, match="two different twins"):
+        di.Population([twin, replace(twin, row=twin.row | {"sha256": "0"})], study.task)

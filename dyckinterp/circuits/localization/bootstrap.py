@@ -9,7 +9,7 @@ RESAMPLES = 1000
 def mean_with_interval(name: str, values: np.ndarray, less: np.ndarray | None = None) -> dict[str, float]:
     """The mean of `values` (less that of an independent sample), with its 95% interval."""
     samples = [values] if less is None else [values, less]
-    low = high = mean = _difference_of_means(*samples)
+    low = high = mean = _difference_of_means(values, less)
     if any(np.ptp(sample.astype(float)) > 0 for sample in samples):  # otherwise every resample has that mean
         # SciPy asks for two values or more, and one value twice has the same resamples.
         samples = [sample if len(sample) > 1 else sample.repeat(2) for sample in samples]

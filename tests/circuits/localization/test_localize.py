@@ -10,7 +10,9 @@ from scipy import stats
 
 import dyckinterp as di
 from dyckinterp.circuits.localization.bootstrap import mean_with_interval
-from dyckinterp.circuits.localization.search import smallest
+from dyckinterp.circuits.localization.heads import smallest
+from dyckinterp.language.brackets import OPEN
+from dyckinterp.language.tokens import END
 
 DATA = di.make_data(train_size=2, test_size=120)
 SIGN, SPECIAL, AT_ONE, ELSEWHERE, COUNT, FIRST, VERDICT = range(7)
@@ -65,20 +67,68 @@ def test_redundant_counting_is_reported():
     assert "redundant" in repr(found) and found.table["roles"][3] == "backup counting"
 
 
-def test_a_head_that_is_only_misleading_at_its_mean_is_told_apart():
-    model = di.load(FIRST_SYMBOL_TWIN)
-    found = di.localize(model)
-    assert found.first_symbol == [(0, 0)] and (0, 0) in found.counting and "Both jobs" not in repr(found)
-    assert found.figures["id_acc_zeroed"] == di.accuracy(di.ablate(model, (0, 0), "zero"), di.make_data()) == 1
-    assert found.table["roles"].tolist() == ["first-symbol, misleading mean", "counting"]
+def accuracy_with_constants(model, strings, constants):
+    """By stock hooks on a one-layer twin. `constants` has each replaced head's output."""
+
+    def replace_heads(z, hook):
+        for head, constant in constants.items():
+            z[:, :, head] = constant
+
+    tokens = torch.tensor(strings.tokens).long()
+    with torch.no_grad():
+        logits = model.run_with_hooks(tokens, fwd_hooks=[("blocks.0.attn.hook_z", replace_heads)])[tokens == END]
+    return np.mean((logits[:, 1] > logits[:, 0]).numpy() == strings.labels)
 
 
-def test_heads_that_truly_do_both_jobs_get_no_such_excuse():
-    model = di.load("L1-H4-wd0-i0-s0")
+def mean_outputs(model, strings):
+    tokens = torch.tensor(strings.tokens).long()
+    with torch.no_grad():
+        _, cache = model.run_with_cache(tokens, names_filter="blocks.0.attn.hook_z")
+    return cache["z", 0][tokens == END].mean(0)
+
+
+def test_a_first_symbol_head_that_does_not_count_is_not_listed():
+    model, strings = di.load(FIRST_SYMBOL_TWIN), di.make_data().id_test
     found = di.localize(model)
-    assert found.figures["id_acc_zeroed"] == di.accuracy(di.ablate(model, found.first_symbol, "zero"), di.make_data())
-    assert found.figures["id_acc_zeroed"] < 0.99 and "Both jobs" in repr(found)
+    assert (found.first_symbol, found.counting, found.other_counting) == ([(0, 0)], [(0, 1)], [])
+    assert found.table["roles"].tolist() == ["first-symbol", "counting"] and "Both jobs" not in repr(found)
+    assert "Counting: L0H1. With every other head zeroed, ID accuracy is 1.000." in repr(found)
+    assert found.figures["id_acc_counting"] == accuracy_with_constants(model, strings, {0: 0}) == 1
+    assert accuracy_with_constants(model, strings, {0: mean_outputs(model, strings)[0]}) < 0.99
+
+
+def test_nor_is_one_whose_mean_and_whose_zero_both_do_harm():
+    model = planted(1, [(0, 1)], first_symbol=(0, 2))
+    with torch.no_grad():
+        model.blocks[0].mlp.b_in[2] = 14  # only a clear `(` in the first place now keeps this neuron from saying False
+    found, opening = di.localize(model, DATA), DATA.id_test[DATA.id_test.tokens[:, 1] == OPEN]
+    for constant in (0, mean_outputs(model, DATA.id_test)[2]):
+        assert accuracy_with_constants(model, DATA.id_test, {2: constant}) < 0.99
+    assert (found.first_symbol, found.counting) == ([(0, 2)], [(0, 1)])
+    means = mean_outputs(model, opening)
+    expected = accuracy_with_constants(model, opening, {head: means[head] for head in (0, 2, 3)})
+    assert (found.figures["counting_ablation"], found.figures["id_acc_counting"]) == ("opening mean", expected)
+
+
+def test_heads_that_truly_do_both_jobs_are_listed_under_both():
+    model, strings = di.load("L1-H4-wd0-i0-s0"), di.make_data().id_test
+    found, opening = di.localize(model), strings[strings.tokens[:, 1] == OPEN]
+    assert found.first_symbol == found.counting == [(0, 0), (0, 2)] and "Both jobs: L0H0, L0H2" in repr(found)
     assert found.table["roles"][0] == "first-symbol, counting"
+    means = mean_outputs(model, opening)
+    for head in (0, 2):
+        assert accuracy_with_constants(model, opening, {each: means[each] for each in (head, 1, 3)}) < 0.99
+
+
+def test_a_users_hook_takes_effect():
+    model = planted(1, [(0, 1)], first_symbol=(0, 0))
+
+    def uniform(scores, hook):
+        scores[:, 0] = scores[:, 0].where(scores[:, 0].isinf(), 0)
+
+    model.add_hook("blocks.0.attn.hook_attn_scores", uniform)
+    found = di.localize(model, DATA)
+    assert (found.first_symbol, found.counting, found.figures["ood_intact"]) == ([], [(0, 1)], 0)
 
 
 def test_with_an_own_ood_set_ood_means_that_set_and_the_gap_keeps_the_standard_one():
@@ -110,7 +160,11 @@ def test_the_search_is_optimal_when_effects_add_up(worth, enough, grow):
     assert [len(heads) for heads in found.sets[:1]] == (1 + np.flatnonzero(totals >= enough)[:1]).tolist()
 
 
-def test_bootstrap_intervals_match_scipy():
-    values = np.random.RandomState(0).choice([-1, 0, 1], 500, p=[0.1, 0.6, 0.3])
-    expected = stats.bootstrap([values], np.mean, method="percentile", random_state=0).confidence_interval
-    assert list(mean_with_interval("x", values).values()) == pytest.approx([values.mean(), *expected], abs=0.008)
+def test_bootstrap_intervals_match_the_binomial_and_the_normal():
+    values = np.arange(500) < 150
+    expected = stats.binom(500, 0.3).ppf([0.025, 0.975]) / 500
+    assert list(mean_with_interval("x", values).values()) == pytest.approx([0.3, *expected], abs=0.008)
+    half_width = 1.96 * np.sqrt(2 * 0.3 * 0.7 / 500)
+    found = mean_with_interval("x", ~values, less=values)
+    assert list(found.values()) == pytest.approx([0.4, 0.4 - half_width, 0.4 + half_width], abs=0.008)
+    assert list(mean_with_interval("x", values[:1]).values()) == [1, 1, 1]
