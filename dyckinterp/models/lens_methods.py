@@ -37,10 +37,11 @@ def forward(model: HookedTransformer, *args: Any, **kwargs: Any) -> Any:
     """The padding repeats END, in what this returns and in what each hook is given."""
     _, *named = _FORWARD.bind(model, *args, **kwargs).arguments.items()
     given = dict(named)
+    tokens = given.get("tokens")
     if given.get("start_at_layer") is None:
         tokens = text_input.as_input(model, given["input"], given.get("prepend_bos"), given.get("padding_side"))
         tokens = given["input"] = torch.atleast_2d(tokens)
-    elif (tokens := given.get("tokens")) is None:
+    elif tokens is None:
         tokens = _marks_in(model, given["input"])
     tokens = padding.to_copy_in(tokens)
     with padding.copied_for_hooks(model, tokens):

@@ -133,7 +133,7 @@ class HookedLSTM(HookedRootModule):
         for point in hooked:
             point.ctx["padded_tokens"] = padded  # for the caching hooks
         x = self.embed(tokens)
-        logits = self.unembed(self._layer_by_layer(x) if hooked or self.has_held_units else self.lstm(x)[0])
+        logits: Any = self.unembed(self._layer_by_layer(x) if hooked or self.has_held_units else self.lstm(x)[0])
         logits = padding.with_end_copied(logits, padded)
         logits.reads_padding, logits.task = text_input.reads_padding(self), self.task.description  # for `logit_diff`
         return logits

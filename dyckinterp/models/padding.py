@@ -43,8 +43,10 @@ def with_end_copied(values: Tensor, tokens: Int[Tensor, "batch pos"] | None, nam
     if tokens is None or rows.shape[:2] != tokens.shape or not rows.is_floating_point():
         return values
     tokens = tokens.to(values.device)
-    is_padding = _is_padding(tokens).view(*tokens.shape, *[1] * (rows.ndim - 2))
-    return by_position(name, torch.where(is_padding, at_end(rows, tokens)[:, None], rows)).contiguous()
+    places = torch.arange(tokens.numel(), device=tokens.device).view_as(tokens)
+    sources = torch.where(_is_padding(tokens), at_end(places, tokens)[:, None], places)
+    copied = rows.flatten(0, 1).index_select(0, sources.flatten()).view(rows.shape)
+    return by_position(name, copied).contiguous()
 
 
 def to_copy_in(tokens: Int[Tensor, "batch pos"] | None) -> Int[Tensor, "batch pos"] | None:

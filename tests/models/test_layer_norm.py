@@ -60,7 +60,7 @@ def test_folding_keeps_the_logits_when_weights_are_square(heads, width):
     task = di.Task("letters", "abcdefghijklm", 14)  # 16 tokens and 16 positions
     record = perturbed(0.2, n_layers=2, n_heads=heads, d_model=width, task=task)
     model, texts = any_model.build(record.config, record.weights), ["abc", "mlkjih"]
-    expected, folded = model(texts), di.load(di.save(model, "model"), fold_ln=True)
+    expected, folded = model(texts), any_model.build(record.config, record.weights, fold_ln=True)
     close(folded(texts), expected)
     close(model.fold_layer_norm(model.state_dict())["unembed.W_U"], folded.W_U)
     model.process_weights_()

@@ -59,7 +59,8 @@ class EditedRuns:
     def __init__(self, intact: IntactRun, donor: IntactRun | None, means: Callable[[], Means]) -> None:
         self.intact, self.donor, self.means, self.graph = intact, donor, means, intact.graph
         self._recipes: dict[object, _Output] = {}
-        self._values: LRUCache[object, Rows] = LRUCache(KEPT_BYTES, getsizeof=lambda rows: rows.nbytes)
+        self._numbers: dict[object, int] = {}  # a recipe is slow to hash, and the cache hashes a key several times
+        self._values: LRUCache[int, Rows] = LRUCache(KEPT_BYTES, getsizeof=lambda rows: rows.nbytes)
 
     def logits(self, edits: Sequence[Edit]) -> Float[Tensor, "string 2"]:
         on_edges, on_nodes = self._sorted(edits)
@@ -103,11 +104,12 @@ class EditedRuns:
         return _Input(self.intact.reader(target), tuple(terms))
 
     def _kept(self, recipe: object, compute: Callable[[], Rows]) -> Rows:
-        value = self._values.get(recipe)
+        number = self._numbers.setdefault(recipe, len(self._numbers))
+        value = self._values.get(number)
         if value is None:
             value = compute()
             if value.nbytes <= KEPT_BYTES:
-                self._values[recipe] = value
+                self._values[number] = value
         return value
 
     def _normed(self, recipe: _Input) -> Rows:
