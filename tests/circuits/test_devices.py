@@ -72,6 +72,7 @@ class Constructors(TorchFunctionMode):
         return function(*args, **kwargs)
 
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*places have values that no other string has")
 PAIRS, FEW = di.count_pairs(SMALL.id_test)[:24], SMALL.id_test[:12]
 LSTM = {"arch": "lstm", "hidden": 4, "d_model": 4, "readout": "end"}
 
