@@ -1,10 +1,10 @@
 """The time and disk that a sweep will take, and whether there is room for it."""
 
 import shutil
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from timeit import Timer
 
 import numpy as np
 from humanize import naturaldelta, naturalsize
@@ -17,7 +17,7 @@ from dyckinterp.training.choice import Choice
 from dyckinterp.training.first_state import new_record
 from dyckinterp.twins.config import TwinConfig
 
-TIMING_SECONDS = 0.2
+TIMED_EXAMPLES = 128  # in each call of an engine
 
 
 def forecast(backlog: Backlog) -> str:
@@ -55,19 +55,13 @@ def _seconds_per_example(configs: Sequence[TwinConfig], choice: Choice, sweep: S
 
     data, batch_size = sweep.data, configs[0].batch_size
     engine = choice.start([new_record(config, sweep.recipe) for config in configs], data.train)
-    sample = data.id_test.tokens[:1000]
+    steps, sample = max(1, TIMED_EXAMPLES // batch_size), data.id_test.tokens[:1000]
+    rows = np.arange(steps * batch_size).reshape(1, steps, -1).repeat(len(configs), 0) % len(data.train)
     with threadpool_limits(1):
-        for steps in (2**power for power in range(20)):
-            rows = np.arange(steps * batch_size).reshape(1, steps, -1).repeat(len(configs), 0) % len(data.train)
-            began = time.perf_counter()
-            engine.advance(rows)
-            training = time.perf_counter() - began
-            if training > TIMING_SECONDS and steps > 1:
-                break
-        began = time.perf_counter()
-        engine.score(sample)
-        scoring = (time.perf_counter() - began) / len(sample) * sum(map(len, data.tests.values()))
-    return (training / rows[0].size + scoring / max(sweep.options.eval_every, batch_size)) / len(configs)
+        engine.advance(rows[:, :1])  # the first step loads code
+        calls, training = Timer(lambda: engine.advance(rows)).autorange()
+        scoring = Timer(lambda: engine.score(sample)).timeit(1) / len(sample) * sum(map(len, data.tests.values()))
+    return (training / calls / rows[0].size + scoring / max(sweep.options.eval_every, batch_size)) / len(configs)
 
 
 def disk_needed(backlog: Backlog) -> int:

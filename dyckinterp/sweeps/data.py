@@ -40,8 +40,9 @@ def data_of(options: Options, task: Task, pasts: list[Past], starts: list[Record
             f"a fork trains on its parent's data, and {pasts[0].config.name} had {pasts[0].recipe}, "
             f"not {found.recipe}. If you meant a twin of that name in another folder, give the path of its file."
         )
-    if strangers := [start for start in starts if start.recipe != found.recipe and not is_given]:
-        raise BadValue(f"{strangers[0].description} was trained on {strangers[0].recipe}. Give --data or --lengths.")
+    for start in starts:  # a model that was built by hand names no data
+        if start.recipe.data_sha256 and start.recipe != found.recipe and not is_given:
+            raise BadValue(f"{start.description} was trained on {start.recipe}. Give --data or --lengths.")
     return found
 
 

@@ -3,9 +3,7 @@
 Workers are plain subprocesses, not `multiprocessing`'s, so a script needs no `__main__` guard.
 """
 
-import json
 import os
-import selectors
 import signal
 import subprocess
 import threading
@@ -13,12 +11,15 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
+from multiprocessing.connection import Pipe, wait
 from typing import Any
 
 from dyckinterp.sweeps import child
 from dyckinterp.sweeps.placement import Assignment, Placement
 from dyckinterp.sweeps.progress import Progress
+from dyckinterp.sweeps.sweep import Sweep
+from dyckinterp.twins.run_folder import RunFolder
 
 RETRY_SECONDS = 1.0  # between looks at a twin that another sweep holds
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -29,41 +30,28 @@ class Worker:
 
     def __init__(self, device: str) -> None:
         self.device = device
+        self.assignment: Assignment | None = None
+        self.connection, theirs = Pipe()
         # The child inherits the mask. So Ctrl-C, and the signal by which Slurm warns of a time limit,
         # reach the sweep alone, which then stops its workers in good order.
         before = signal.pthread_sigmask(signal.SIG_BLOCK, [*_STOP_SIGNALS, signal.SIGUSR2])
         try:
             self.process = subprocess.Popen(
-                child.python_running("dyckinterp.sweeps.worker"),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                bufsize=0,
+                [*child.python_running("dyckinterp.sweeps.worker"), str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=2,  # whatever a library prints goes to standard error
+                pass_fds=[theirs.fileno()],
                 env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
             )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
-        assert self.process.stdin and self.process.stdout
-        self.orders, self.reports = self.process.stdin, self.process.stdout
-        self.assignment: Assignment | None = None
-        self._partial = b""
+            theirs.close()
 
-    def give(self, assignment: Assignment, shared: dict[str, Any]) -> None:
-        self.assignment = assignment
-        order = shared | {"names": [config.name for config in assignment.configs], "choice": asdict(assignment.choice)}
-        with suppress(BrokenPipeError):  # its death shows when its reports end
-            self.orders.write(json.dumps(order).encode() + b"\n")
-
-    def read(self) -> list[Any] | None:
-        """The reports that have come, or None once it has exited."""
-        chunk = self.reports.read(1 << 16)
-        *lines, self._partial = (self._partial + chunk).split(b"\n")
-        return [json.loads(line) for line in lines] if chunk else None
-
-    def finish(self) -> int:
-        """Let it save and exit. Returns its exit status."""
-        self.orders.close()
-        self.reports.close()
-        return self.process.wait()
+    def give(self, assignment: Assignment, sweep: Sweep) -> None:
+        self.assignment, folder = assignment, RunFolder(sweep.folder.path.absolute())
+        names = [config.name for config in assignment.configs]  # a config may hold a user's code, and a name does not
+        with suppress(ConnectionError):  # its death shows when its reports end
+            self.connection.send((folder, sweep.recipe, sweep.options.schedule, assignment.choice, names))
 
 
 @contextmanager
@@ -88,11 +76,6 @@ def _stop_on_signals(enabled: bool) -> Iterator[list[int]]:
 def launch(placement: Placement, signals: bool = True) -> dict[str, str]:
     """Run every assignment. Returns the reason for each twin that failed."""
     sweep, most_workers, progress, failures = placement.sweep, placement.workers, Progress(placement), {}
-    shared = {
-        "folder": str(sweep.folder.path.absolute()),
-        "recipe": asdict(sweep.recipe),
-        "schedule": asdict(sweep.options.schedule),
-    }
     # Each device's assignments, each with the time at which it may start.
     waiting = {
         device: deque((0.0, each) for each in placement.assignments if each.choice.device == device)
@@ -116,9 +99,9 @@ def launch(placement: Placement, signals: bool = True) -> dict[str, str]:
             waiting[worker.device].append((time.monotonic() + RETRY_SECONDS, replace(assignment, configs=left)))
 
     def bury(worker: Worker) -> None:
-        selector.unregister(worker.reports)
         workers.remove(worker)
-        if (status := worker.finish()) and worker.assignment:
+        worker.connection.close()
+        if (status := worker.process.wait()) and worker.assignment:
             for config in worker.assignment.configs:
                 hear(config.name, "failed", f"its worker died with status {status}, perhaps for lack of memory.")
         release(worker)
@@ -131,28 +114,28 @@ def launch(placement: Placement, signals: bool = True) -> dict[str, str]:
                 if len(own) == most_workers[device]:
                     return
                 workers.append(idle := Worker(device))
-                selector.register(idle.reports, selectors.EVENT_READ, idle)
-            idle.give(waiting[device].popleft()[1], shared)
+            idle.give(waiting[device].popleft()[1], sweep)
 
-    with _stop_on_signals(signals) as caught, selectors.DefaultSelector() as selector:
+    def listen(worker: Worker) -> None:
+        try:
+            name, event, value = worker.connection.recv()
+        except (EOFError, OSError):
+            return bury(worker)
+        return release(worker) if event == "idle" else hear(name, event, value)
+
+    with _stop_on_signals(signals) as caught:
         try:
             while not caught and (any(waiting.values()) or any(worker.assignment for worker in workers)):
                 for device in waiting:
                     hand_out(device)
-                for key, _ in selector.select(timeout=0.2):
-                    reports = key.data.read()
-                    if reports is None:
-                        bury(key.data)
-                    for name, event, value in reports or ():
-                        if event == "idle":
-                            release(key.data)
-                        else:
-                            hear(name, event, value)
+                ready = wait([worker.connection for worker in workers], timeout=0.2)
+                for worker in [worker for worker in workers if worker.connection in ready]:
+                    listen(worker)
         finally:
             for worker in workers:
-                worker.orders.close()  # all at once, so that they save side by side
+                worker.connection.close()  # all at once, so that they save side by side
             for worker in workers:
-                worker.finish()
+                worker.process.wait()
             progress.close()
         if caught:
             progress.say("Every twin in progress is saved.")

@@ -17,7 +17,7 @@ from dyckinterp.language.bracket_task import BRACKETS
 from dyckinterp.language.datasets import Splits
 from dyckinterp.language.sampling import LENGTH_OPTIONS
 from dyckinterp.language.shipped_tasks import as_task, tasks
-from dyckinterp.training.choice import ENGINES, is_cuda
+from dyckinterp.training.choice import ENGINES, is_cuda, runs_on
 from dyckinterp.training.schedule import Schedule
 from dyckinterp.twins.config import FACTORS, STUDY_EXAMPLES, setting, task_in
 from dyckinterp.twins.factors import Factor, Sets
@@ -326,7 +326,7 @@ def checked(options: Options) -> Options:
         checks.one_of("the instruction set", options.isa, ISAS)
         if options.engine not in ("auto", "native") or not on_cpu:
             raise BadValue("--isa is for the native engine on the CPU: drop it, or drop --engine and --device.")
-    if options.engine != "auto" and not (on_cpu or ENGINES[options.engine].runs_on(device[0])):
+    if not (on_cpu or runs_on(options.engine, device[0])):
         raise BadValue(
             f"the {options.engine} engine runs on cpu and cuda, not on {device[0]}: use --engine stacked or hooked."
         )

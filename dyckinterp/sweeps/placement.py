@@ -54,12 +54,12 @@ class Placement:
             f"Using the slower {engine} engine for {checks.count(twins, 'twin')}: {reason}."
             for (engine, reason), twins in slower.items()
         ]
-        in_torch = {config for config, choice in self.choices.items() if choice.kind.numerics is None}
+        in_torch = {config for config, choice in self.choices.items() if choice.uses_torch}
         if leaving := len(in_torch & self.backlog.with_promised_bits):
             notes.append(
                 f"Leaving the native engine, and so its promise of the same bits: {checks.count(leaving, 'twin')}."
             )
-        stacks = any(choice.kind.stack_size(choice.device) > 1 for choice in self.choices.values())
+        stacks = any(choice.engine == "stacked" for choice in self.choices.values())
         if self.sweep.options.stack_size and self.choices and not stacks:
             notes.append("--stack-size has no effect, since no twin here is trained on the stacked engine.")
         return notes + self.backlog.notes
@@ -120,7 +120,7 @@ def _spread_over_devices(placement: Placement) -> None:
         placement.choices |= dict.fromkeys(native, Choice("stacked"))
         placement.reasons |= dict.fromkeys(native, "; ".join(faults.values()))
 
-    if in_torch := [config for config, choice in placement.choices.items() if choice.kind.uses_torch]:
+    if in_torch := [config for config, choice in placement.choices.items() if choice.uses_torch]:
         for device in options.device:
             _require_torch_on(device, faults.get(device))
         _share_out(in_torch, options.device, placement)
@@ -146,7 +146,7 @@ def _open_in_torch(device: str) -> None:
 def _move_to_gpus_if_many(placement: Placement) -> None:
     """`--device auto`. Only twins that are on the CPU kernel may move, so no result can change."""
     options = placement.sweep.options
-    native = [config for config, choice in placement.choices.items() if not choice.kind.uses_torch]
+    native = [config for config, choice in placement.choices.items() if not choice.uses_torch]
     movable = [config for config in native if not gpu.unsupported(config)]
     examples = sum(placement.backlog.left[config] for config in movable)
     if len(movable) <= options.most_workers("cpu") or examples < LEAST_EXAMPLES_FOR_A_GPU:

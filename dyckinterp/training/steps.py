@@ -44,7 +44,7 @@ def tokens_to_score(data: Splits) -> Tokens:
 
 
 def enter_engine(record: Record, choice: Choice) -> None:
-    used = {"engine": choice.engine, "numerics": choice.kind.numerics}
+    used = {"engine": choice.engine, "numerics": choice.numerics}
     if not (record.engines and used.items() <= record.engines[-1].items()):
         record.engines = [*record.engines, used | {"from_step": record.step}]
 

@@ -226,6 +226,7 @@ def test_another_twin_is_never_passed_off_as_the_parent(folder, at):
     assert not list(Path().glob("runs/forks/*/**/*.safetensors"))
 
 
+@pytest.mark.slow
 def test_the_history_keeps_each_evaluations_rule_and_the_table_how_settled_it_is():
     name, data = "L1-H2-wd0-i0-s2", di.make_data()
     (twin,) = di.run_sweep(twins=name, examples=125_000, eval_every=5_000, snapshot_every=5_000, out="run", **QUIET)

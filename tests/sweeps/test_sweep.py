@@ -85,12 +85,13 @@ def test_the_bits_ignore_workers_neighbours_and_the_evaluation_schedule(uninterr
     ("number", "whole_group", "status"),
     [
         (signal.SIGINT, True, 130),
-        pytest.param(signal.SIGTERM, False, 143, marks=pytest.mark.slow),
-        pytest.param(signal.SIGTERM, True, 143, marks=pytest.mark.slow),
-        pytest.param(signal.SIGKILL, False, -9, marks=pytest.mark.slow),
-        pytest.param(signal.SIGKILL, True, -9, marks=pytest.mark.slow),
+        (signal.SIGTERM, False, 143),
+        (signal.SIGTERM, True, 143),
+        (signal.SIGKILL, False, -9),
+        (signal.SIGKILL, True, -9),
     ],
 )
+@pytest.mark.slow
 def test_a_stopped_sweep_resumes_to_the_same_twins(straight, long_flags, number, whole_group, status):
     sweep = start(*long_flags, "--workers", "2", "--examples", "10000000")  # so many that the signal finds it training
     wait_for(has_saved)
@@ -107,6 +108,7 @@ def test_a_stopped_sweep_resumes_to_the_same_twins(straight, long_flags, number,
     assert not list(Path("run").rglob("*.tmp"))
 
 
+@pytest.mark.slow
 def test_two_sweeps_on_one_folder_do_no_harm(uninterrupted, long_flags):
     sweeps = [start(*long_flags, "--workers", "1") for _ in range(2)]
     assert [(sweep.communicate(timeout=120)[1], sweep.returncode) for sweep in sweeps] == [("", 0)] * 2

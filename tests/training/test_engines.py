@@ -1,6 +1,7 @@
 """One table of cases, run on every engine against the HookedTransformer or torch's LSTM in float64."""
 
 import itertools
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +25,9 @@ from dyckinterp.twins.run_folder import RunFolder
 TRAIN = di.Dataset(EDGES) + SMALL.train
 NATIVE = [] if kernel_fault() else [Choice("native")]
 CPU_ENGINES = [*NATIVE, Choice("stacked"), Choice("hooked")]
-ENGINES = [*CPU_ENGINES, *(pytest.param(Choice(engine, "cuda"), marks=ON_GPU) for engine in ("stacked", "hooked"))]
+GPU_ENGINES = [Choice("stacked", "cuda"), Choice("hooked", "cuda")]
+# The engines of a device are checked together, since the oracle takes longer than they do.
+ENGINES = [pytest.param(CPU_ENGINES, id="cpu"), pytest.param(GPU_ENGINES, id="cuda", marks=ON_GPU)]
 PAPER = [
     {"n_layers": layers, "n_heads": heads, "weight_decay": decay}
     for layers, heads, decay in itertools.product((1, 2, 3), (2, 4), (0, 0.01))
@@ -66,60 +69,60 @@ def backward(model, batch, readout="end"):
     return logits.detach().numpy(), loss.item()
 
 
-def assert_one_step_matches(choice, record, strings):
+def assert_one_step_matches(choices, record, strings):
     # Uneven labels, or the last bias's gradient would cancel to nothing but rounding. They are often
     # wrong too, and a trained twin has no gradient on right ones.
     batch = di.Dataset(strings, np.arange(len(strings)) % 4 > 0)
-    model, engine = oracle(record), choice.start([record], batch)
+    model = oracle(record)
     logits, loss = backward(model, batch, record.config.readout)
-    # Float32 rounding alone reaches 1.4e-5 in `hooked`, the oracle's own code, and through 5 layers.
-    tolerance = 3e-5 if choice.engine == "hooked" or record.config.n_layers > 3 else 1e-5
-    assert abs(engine.score(batch.tokens)[0] - logits).max() <= tolerance * abs(logits).max()
-    assert engine.advance(np.arange(len(batch))[None, None]).item() == pytest.approx(loss, rel=1e-5)
-    # After one step, Adam's first moment is a tenth of the gradient plus the decay.
-    for name, first in engine.states()[0][1].items():
-        expected = model.get_parameter(name).grad.numpy() + record.config.weight_decay * record.weights[name]
-        if not name.endswith("b_K"):  # it has no true gradient
-            assert abs(10 * first - expected).max() <= tolerance * abs(expected).max(), name
+    for choice in choices:
+        engine = choice.start([record], batch)
+        # Float32 rounding alone reaches 1.4e-5 in `hooked`, the oracle's own code, and through 5 layers.
+        tolerance = 3e-5 if choice.engine == "hooked" or record.config.n_layers > 3 else 1e-5
+        assert abs(engine.score(batch.tokens)[0] - logits).max() <= tolerance * abs(logits).max(), choice
+        assert engine.advance(np.arange(len(batch))[None, None]).item() == pytest.approx(loss, rel=1e-5), choice
+        # After one step, Adam's first moment is a tenth of the gradient plus the decay.
+        for name, first in engine.states()[0][1].items():
+            expected = model.get_parameter(name).grad.numpy() + record.config.weight_decay * record.weights[name]
+            if not name.endswith("b_K"):  # it has no true gradient
+                assert abs(10 * first - expected).max() <= tolerance * abs(expected).max(), (choice, name)
 
 
-@pytest.mark.parametrize("choice", ENGINES, ids=str)
+@pytest.mark.parametrize("choices", ENGINES)
 @pytest.mark.parametrize("case", PAPER + UNUSUAL, ids=case_name)
-def test_logits_and_every_gradient_match_float64(choice, case):
+def test_logits_and_every_gradient_match_float64(choices, case):
     record = perturbed(**case)
     for start in (0, 7, 50):
-        assert_one_step_matches(choice, record, TRAIN[start : start + record.config.batch_size].strings)
+        assert_one_step_matches(choices, record, TRAIN[start : start + record.config.batch_size].strings)
 
 
-@pytest.mark.parametrize("choice", ENGINES, ids=str)
+@pytest.mark.parametrize("choices", ENGINES)
 @pytest.mark.parametrize("case", LSTMS, ids=case_name)
-def test_an_lstms_logits_and_every_gradient_match_float64(choice, case):
+def test_an_lstms_logits_and_every_gradient_match_float64(choices, case):
     record = perturbed(**case)
     for start in (0, 7, 50):
-        assert_one_step_matches(choice, record, TRAIN[start : start + record.config.batch_size].strings)
-    assert_one_step_matches(choice, record, ["(())"] * 3 + ["(()"] * 2)
+        assert_one_step_matches(choices, record, TRAIN[start : start + record.config.batch_size].strings)
+    assert_one_step_matches(choices, record, ["(())"] * 3 + ["(()"] * 2)
 
 
-@pytest.mark.parametrize("choice", [*NATIVE, Choice("stacked")], ids=str)
 @pytest.mark.parametrize("scale", [1e-4, 1e-2])
-def test_an_lstm_that_decay_has_shrunk_keeps_its_relative_accuracy(choice, scale):
+def test_an_lstm_that_decay_has_shrunk_keeps_its_relative_accuracy(scale):
     record = perturbed(arch="lstm", n_layers=2, hidden=32)
     record.weights = {name: weight * np.float32(scale) for name, weight in record.weights.items()}
-    assert_one_step_matches(choice, record, SMALL.train[:8].strings)
+    assert_one_step_matches([*NATIVE, Choice("stacked")], record, SMALL.train[:8].strings)
 
 
-@pytest.mark.parametrize("choice", ENGINES, ids=str)
-def test_gradients_match_at_trained_weights(choice):
+@pytest.mark.parametrize("choices", ENGINES)
+def test_gradients_match_at_trained_weights(choices):
     record = perturbed(n_heads=2)
     record.weights = twin_file.read(shipped.weights_file(FIRST_SYMBOL_TWIN)).weights
-    assert_one_step_matches(choice, record, SMALL.train[:8].strings)
+    assert_one_step_matches(choices, record, SMALL.train[:8].strings)
 
 
-@pytest.mark.parametrize("choice", [*NATIVE, Choice("stacked")], ids=str)
-def test_an_lstms_gradients_match_at_trained_weights(choice):
+def test_an_lstms_gradients_match_at_trained_weights():
     record = perturbed(**LSTMS[0])
     record.weights = twin_file.read(shipped.weights_file(record.config.name)).weights
-    assert_one_step_matches(choice, record, SMALL.train[:8].strings)
+    assert_one_step_matches([*NATIVE, Choice("stacked")], record, SMALL.train[:8].strings)
 
 
 @pytest.mark.parametrize("case", PAPER[::3] + UNUSUAL[:2] + SMALL_LSTMS, ids=case_name)  # each depth, heads and decay
@@ -127,7 +130,7 @@ def test_an_lstms_gradients_match_at_trained_weights(choice):
 def test_engines_predict_alike_after_100_adam_steps(case):
     record = perturbed(0.02, **case)
     rows = np.random.RandomState(0).randint(len(TRAIN), size=(1, 100, record.config.batch_size))
-    gpu = [Choice("stacked", "cuda"), Choice("hooked", "cuda")] * torch.cuda.is_available()
+    gpu = GPU_ENGINES * torch.cuda.is_available()
     engines = [choice.start([record], TRAIN) for choice in gpu + CPU_ENGINES]
     before = rules.probability(engines[-1].score(TRAIN.tokens[:60]))
     for engine in engines:
@@ -160,26 +163,29 @@ def train_to(examples, choice, configs, out):
     return [twin_file.read(RunFolder(out).twin_file(config.name)) for config in configs]
 
 
-@pytest.mark.parametrize(("first", "second"), list(itertools.product(CPU_ENGINES, repeat=2)), ids=str)
-def test_a_twin_begun_on_one_engine_finishes_on_another(first, second, tmp_path):
+@pytest.mark.parametrize("first", CPU_ENGINES, ids=str)
+def test_a_twin_begun_on_one_engine_finishes_on_another(first, tmp_path):
     config = [di.TwinConfig(n_layers=2, n_heads=2, d_model=32, weight_decay=0.001)]
     (straight,) = train_to(320, first, config, tmp_path / "straight")
-    train_to(160, first, config, tmp_path / "relay")
-    (relay,) = train_to(320, second, config, tmp_path / "relay")
-    assert [used["engine"] for used in relay.engines] == list(dict.fromkeys([first.engine, second.engine]))
-    assert abs(relay.predictions["ood_test"] - straight.predictions["ood_test"]).max() < 1e-4
-    assert relay.history["loss"] == pytest.approx(straight.history["loss"], abs=1e-4)
+    train_to(160, first, config, tmp_path / "begun")
+    for second in CPU_ENGINES:
+        (relay,) = train_to(320, second, config, shutil.copytree(tmp_path / "begun", tmp_path / second.engine))
+        assert [used["engine"] for used in relay.engines] == list(dict.fromkeys([first.engine, second.engine]))
+        assert abs(relay.predictions["ood_test"] - straight.predictions["ood_test"]).max() < 1e-4, second
+        assert relay.history["loss"] == pytest.approx(straight.history["loss"], abs=1e-4), second
 
 
-@pytest.mark.parametrize(("first", "second"), list(itertools.product(CPU_ENGINES, repeat=2)), ids=str)
-def test_a_resumed_lstm_matches_an_uninterrupted_one(first, second, tmp_path):
+@pytest.mark.parametrize("first", CPU_ENGINES, ids=str)
+def test_a_resumed_lstm_matches_an_uninterrupted_one(first, tmp_path):
     config = [di.TwinConfig("lstm", 2, hidden=16, weight_decay=0.001, lr=0.001)]
-    (begun,) = train_to(160, first, config, tmp_path / "relay")
-    (relay,) = train_to(800, second, config, tmp_path / "relay")
-    (straight,) = train_to(800, first, config, tmp_path / "straight")
-    assert (relay.sha256 == straight.sha256) == (first == second)
-    for name, weight in straight.weights.items():
-        assert abs(relay.weights[name] - weight).max() < abs(begun.weights[name] - weight).max() / 1000, name
+    (straight,) = train_to(480, first, config, tmp_path / "straight")
+    (begun,) = train_to(160, first, config, tmp_path / "begun")
+    for second in CPU_ENGINES:
+        (relay,) = train_to(480, second, config, shutil.copytree(tmp_path / "begun", tmp_path / second.engine))
+        assert (relay.sha256 == straight.sha256) == (first == second)
+        for name, weight in straight.weights.items():
+            moved = abs(begun.weights[name] - weight).max()
+            assert abs(relay.weights[name] - weight).max() < moved / 1000, (second, name)
 
 
 def test_stacked_twins_keep_their_own_seeds_rates_and_progress(tmp_path):

@@ -83,23 +83,17 @@ def stock_training(record):
     return losses, weights, logits_of(tokens[: len(EDGES)]).detach().numpy()
 
 
-@pytest.mark.parametrize(
-    ("case", "engine"),
-    [
-        pytest.param(case, engine, id=f"{di.TwinConfig(**case).name}-{engine}", marks=marks)
-        for case in CASES
-        for engine, marks in (("native", needs_kernel), ("stacked", ()), ("hooked", ()))
-        if (engine, case.get("positions")) != ("native", "rotary")
-    ],
-)
-def test_an_engine_trains_a_factor_as_stock_code_does(case, engine):
+@pytest.mark.parametrize("case", CASES, ids=lambda case: di.TwinConfig(**case).name)
+def test_each_engine_trains_a_factor_as_stock_code_does(case):
     record = perturbed(**case)
     losses, weights, logits = stock_training(record)
-    ours = Choice(engine).start([record], STRINGS)
-    assert ours.advance(rows_for(record.config))[0] == pytest.approx(losses, abs=1e-5)
-    assert ours.score(STRINGS.tokens[: len(EDGES)])[0] == pytest.approx(logits, abs=2e-5)
-    for name, weight in ours.states()[0][0].items():
-        assert weight == pytest.approx(weights[name], abs=5e-6), name  # a step moves a weight by up to 1e-3
+    native = [] if kernel_fault() or case.get("positions") == "rotary" else ["native"]
+    for engine in [*native, "stacked", "hooked"]:
+        ours = Choice(engine).start([record], STRINGS)
+        assert ours.advance(rows_for(record.config))[0] == pytest.approx(losses, abs=1e-5), engine
+        assert ours.score(STRINGS.tokens[: len(EDGES)])[0] == pytest.approx(logits, abs=2e-5), engine
+        for name, weight in ours.states()[0][0].items():  # a step moves a weight by up to 1e-3
+            np.testing.assert_allclose(weight, weights[name], rtol=0, atol=5e-6, err_msg=f"{name} on {engine}")
 
 
 @needs_kernel

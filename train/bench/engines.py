@@ -12,7 +12,7 @@ from dyckinterp.kernel import cpu
 from dyckinterp.kernel.gpu import GpuUnusable
 from dyckinterp.language.datasets import Dataset, make_data
 from dyckinterp.models.devices import available
-from dyckinterp.training.choice import ENGINES, Choice, is_cuda
+from dyckinterp.training.choice import CPU_STACK, Choice, is_cuda
 from dyckinterp.training.first_state import new_record
 from dyckinterp.twins.config import FACTORS, TwinConfig
 from dyckinterp.twins.twin_file import Recipe
@@ -46,7 +46,7 @@ def engine_runner(choice: Choice, config: TwinConfig, train: Dataset, twins: int
 def _torch_engines(config: TwinConfig, train: Dataset, device: str) -> dict[str, Runner]:
     runners = {}
     for place in dict.fromkeys(["cpu", device]):
-        twins = ENGINES["stacked"].stack_size("cpu") if place == "cpu" else GPU_STACK
+        twins = CPU_STACK if place == "cpu" else GPU_STACK
         runners[f"hooked ({place})"] = engine_runner(Choice("hooked", place), config, train)
         runners[f"stacked ({place}, {twins} twins)"] = engine_runner(Choice("stacked", place), config, train, twins)
     return runners
