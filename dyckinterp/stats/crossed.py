@@ -72,7 +72,7 @@ def seeds_of(table: pd.DataFrame) -> dict[str, SeedOf]:
 
 
 def _counts(seeds: dict[str, SeedOf]) -> list[int]:
-    return [np.count_nonzero(np.bincount(seed_of)) for seed_of in seeds.values()]
+    return [int(np.count_nonzero(np.bincount(seed_of))) for seed_of in seeds.values()]
 
 
 def too_few(seeds: dict[str, SeedOf], fewest: int) -> str:

@@ -152,5 +152,5 @@ def test_the_commands_for_untested_claims_would_train_enough_twins(folder):
     population = di.load_population(folder)
     commands = findings.commands_for_untested(population, di.stats.replication(population))
     assert [shlex.split(command)[2] for command in commands] == ["train.sweep"] * 2 + ["dyckinterp"] * 2
-    for command, twins in zip(commands[:2], (72, 10), strict=True):
+    for command, twins in zip(commands[:2], (162, 10), strict=True):
         assert len(grid.twins_of(resolve(vars(parser().parse_args(shlex.split(command)[3:]))))) == twins

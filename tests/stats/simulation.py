@@ -5,6 +5,7 @@ accuracy follows from that score. A study has two levels of a factor, with the s
 """
 
 import itertools
+import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -57,7 +58,7 @@ SCENARIOS = {
     "two peaks, by the order, afresh at each level": Scenario((0.05, 0.8, 0.15), (0.1, 0.9), kept=0),
     "a rare peak, mostly by the order": Scenario((0.05, 0.8, 0.15), (0, 0.9), 0.1),
 }
-DESIGNS = {"5 × 3": grid(5, 3)} | {f"{n} pairs": pairs(n) for n in (3, 8, 15, 20, 40)}
+DESIGNS = {"5 × 3": grid(5, 3)} | {f"{n} pairs": pairs(n) for n in (8, 15, 20, 40)}
 SHIFT = 1  # the true effect, in standard deviations of the score
 
 
@@ -92,8 +93,11 @@ def measure(seeds, scenario, studies):
 
 
 if __name__ == "__main__":
-    for design, seeds in DESIGNS.items():
-        found = pd.DataFrame({name: measure(seeds, each, 1000) for name, each in SCENARIOS.items()}).T
+    # Where each twin has its own pair of seeds, which seed decides is no matter, so one of each shape will do.
+    shapes = {(each.peaks, each.upper): name for name, each in SCENARIOS.items()}
+    for design in sys.argv[1:] or ("5 × 3", "8 pairs", "15 pairs", "40 pairs"):
+        seeds, names = DESIGNS[design], shapes.values() if "pairs" in design else SCENARIOS
+        found = pd.DataFrame({name: measure(seeds, SCENARIOS[name], 1000) for name in names}).T
         typical, coverage = found.loc["two peaks, as in the study"], found[["mean", "share", "change", "effect"]]
         cells = f"{typical['width']:.2f} | {typical['power']:.0%} | {coverage.min(axis=None):.0%}"
         print(f"| {design} | {len(seeds)} | {cells} | {found['false positives'].max():.0%} |")
