@@ -71,6 +71,11 @@ def place(backlog: Backlog) -> Placement:
     for config in backlog.left:
         placement.choices[config], reason = choose(config, options.engine, first_device, options.isa)
         if reason:
+            if config in backlog.with_promised_bits and not options.names_gpus:
+                raise BadValue(
+                    f"{config.name} was begun on the native engine, and would become another twin on any other, but "
+                    f"{reason}. To go on all the same, give --engine {placement.choices[config].engine}."
+                )
             placement.reasons[config] = reason
     if first_device != "cpu":
         _spread_over_devices(placement)

@@ -3,7 +3,7 @@
 import pytest
 from cases import SMALL, skip_without_kernel
 
-from dyckinterp.kernel import gpu
+from dyckinterp.kernel import cpu, gpu
 from dyckinterp.kernel.gpu.driver import gpu_count
 from dyckinterp.sweeps import child
 from dyckinterp.sweeps.backlog import backlog_of
@@ -57,6 +57,14 @@ def test_a_machine_without_a_driver_starts_no_check(monkeypatch):
     monkeypatch.setattr(gpu, "has_driver", lambda: False)
     monkeypatch.delattr(child, "call")
     assert planned(preset="paper").workers.keys() == {"cpu"}
+
+
+def test_a_native_twin_goes_on_without_the_kernel_only_on_request(folder, monkeypatch):
+    monkeypatch.setattr(cpu, "why_not", lambda: "the kernel is stale")
+    longer = {"twins": "L1-H2-wd0-i0-s0-d16", "examples": 1600, "out": folder}
+    with pytest.raises(ValueError, match=r"the kernel is stale\. To go on all the same, give --engine stacked"):
+        planned(**longer)
+    assert assignments(planned(**longer, engine="stacked")) == [("stacked (cpu)", 1)]
 
 
 def test_a_named_gpu_takes_even_a_small_sweep(checked):
