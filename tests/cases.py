@@ -14,7 +14,7 @@ from hypothesis import strategies
 
 import dyckinterp as di
 from dyckinterp.kernel import cpu
-from dyckinterp.language.brackets import CLOSE, OPEN
+from dyckinterp.language.shipped_tasks.brackets.strings import CLOSE, OPEN
 from dyckinterp.models import any_model
 from dyckinterp.training.choice import Choice
 from dyckinterp.training.first_state import new_record

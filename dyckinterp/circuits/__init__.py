@@ -1,1 +1,1 @@
-"""Where in a network a rule lives: caching, ablation, patching, attribution, probes."""
+"""Where in a network a rule lives: ablation, localization, patching, circuit search, subspaces and probes."""

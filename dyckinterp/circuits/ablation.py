@@ -8,18 +8,20 @@ import numpy as np
 import torch
 
 from dyckinterp import checks
-from dyckinterp.circuits.graph import head_name, mlp_name
 from dyckinterp.circuits.lesions import METHODS, NOT_IN_WEIGHTS
-from dyckinterp.circuits.runner.edits import Edit, HeadOutput, Means, MlpOutput, Neuron, Site, Unit
-from dyckinterp.circuits.runner.in_hooks import place_of
-from dyckinterp.circuits.runner.in_weights import edit_weights
-from dyckinterp.circuits.runner.run import Runner, means_of
-from dyckinterp.circuits.sites import Heads, heads_in, mlps_in, neurons_in, units_in
 from dyckinterp.errors import BadValue
-from dyckinterp.language.datasets import Data, Dataset, Splits, as_dataset
+from dyckinterp.interventions.edits import Edit, HeadOutput, Means, MlpOutput, Neuron, Site, Unit
+from dyckinterp.interventions.graph import head_name, mlp_name
+from dyckinterp.interventions.in_hooks import place_of
+from dyckinterp.interventions.in_weights import edit_weights
+from dyckinterp.interventions.runner import Runner, means_of
+from dyckinterp.interventions.sites import Heads, heads_in, mlps_in, neurons_in, units_in
+from dyckinterp.language.datasets import Dataset
+from dyckinterp.language.drawing import Data, as_dataset
+from dyckinterp.language.splits import Splits
 from dyckinterp.models import any_model, naming
+from dyckinterp.models.examination import Examined, examine, sample_of
 from dyckinterp.models.inference import accuracy, logits_of
-from dyckinterp.models.kinds import Kind, kind_of, sample_of
 from dyckinterp.models.lstm import HookedLSTM
 from dyckinterp.models.transformer import HookedTransformer
 
@@ -73,7 +75,7 @@ def ablate(
     if isinstance(method, str) and method in NOT_IN_WEIGHTS:
         raise BadValue(f"no change of weights makes {method!r}. Use head_effects(model, methods={method!r}).")
     checks.one_of("the method", method, METHODS)
-    kind_of(model).require_no_hooks("ablate edits the weights of a copy, which would not have your hooks")
+    examine(model).require_no_hooks("ablate edits the weights of a copy, which would not have your hooks")
     sites = _sites(model, method, head, mlp, unit, neuron)
     means = means_of(model, any_model.strings_for(model, data).tokens) if method == "mean" else {}
     result = _ablated(model, sites, method, means)
@@ -104,8 +106,8 @@ def _sites(model: Any, method: str, head: Any, mlp: Any, unit: Any, neuron: Any)
 
 
 def _ablated(model: Any, sites: list[Site], method: Method, means: Means) -> Any:
-    kind, edits = kind_of(model), [Edit(site, method) for site in sites]
-    kind.require_firing(place_of(edit)[0] for edit in edits)
+    examined, edits = examine(model), [Edit(site, method) for site in sites]
+    examined.require_firing(place_of(edit)[0] for edit in edits)
     result = any_model.clone(model)
     for site in sites:
         if isinstance(site, Unit):
@@ -113,21 +115,23 @@ def _ablated(model: Any, sites: list[Site], method: Method, means: Means) -> Any
             result.hold(site.layer, site.index, float(value))
         else:
             edit_weights(any_model.OwnWeights(result), [Edit(site, method)], means)
-    if kind.changes:
-        _require_the_effect_of_hooks(result, model, kind, edits, means)
+    if examined.changes:
+        _require_the_effect_of_hooks(result, model, examined, edits, means)
     if not sites:
         return result
     what = checks.listing(map(_spelled, sites), 4)
     return naming.named(result, f"{naming.name_of(model)} with {what} {_DONE[method]}")
 
 
-def _require_the_effect_of_hooks(ablated: Any, model: Any, kind: Kind, edits: list[Edit], means: Means) -> None:
+def _require_the_effect_of_hooks(ablated: Any, model: Any, examined: Examined, edits: list[Edit], means: Means) -> None:
     """A changed twin may use its weights in another way, so that editing them is not the ablation that was meant."""
     sample = sample_of(model)
     meant = Runner(model, sample, means=lambda: means).logits(edits)
     rounding = max(1e-4, 8 * torch.finfo(next(model.parameters()).dtype).eps) * (1 + abs(meant).max())
     if not np.allclose(logits_of(ablated, sample), meant, rtol=0, atol=rounding):
-        raise kind.refusal("no edit of the weights makes this ablation here. head_effects and patch use hooks instead")
+        raise examined.refusal(
+            "no edit of the weights makes this ablation here. head_effects and patch use hooks instead"
+        )
 
 
 def _spelled(site: Any) -> str:
@@ -147,7 +151,7 @@ def _id_test(model: Any, data: Data) -> Dataset:
 
 def _warn_if_only_the_mean_harms(intact: Any, at_mean: Any, sites: list[Site], data: Data) -> None:
     test = _id_test(intact, data)
-    if test._labels_if_any is None:
+    if not test.has_labels:
         return
     before, after = accuracy(intact, test), accuracy(at_mean, test)
     if before - after <= NOTABLE_LOSS:

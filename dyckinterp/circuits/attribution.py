@@ -7,13 +7,13 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from dyckinterp.language.datasets import Data, named_tests
+from dyckinterp.language.drawing import Data, named_tests
 from dyckinterp.models import any_model
 from dyckinterp.models.caching import run_with_cache
 from dyckinterp.models.devices import full_float32
+from dyckinterp.models.examination import examine
 from dyckinterp.models.hook_names import hook_names, in_every_layer
 from dyckinterp.models.inference import batches, finite
-from dyckinterp.models.kinds import kind_of
 from dyckinterp.models.transformer import HookedTransformer
 
 Part = tuple[str, str, int | None, int | None]  # component, kind, layer, head
@@ -83,5 +83,5 @@ def _parts(
     tolerance = max(1e-3, 8 * torch.finfo(logits.dtype).eps)
     false, true = any_model.at_end(logits, tokens)[:, :2].cpu().double().numpy().T
     if (abs(sum(result.values()) - (true - false)) > tolerance * (1 + sum(map(abs, result.values())))).any():
-        raise kind_of(model).refusal("the parts do not sum to the logit difference, since something edits the stream")
+        raise examine(model).refusal("the parts do not sum to the logit difference, since something edits the stream")
     return result

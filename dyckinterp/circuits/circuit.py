@@ -7,7 +7,7 @@ import pandas as pd
 
 import dyckinterp
 from dyckinterp import checks
-from dyckinterp.circuits.graph import Graph, graph_of
+from dyckinterp.interventions.graph import Graph, graph_of
 
 
 @dataclass(frozen=True, eq=False)

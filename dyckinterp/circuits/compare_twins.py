@@ -9,14 +9,14 @@ from jaxtyping import Float
 from torch import Tensor
 
 from dyckinterp import checks
-from dyckinterp.circuits.contrast import answers
-from dyckinterp.circuits.graph import head_name
 from dyckinterp.circuits.mixing import between, require_comparable
-from dyckinterp.language.datasets import Data, named_tests
+from dyckinterp.interventions.contrast import answers
+from dyckinterp.interventions.graph import head_name
+from dyckinterp.language.drawing import Data, named_tests
 from dyckinterp.language.tokens import Tokens
 from dyckinterp.models import any_model
-from dyckinterp.models.any_model import Model
 from dyckinterp.models.caching import activations
+from dyckinterp.models.examination import Model
 from dyckinterp.models.hook_names import in_every_layer
 from dyckinterp.models.inference import finite, logits_of
 from dyckinterp.models.lstm import HookedLSTM

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from dyckinterp.circuits.sites import all_heads
-from dyckinterp.language.brackets import CLOSE, CONTEXT, OPEN, depths
-from dyckinterp.language.datasets import Data, named_tests
+from dyckinterp.interventions.sites import all_heads
+from dyckinterp.language.drawing import Data, named_tests
+from dyckinterp.language.shipped_tasks.brackets.strings import CLOSE, CONTEXT, OPEN, depths
 from dyckinterp.language.tokens import PAD, Tokens
 from dyckinterp.models import any_model
 from dyckinterp.models.caching import activations
@@ -34,7 +34,7 @@ def head_scores(model: HookedTransformer, data: Data = None) -> pd.DataFrame:
         model: A transformer. Hooks on it take effect.
         data: Splits, whose two test sets are used, or else strings or a Dataset. The default is the twin's own data.
     """
-    any_model.brackets_only(any_model.transformer_only(model, "head_scores"), "head_scores")
+    any_model.require_analysis(any_model.transformer_only(model, "head_scores"), "head_scores")
     heads = pd.DataFrame(all_heads(model), columns=["layer", "head"])
     tables = []
     for split, test in named_tests(any_model.data_for(model, data)).items():

@@ -7,13 +7,13 @@ from scipy.special import entr
 from sklearn.metrics import roc_auc_score
 
 from dyckinterp.circuits.head_scores import attention_tests, end_attention
-from dyckinterp.circuits.runner.edits import Edit, HeadOutput
-from dyckinterp.circuits.runner.run import Runner
-from dyckinterp.circuits.sites import all_heads
 from dyckinterp.errors import BadValue
-from dyckinterp.language import rules
-from dyckinterp.language.brackets import CLOSE, OPEN, depths
-from dyckinterp.language.datasets import Splits
+from dyckinterp.interventions.edits import Edit, HeadOutput
+from dyckinterp.interventions.runner import Runner
+from dyckinterp.interventions.sites import all_heads
+from dyckinterp.language.shipped_tasks.brackets import rules
+from dyckinterp.language.shipped_tasks.brackets.strings import CLOSE, OPEN, depths
+from dyckinterp.language.splits import Splits
 from dyckinterp.language.tokens import PAD, Tokens, end_positions
 from dyckinterp.models import any_model
 from dyckinterp.models.caching import activations
@@ -52,7 +52,7 @@ def id_features(model: HookedTransformer, data: Splits | None = None) -> pd.Seri
         A Series, which `pop.map` makes a row. A feature is NaN if the data has no string of the kind that it needs.
     """
     any_model.transformer_only(model, "id_features")
-    any_model.brackets_only(model, "id_features")
+    any_model.require_analysis(model, "id_features")
     splits = any_model.data_for(model, data)
     if not isinstance(splits, Splits):
         raise BadValue("id_features needs Splits, such as make_data's, to know which strings are in distribution.")

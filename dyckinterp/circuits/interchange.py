@@ -10,19 +10,19 @@ from jaxtyping import Float
 from torch import Tensor
 
 from dyckinterp import checks
-from dyckinterp.circuits.contrast import FEWEST_TOLD_APART, Contrast, answers, halves, pairs_for
-from dyckinterp.circuits.runner import in_hooks
-from dyckinterp.circuits.runner.edits import Edit, Positions, Subspace
-from dyckinterp.circuits.runner.run import Runner
-from dyckinterp.circuits.sites import positions_in
 from dyckinterp.errors import BadValue
-from dyckinterp.language.datasets import Data
+from dyckinterp.interventions import in_hooks
+from dyckinterp.interventions.contrast import FEWEST_TOLD_APART, Contrast, answers, halves, pairs_for
+from dyckinterp.interventions.edits import Edit, Positions, Subspace
+from dyckinterp.interventions.runner import Runner
+from dyckinterp.interventions.sites import positions_in
+from dyckinterp.language.drawing import Data
 from dyckinterp.language.pairs import Pairs, turned
 from dyckinterp.language.tokens import Tokens
 from dyckinterp.models import any_model
-from dyckinterp.models.any_model import Model
 from dyckinterp.models.caching import cache
 from dyckinterp.models.devices import full_float32
+from dyckinterp.models.examination import Model
 from dyckinterp.models.hook_names import hook_names
 from dyckinterp.models.inference import logits_of
 from dyckinterp.models.lstm import HookedLSTM

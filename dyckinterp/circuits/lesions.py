@@ -7,16 +7,17 @@ import numpy as np
 import pandas as pd
 
 from dyckinterp import checks
-from dyckinterp.circuits.contrast import answers
-from dyckinterp.circuits.runner.edits import Edit, HeadOutput, Unit
-from dyckinterp.circuits.runner.in_hooks import mean_patterns
-from dyckinterp.circuits.runner.run import Runner, means_of
-from dyckinterp.circuits.sites import all_heads
-from dyckinterp.language import rules
-from dyckinterp.language.datasets import Data, Dataset, named_tests
+from dyckinterp.interventions.contrast import answers
+from dyckinterp.interventions.edits import Edit, HeadOutput, Unit
+from dyckinterp.interventions.in_hooks import mean_patterns
+from dyckinterp.interventions.runner import Runner, means_of
+from dyckinterp.interventions.sites import all_heads
+from dyckinterp.language.answers import Answers
+from dyckinterp.language.datasets import Dataset
+from dyckinterp.language.drawing import Data, named_tests
 from dyckinterp.language.tokens import Tokens, end_positions
 from dyckinterp.models import any_model
-from dyckinterp.models.any_model import Model
+from dyckinterp.models.examination import Model
 from dyckinterp.models.lstm import HookedLSTM
 from dyckinterp.models.transformer import HookedTransformer
 from dyckinterp.twins.config import Head
@@ -39,7 +40,7 @@ class Lesions:
         self._runners = {split: Runner(model, test.tokens, means=means) for split, test in tests.items()}
         self._samples = {split: Runner(model, test.tokens[SAMPLE], means=means) for split, test in tests.items()}
         self._patterns = cache(lambda: mean_patterns(model, self.reference.tokens))
-        self._answers: dict[object, rules.Answers] = {}
+        self._answers: dict[object, Answers] = {}
 
     @property
     def reference(self) -> Dataset:
@@ -56,12 +57,12 @@ class Lesions:
             for edits, logits in zip(new, self._runners[split].scan(new), strict=True):
                 self._answers[split, edits] = answers(logits)
 
-    def answers(self, split: str, heads: Iterable[Head] = (), method: str = "uniform") -> rules.Answers:
+    def answers(self, split: str, heads: Iterable[Head] = (), method: str = "uniform") -> Answers:
         heads = list(heads)
         self.prepare(split, [(heads, method)])
         return self._answers[split, self._edits(heads, method)]
 
-    def right(self, split: str, heads: Iterable[Head] = (), method: str = "uniform") -> rules.Answers:
+    def right(self, split: str, heads: Iterable[Head] = (), method: str = "uniform") -> Answers:
         return self.answers(split, heads, method) == self.tests[split].labels
 
     def accuracy(self, split: str, heads: Iterable[Head] = (), method: str = "uniform") -> float:

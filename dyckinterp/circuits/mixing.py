@@ -7,12 +7,11 @@ from typing import Any, TypeVar
 import torch
 
 from dyckinterp import checks
-from dyckinterp.circuits.graph import head_name, mlp_name
-from dyckinterp.circuits.sites import Heads, heads_in, mlps_in
 from dyckinterp.errors import BadValue
+from dyckinterp.interventions.graph import head_name, mlp_name
+from dyckinterp.interventions.sites import Heads, heads_in, mlps_in
 from dyckinterp.models import any_model, naming
-from dyckinterp.models.any_model import Model
-from dyckinterp.models.kinds import kind_of
+from dyckinterp.models.examination import Model, examine
 from dyckinterp.models.lstm import HookedLSTM
 from dyckinterp.models.naming import name_of, origin_of
 from dyckinterp.models.structure import is_within
@@ -27,7 +26,7 @@ MLP_WEIGHTS = ("W_in", "b_in", "W_out", "b_out")
 def require_comparable(a: Any, b: Any, what: str) -> None:
     """They must have one task and one shape. It warns if they began from different weights."""
     a, b = any_model.checked(a), any_model.checked(b)
-    any_model.task_of(a)._require_same(any_model.task_of(b), "the second model is")
+    any_model.task_of(a).require_same(any_model.task_of(b), "the second model is")
     if _shape(a) != _shape(b):
         raise BadValue(f"{what} needs two models of one shape, and these are {_shape(a)} and {_shape(b)}.")
     inits = [origin_of(model).init for model in (a, b)]
@@ -71,7 +70,7 @@ def interpolate(a: AnyModel, b: AnyModel, share: float = 0.5) -> AnyModel:
 @torch.no_grad()
 def between(a: Any, b: Any, share: float) -> Any:
     for model in (a, b):
-        kind_of(model).require_no_hooks("only weights can be interpolated")
+        examine(model).require_no_hooks("only weights can be interpolated")
     if share in (0, 1):
         result = any_model.clone(b if share else a)
     else:
@@ -89,7 +88,7 @@ def _require_the_same_changes(a: Model, b: Model) -> None:
         raise BadValue("these LSTMs have different units ablated. Interpolate first, and then ablate.")
     for one, other in ((a, b), (b, a)):
         if unshared := _changes_only_in(one, other):
-            raise kind_of(one).refusal(
+            raise examine(one).refusal(
                 "only weights can be interpolated, so the two models must be changed alike or not at all. "
                 f"{name_of(one)} has a change that the other lacks",
                 unshared,
@@ -97,8 +96,8 @@ def _require_the_same_changes(a: Model, b: Model) -> None:
 
 
 def _changes_only_in(one: Model, other: Model) -> list[str]:
-    theirs = kind_of(other).changes
-    return [place for place, change in kind_of(one).changes.items() if change != theirs.get(place)]
+    theirs = examine(other).changes
+    return [place for place, change in examine(one).changes.items() if change != theirs.get(place)]
 
 
 def _require_only_weights(donor: Model, host: Model, module: str) -> None:
@@ -109,7 +108,7 @@ def _require_only_weights(donor: Model, host: Model, module: str) -> None:
         if is_within(place, module) or is_within(module, place) or is_within(place, "cfg")
     ]
     if bearing:
-        raise kind_of(donor).refusal(
+        raise examine(donor).refusal(
             f"only weights can be transplanted, and the donor's {module} has a change that the host's lacks", bearing
         )
 
@@ -136,7 +135,7 @@ def transplant(
         A new model, which keeps any change that you made to the host. A model with hooks is refused.
     """
     require_comparable(any_model.transformer_only(host, "transplant"), donor, "transplant")
-    kind_of(donor).require_no_hooks("only weights can be transplanted")
+    examine(donor).require_no_hooks("only weights can be transplanted")
     checks.one_of("the part", part, PARTS)
     if head is None and (mlp is None or part != "all"):
         raise BadValue("say what to transplant: head=(layer, head), with a `part` if you like, or mlp=layer.")

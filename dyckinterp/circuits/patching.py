@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 
 from dyckinterp import checks
-from dyckinterp.circuits.contrast import Contrast, Metric, mean_metric, one_way, pairs_for
-from dyckinterp.circuits.graph import LOGITS, Edge, node_of
-from dyckinterp.circuits.runner.edits import Edit, HeadOutput, MlpOutput, Neuron, Positions, Residual, Site, Unit
-from dyckinterp.circuits.runner.run import Runner, means_of
-from dyckinterp.circuits.sites import all_heads, graph_in, mlps_in, positions_in
 from dyckinterp.errors import BadValue
-from dyckinterp.language.datasets import Data
+from dyckinterp.interventions.contrast import Contrast, Metric, mean_metric, one_way, pairs_for
+from dyckinterp.interventions.edits import Edit, HeadOutput, MlpOutput, Neuron, Positions, Residual, Site, Unit
+from dyckinterp.interventions.graph import LOGITS, Edge, node_of
+from dyckinterp.interventions.runner import Runner, means_of
+from dyckinterp.interventions.sites import all_heads, graph_in, mlps_in, positions_in
+from dyckinterp.language.drawing import Data
 from dyckinterp.language.pairs import Pairs
 from dyckinterp.language.tokens import end_positions
 from dyckinterp.models import any_model
-from dyckinterp.models.any_model import Model
+from dyckinterp.models.examination import Model
 from dyckinterp.models.lstm import HookedLSTM
 
 OVER = ("heads", "mlps", "residual", "edges", "inputs", "neurons")

@@ -10,31 +10,34 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from dyckinterp import checks
-from dyckinterp.circuits.points import Where, gather
 from dyckinterp.errors import BadValue
+from dyckinterp.interventions.points import Where, gather
 from dyckinterp.language import variables
-from dyckinterp.language.bracket_task import BRACKETS
-from dyckinterp.language.brackets import CLOSE, depths
-from dyckinterp.language.datasets import Data, Dataset, named_tests
+from dyckinterp.language.datasets import Dataset
+from dyckinterp.language.drawing import Data, named_tests
 from dyckinterp.language.task import Task
 from dyckinterp.language.tokens import END
 from dyckinterp.language.variables import Variable, Variables
 from dyckinterp.models import any_model
-from dyckinterp.models.any_model import Model
+from dyckinterp.models.examination import Model
 from dyckinterp.models.hook_names import Names, hook_names
 from dyckinterp.models.lstm import HookedLSTM
 
-TARGETS = ("count", "depth", "ever_negative", "first_symbol")
-
 
 def probe(
-    model: Model, names: Names = None, targets: Variables = TARGETS, data: Data = None, *, folds: int = 5, seed: int = 0
+    model: Model,
+    names: Names = None,
+    targets: Variables | None = None,
+    data: Data = None,
+    *,
+    folds: int = 5,
+    seed: int = 0,
 ) -> pd.DataFrame:
     """Fit linear probes, to see what can be read from an activation.
 
     A target is a variable from `di.variables()`, or your own function of the string so far. It is read at every symbol,
     or at END if it is `length` or `first_symbol`. So are the brackets' `count` (the final depth) and `ever_negative`,
-    and another task's rules. Numbers are scored by R², where chance is 0, and all else by balanced accuracy.
+    and any task's rules. Numbers are scored by R², where chance is 0, and all else by balanced accuracy.
 
     Args:
         model: A twin's model, as `load` returns it. Hooks on it take effect.
@@ -71,11 +74,11 @@ def probe(
     return pd.DataFrame(rows)
 
 
-def _targets(task: Task, given: Variables) -> list[str | Variable]:
+def _targets(task: Task, given: Variables | None) -> list[str | Variable]:
     """A name stands for what is read at END, and is worked out here."""
-    at_end = ("count", "ever_negative", "first_symbol") if task == BRACKETS else tuple(task.rules)
-    if given is TARGETS and task != BRACKETS:
-        given = at_end
+    at_end = [*task.parts.targets_at_end, *task.rules]
+    if given is None:
+        given = task.parts.default_targets or at_end
     valid = dict.fromkeys([*at_end, *variables.built_in(task)])
     found: list[str | Variable] = []
     for each in given if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]:
@@ -95,11 +98,9 @@ def _truth(tests: list[Dataset], target: str | Variable, where: Where) -> np.nda
         return (
             values.to_numpy(float) if variables.is_numeric(values) else pd.factorize(values.astype(str), sort=True)[0]
         )
-    if tests[0].task != BRACKETS:
-        return np.hstack([test._verdicts[target] for test in tests])
-    if target == "first_symbol":
-        return tokens[:, 1] == CLOSE
-    return depths(tokens).min(1) < 0 if target == "ever_negative" else depths(tokens)[where].astype(float)
+    if of_tokens := tests[0].task.parts.targets_at_end.get(target):
+        return of_tokens(tokens)
+    return np.hstack([test.answers_of(target) for test in tests])
 
 
 def _fit(

@@ -1,36 +1,108 @@
-"""Makes a task's data from its `draw`: strings on which its rules agree, and strings on which they differ."""
+"""Makes a task's data: strings on which its rules agree, and strings on which they differ."""
 
-import hashlib
+import itertools
 import warnings
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
+from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.language.task import Task
-from dyckinterp.language.tokens import Tokens
+from dyckinterp.language.answers import answers_of
+from dyckinterp.language.datasets import Dataset, Strings
+from dyckinterp.language.labels import not_told_apart
+from dyckinterp.language.splits import Splits
+from dyckinterp.language.task import Task, as_task
 
+TRAIN_SIZE, TEST_SIZE = 200_000, 1_000  # of the study, and so by default of any task
 ROUND = 10_000  # draws between looks at what is still needed
 FEWEST_NEW = 10  # a kind of string has run out once a round brings fewer new ones
 MOST_ROUNDS = 15  # for each round's worth of strings that is wanted
 MOST_TAUGHT = 50_000  # spare strings on which the rules differ, for teaching forks
 TEST_SHARE = 0.1  # of the agreed strings, where there are too few for a full test set
-FINGERPRINT_DRAWS = 1_000
 _KINDS = {True: "that all rules call True", False: "that all rules call False", None: "on which the rules differ"}
 
-
-class Drawn(NamedTuple):
-    train: Tokens
-    id_test: Tokens
-    ood_test: Tokens
-    teaching: Tokens
+Data = Splits | Strings | None
 
 
-def draw_splits(
-    task: Task, train_size: int, test_size: int, seed: int, may_shrink: tuple[bool, bool], progress: bool
-) -> Drawn:
-    """Too few strings are a warning if the training set, or the test sets, `may_shrink`, and otherwise an error."""
+def make_data(
+    lengths: str = "released",
+    *,
+    train_size: int = TRAIN_SIZE,
+    test_size: int = TEST_SIZE,
+    seed: int = 0,
+    task: Task | str | None = None,
+    progress: bool = True,
+) -> Splits:
+    """A task's data, and by default the study's. It is the same on every machine, and no string occurs twice.
+
+    The training set and the ID test hold strings on which all rules agree, half of them True. The OOD test holds
+    strings on which they differ, labelled by the first rule. A task with fewer strings than the default sizes ask for
+    gives what it has, with a warning. Rules that never differ or never agree on the first 10,000 draws are refused, as
+    are two rules that no drawn string tells apart, a rule that gives no bool, and a `draw` that gives other symbols.
+
+    Args:
+        lengths: For the brackets. `"released"` draws 2 + 2·Binomial(19, ½), as the authors' code does. `"paper"` draws
+            Binomial(40, ½), as their text says; half the negatives are then odd, which gives them away.
+        train_size: The number of training strings.
+        test_size: The number of strings in each test set.
+        seed: The seed of the draw. The study's is 0.
+        task: A Task, or a shipped task's name. The default is the brackets.
+        progress: Whether to show a progress bar for long work.
+
+    Returns:
+        Splits, with `.train`, `.id_test` and `.ood_test`.
+
+    >>> make_data().ood_test
+    Dataset(1,000 strings, 0 labelled True)
+    """
+    task = as_task(task)
+    checks.one_of(f"for the task {task.name!r}, lengths", lengths, task.parts.lengths or ["released"])
+    sizes = checks.whole("train_size", train_size, 2, 1_000_000), checks.whole("test_size", test_size, 2, 100_000)
+    if not task.is_shipped:  # a user's code may have changed since the last call, so its data is not kept
+        return _draw(task, *sizes, checks.seed(seed), progress)
+    kept = _shipped_data(task.name, lengths, *sizes, checks.seed(seed), progress)
+    return Splits.unchecked({name: split[:] for name, split in kept.sets.items()})
+
+
+def as_dataset(data: Data, split: str = "id_test", task: Task | None = None) -> Dataset:
+    """`data` as a Dataset that is not empty. Splits give `split`, and None the standard one. It must be of `task`."""
+    if data is None:
+        data = make_data(task=task)
+    if isinstance(data, Splits):
+        data = data.sets[split]
+    if not len(dataset := data if isinstance(data, Dataset) else Dataset(data, task=task)):
+        raise BadValue("the data is empty. Valid: a string, a list of them, or a Dataset.")
+    if task is not None:
+        task.require_same(dataset.task, "these strings are")
+    return dataset
+
+
+def named_tests(data: Data) -> dict[str, Dataset]:
+    """The `id` and `ood` test sets of Splits (by default the standard ones), or else one set, `data`."""
+    if data is None or isinstance(data, Splits):
+        splits = data or make_data()
+        return {"id": splits.id_test, "ood": splits.ood_test}
+    return {"data": as_dataset(data)}
+
+
+@lru_cache(maxsize=6)
+def _shipped_data(name: str, lengths: str, train_size: int, test_size: int, seed: int, progress: bool) -> Splits:
+    task = as_task(name)
+    if task.parts.sampler is None:
+        return _draw(task, train_size, test_size, seed, progress)
+    sets = [
+        Dataset.from_tokens(each, task=task) for each in task.parts.sampler.splits(lengths, train_size, test_size, seed)
+    ]
+    _ = sets[0].labels  # once, and not in every copy
+    return Splits(*sets)
+
+
+def _draw(task: Task, train_size: int, test_size: int, seed: int, progress: bool) -> Splits:
+    """Too few strings are an error where a size was asked for, and a warning at the default sizes."""
+    may_shrink = train_size == TRAIN_SIZE, test_size == TEST_SIZE
     random = np.random.RandomState(seed)
     each = -(-train_size // 2) + -(-test_size // 2)
     found = _distinct(task, random, {True: each, False: each, None: test_size}, progress)
@@ -49,21 +121,39 @@ def draw_splits(
         warnings.warn(
             f"{shortage}. So it has {train_size:,} to train on, {id_size:,} in its ID test and {ood_size:,} in its "
             "OOD test.",
-            stacklevel=4,
+            stacklevel=3,
         )
 
-    def balanced(first: int, size: int) -> Tokens:
+    def balanced(first: int, size: int) -> Dataset:
         halves = true[first : first + size // 2], false[first : first + size - size // 2]
-        return np.vstack(halves)[random.permutation(size)]
+        order = random.permutation(size)
+        labels = order < size // 2
+        verdicts = {rule: labels.copy() for rule in task.rules}
+        return Dataset.from_tokens(np.vstack(halves)[order], labels, task=task, verdicts=verdicts)
 
     id_test, train = balanced(0, id_size), balanced(id_size - id_size // 2, train_size)
-    return Drawn(train, id_test, disputed[:ood_size], disputed[ood_size : ood_size + MOST_TAUGHT])
+    ordered = _telling_first(Dataset.from_tokens(disputed, task=task), ood_size)
+    teaching = ordered[ood_size : ood_size + MOST_TAUGHT]
+    return Splits(train, id_test, ordered[:ood_size], teaching if len(teaching) else None)
 
 
-def fingerprint(task: Task) -> str:
-    """Of its first draws. It tells whether a task still draws as it did, without drawing all of its data."""
-    strings = _draws(task, np.random.RandomState(0), FINGERPRINT_DRAWS)
-    return hashlib.sha256("\n".join(strings).encode()).hexdigest()
+def _telling_first(disputed: Dataset, size: int) -> Dataset:
+    """The same strings, in an order in which the first `size` tell every two rules apart. Mostly they do already."""
+    if alike := not_told_apart(disputed.verdicts):
+        raise BadValue(
+            f"the rules {alike[0][0]!r} and {alike[0][1]!r} differ on no string that the task {disputed.task.name!r} "
+            "drew, so no twin could be told to follow either. Let `draw` give strings where they do, or drop one."
+        )
+    if not not_told_apart(disputed[:size].verdicts):
+        return disputed
+    pairs = list(itertools.combinations(disputed.verdicts.values(), 2))
+    is_telling = np.zeros(len(disputed), bool)
+    for one, other in pairs:
+        is_telling[np.flatnonzero(one != other)[: max(1, size // (2 * len(pairs)))]] = True
+    ordered = disputed[np.argsort(~is_telling, kind="stable")]
+    if not_told_apart(ordered[:size].verdicts):
+        raise BadValue(f"{size} OOD strings are too few to tell every two rules apart. Ask for a larger test_size.")
+    return ordered
 
 
 def _distinct(
@@ -77,7 +167,7 @@ def _distinct(
         for _ in range(MOST_ROUNDS * -(-total // ROUND)):
             new = [string for string in dict.fromkeys(_draws(task, random, ROUND)) if string not in seen]
             seen.update(new)
-            verdicts = np.array([task._on_strings(rule, new) for rule in task.rules])
+            verdicts = np.array([answers_of(rule, f"the rule {name!r}", new) for name, rule in task.rules.items()])
             kinds = {True: verdicts.all(0), False: ~verdicts.any(0), None: verdicts.any(0) & ~verdicts.all(0)}
             for kind, chosen in kinds.items():
                 found[kind] += [new[index] for index in np.flatnonzero(chosen)[: most[kind] - len(found[kind])]]
@@ -103,7 +193,7 @@ def _require_each_kind(task: Task, found: dict[bool | None, list[str]]) -> None:
 
 
 def _draws(task: Task, random: np.random.RandomState, count: int) -> list[str]:
-    task._require_code()
+    task.require_code()
     if task.draw is None or len(task.rules) < 2:
         raise BadValue(
             f"drawing data needs a `draw` and two or more rules, which the task {task.name!r} lacks. "
@@ -120,6 +210,7 @@ def _as_string(drawn: Any, task: Task) -> str:
     alphabet = task.alphabet
     if isinstance(drawn, list | tuple | np.ndarray):
         drawn = alphabet.separator.join(map(str, drawn))
+    drawn = alphabet.respelled(drawn)
     if fault := alphabet.fault_in(drawn):
         raise BadValue(f"the `draw` of the task {task.name!r} gave {drawn!r:.200}, which {fault}.")
     return " ".join(drawn.split()) if alphabet.separator else str(drawn)

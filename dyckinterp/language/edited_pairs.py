@@ -6,10 +6,11 @@ import numpy as np
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.language.datasets import Data, Dataset, Splits, as_dataset, make_data
+from dyckinterp.language.datasets import Dataset
+from dyckinterp.language.drawing import Data, as_dataset, make_data
 from dyckinterp.language.pairs import Pairs
-from dyckinterp.language.shipped_tasks import as_task
-from dyckinterp.language.task import Task
+from dyckinterp.language.splits import Splits
+from dyckinterp.language.task import Task, as_task
 from dyckinterp.language.tokens import FIRST_TOKEN, Tokens
 
 MOST_TRIED, TRIED_AT_ONCE = 512, 32  # edits of one string, of each kind
@@ -26,13 +27,10 @@ def rule_pairs(task: Task | str, rule: str, data: Data = None, *, seed: int = 0)
         rule: The name of one of its rules.
         data: Splits, whose two test sets are used, or strings to make the pairs from. The default is the task's data.
         seed: The seed that picks each string's partner.
-
-    Returns:
-        Pairs.
     """
     task = as_task(task)
     checks.one_of("the rule", rule, task.rules)
-    task._require_code()
+    task.require_code()
     random, data = np.random.RandomState(checks.seed(seed)), make_data(task=task) if data is None else data
     tokens = known = as_dataset(data, task=task).tokens
     if isinstance(data, Splits):
@@ -41,12 +39,12 @@ def rule_pairs(task: Task | str, rule: str, data: Data = None, *, seed: int = 0)
     may_follow = np.zeros((len(task.alphabet.tokens),) * 2, bool)
     may_follow[known[:, :-1], known[:, 1:]] = True
 
-    verdicts, found = {name: task._answers(name, tokens) for name in task.rules}, []
+    verdicts, found = {name: task.answers_of(name, tokens) for name in task.rules}, []
     for index, row in enumerate(tokens):
         wanted = {rule: not verdicts[rule][index]} | {name: verdicts[name][index] for name in verdicts if name != rule}
         for options in _edits(row, may_follow, random):
             for name, answer in wanted.items():
-                options = options[task._answers(name, options) == answer]
+                options = options[task.answers_of(name, options) == answer]
             if len(options):
                 found.append((options[0], row) if wanted[rule] else (row, options[0]))
                 break

@@ -10,8 +10,10 @@ from jaxtyping import Int
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.language.datasets import Dataset, Splits, Strings, as_dataset
-from dyckinterp.language.rules import Answers
+from dyckinterp.language.answers import Answers
+from dyckinterp.language.datasets import Dataset, Strings
+from dyckinterp.language.drawing import as_dataset
+from dyckinterp.language.splits import Splits
 
 _STREAM = 3  # it keeps these draws apart from the data's, the orders' and those of teaching
 
@@ -84,10 +86,10 @@ def fit_to_mix(data: Splits, given: Strings) -> Dataset:
     if not len(data.train):
         raise BadValue("this data has no training strings to give way. Use make_data(), or Splits of your own.")
     if task.rules and (task.has_code or not strings.isin(data.train).all()):
-        answers = np.array([task._answers(rule, strings.tokens) for rule in task.rules])
+        answers = np.array([task.answers_of(rule, strings.tokens) for rule in task.rules])
         differ = (answers != answers[0]).any(0)
         refuse(differ, "tell the rules apart", "Leave those out. To teach a rule, use fork(..., teach=...).")
-        labels = vars(strings).get("labels", answers[0])  # unless they were given, they would be worked out again
+        labels = answers[0] if strings.given_labels is None else strings.given_labels
         refuse(labels != answers[0], "have another label than the rules give", "Pass them without labels.")
     else:
         labels = strings.labels

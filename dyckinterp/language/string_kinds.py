@@ -13,12 +13,12 @@ from jaxtyping import Float
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
 from dyckinterp.files import as_path
-from dyckinterp.language import agreement_kinds, bracket_kinds
-from dyckinterp.language.bracket_task import BRACKETS
-from dyckinterp.language.datasets import Dataset, Splits, make_data
+from dyckinterp.language.answers import answers_of
+from dyckinterp.language.datasets import Dataset
+from dyckinterp.language.drawing import make_data
 from dyckinterp.language.mixed_data import fit_to_mix, in_a_test
-from dyckinterp.language.shipped_tasks import agreement
-from dyckinterp.language.task import Task, answers_of, as_slug, line_of_text
+from dyckinterp.language.splits import Splits
+from dyckinterp.language.task import Task, as_slug, line_of_text
 from dyckinterp.language.tokens import FIRST_TOKEN, Tokens, end_positions
 from dyckinterp.language.user_data import read_strings
 
@@ -80,12 +80,8 @@ def _passing(name: str, test: Callable[[str], Any], train: Dataset) -> Dataset:
 
 def built_in(task: Task) -> dict[str, Callable[[Dataset], Dataset]]:
     """The kinds that a name alone gives, since they need no code of a user's. Each is given the training set."""
-    if task == BRACKETS:
-        return bracket_kinds.KINDS | _OF_ANY_TASK
-    if not task.is_shipped:
-        return _OF_ANY_TASK
-    picked = {name: partial(_passing, name, test) for name, test in task.kinds.items()}
-    return picked | (agreement_kinds.KINDS if task == agreement.task else {}) | _OF_ANY_TASK
+    picked = {name: partial(_passing, name, test) for name, test in task.kinds.items() if task.is_shipped}
+    return {**picked, **task.parts.kinds, **_OF_ANY_TASK}
 
 
 def built_in_strings(name: str, data: Splits) -> Dataset:

@@ -1,36 +1,30 @@
-"""A task as a value: its strings, the rules that might classify them, and how a twin's label follows from those."""
+"""A task as a value: its strings and the rules that might classify them. Also the ways to name a task."""
 
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import dyckinterp
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.language.rules import CONVERGED_ACCURACY, MIXED, UNCONVERGED, Answers
+from dyckinterp.files import as_path
+from dyckinterp.language import task_files
+from dyckinterp.language.answers import Answers, Rule, answers_of
+from dyckinterp.language.labels import MIXED, UNCONVERGED
+from dyckinterp.language.parts import Parts
 from dyckinterp.language.tokens import MARKS, Alphabet, Tokens
 
+DEFAULT_TASK = "brackets"
 MOST_SYMBOLS, MOST_LENGTH, MOST_RULES, LONGEST_TEXT = 200, 126, 8, 60
-SIDES_WITH = 0.8  # a twin follows a rule if it takes its side against each other rule more often than this
 GIVE_IT_AGAIN = "Give the task again, as in load_population(folder, task=task) or load(file, task=task)."
 _NO_RULE_NAMES = (MIXED, UNCONVERGED, "name", "id_acc")  # labels, and the columns that stand beside rules in tables
-
-Rule = Callable[[str], Any]
-Verdicts = dict[str, Answers]  # each rule's answers on some strings
-
-
-class Answered(NamedTuple):
-    """Some strings, with the rules' answers and a twin's."""
-
-    tokens: Tokens
-    verdicts: Verdicts
-    said: Answers
 
 
 class Task:
@@ -49,8 +43,6 @@ class Task:
     >>> task.labels
     ('FIRST', 'LAST', 'MIXED', 'UNCONVERGED')
     """
-
-    is_shipped = False
 
     def __init__(
         self,
@@ -71,6 +63,13 @@ class Task:
         self.kinds = _functions_by_name("kind", kinds, 'from a string to True or False, such as {"odd": is_odd}')
         self.variables = _functions_by_name("variable", variables, 'of the string so far, such as {"size": len}')
         self.has_code = True  # a task that is read from a file has only the names of its rules
+        self.is_shipped, self.parts = False, Parts()
+
+    def shipped_with(self, parts: Parts | None = None) -> Task:
+        """The task as `di.tasks` has it. Its name is then enough to find its code."""
+        shipped = object.__new__(Task)
+        vars(shipped).update(vars(self), is_shipped=True, parts=parts or Parts())
+        return shipped
 
     @property
     def symbols(self) -> tuple[str, ...]:
@@ -88,7 +87,7 @@ class Task:
     @property
     def slug(self) -> str:
         """The name as it stands in twins' names and in file names."""
-        return as_slug(self.name) or "task"
+        return "" if self.parts.is_implied else as_slug(self.name) or "task"
 
     @property
     def description(self) -> dict[str, Any]:
@@ -105,7 +104,7 @@ class Task:
         return hash(self.name)
 
     def _identity(self) -> tuple[Any, ...]:
-        return self.name, self.slug, self.alphabet, tuple(self.rules)  # only the brackets have no slug
+        return self.name, self.slug, self.alphabet, tuple(self.rules)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds no code, since another process may not have it."""
@@ -121,99 +120,76 @@ class Task:
         strings = f"up to {self.max_length} of {checks.count(len(self.symbols), self.alphabet.noun)}"
         return f"Task({self.name!r}: {strings}; rules: {checks.listing(self.rules)})"
 
-    # What follows is for the package. The brackets do some of it in their own way.
+    @property
+    def columns(self) -> dict[str, str]:
+        """Every table has these, so that statistics and figures can tell what it is about."""
+        is_namesake = not self.is_shipped and self.name in dyckinterp.tasks
+        return {
+            "task": f"{self.name} (own)" if is_namesake else self.name,
+            "rules": json.dumps(list(self.rules), ensure_ascii=False),
+        }
 
-    def _require_code(self) -> None:
+    @property
+    def lessons(self) -> Mapping[str, str]:
+        """The word for each rule in the name of a fork that is taught it."""
+        return self.parts.lessons or {rule: f"teach{index}x" for index, rule in enumerate(self.rules)}
+
+    def answers_of(self, rule: str, tokens: Tokens) -> Answers:
+        """What one of its rules says of some token rows."""
+        self.require_code()
+        if rule in self.parts.fast_rules:
+            return self.parts.fast_rules[rule](tokens)
+        return answers_of(self.rules[rule], f"the rule {rule!r}", self.alphabet.decode(tokens))
+
+    def require_code(self) -> None:
         if not self.has_code:
             raise BadValue(f"this needs the rules of the task {self.name!r}, and files hold no code. {GIVE_IT_AGAIN}")
 
-    def _require_same(self, other: Task, what: str) -> None:
+    def require_same(self, other: Task, what: str) -> None:
         if other != self:
             theirs, ours = (repr(each if other.name == self.name else each.name) for each in (other, self))
             raise BadValue(f"{what} of the task {theirs}, and not of {ours}. Use one task throughout.")
 
-    def _answers(self, rule: str, tokens: Tokens) -> Answers:
-        return self._on_strings(rule, self.alphabet.decode(tokens))
+    def has(self, analysis: str) -> bool:
+        """Whether it has one of the analyses that are written for a particular task."""
+        return analysis in self.parts.analyses
 
-    def _verdicts(self, tokens: Tokens) -> Verdicts:
-        strings = self.alphabet.decode(tokens)
-        return {rule: self._on_strings(rule, strings) for rule in self.rules}
+    def require(self, analysis: str, instead: str) -> None:
+        if not self.has(analysis):
+            owners = checks.listing(repr(name) for name, task in dyckinterp.tasks.items() if task.has(analysis))
+            raise BadValue(f"{analysis} is for the task {owners} alone, and this is {self.name!r}. Use {instead}.")
 
-    def _on_strings(self, rule: str, strings: list[str]) -> Answers:
-        self._require_code()
-        return answers_of(self.rules[rule], f"the rule {rule!r}", strings)
 
-    def _label(self, id_acc: float, agreed: Answered, disputed: Answered) -> str | None:
-        """`agreed` shows whether a twin follows the rules where they agree, and `disputed` which it follows."""
-        if not self.rules:
-            return None
-        if id_acc < CONVERGED_ACCURACY:
-            return UNCONVERGED
-        first, *others = agreed.verdicts.values()
-        right = (agreed.said == first)[np.all([first == other for other in (first, *others)], axis=0)]
-        if len(right) and right.mean() < CONVERGED_ACCURACY:  # it has learned its own data, and that is another task
-            return MIXED
-        return next((rule for rule in self.rules if _follows(rule, disputed)), MIXED)
+def as_task(given: Any = None) -> Task:
+    """From a Task, a shipped task's name, or a Python file that makes one. None is the default task."""
+    if isinstance(given, Task):
+        return given
+    if isinstance(given, os.PathLike) or (isinstance(given, str) and given.lower().endswith(".py")):
+        return _in_file(given)
+    tasks = dyckinterp.tasks  # by the public name, since those tasks are built on this file
+    return tasks[DEFAULT_TASK if given is None else checks.one_of("the task", given, tasks)]
 
-    def _columns(self, disputed: Answered) -> dict[str, Any]:
-        """What a twin's row says that is particular to this task."""
-        return self._identifying_columns
 
-    @property
-    def _identifying_columns(self) -> dict[str, str]:
-        """They let statistics and figures tell from a bare table what it is about."""
-        return {"task": self.name, "rules": json.dumps(list(self.rules), ensure_ascii=False)}
-
-    def _disputed_strings(self, train: Tokens, ood: Tokens, ood_labels: Answers) -> Tokens | None:
-        """The strings that labels come from, if the OOD test set will not do."""
-        return None
-
-    def _agreed_strings(self, id_test: Tokens, disputed: Tokens) -> Tokens | None:
-        """The strings that show whether a twin follows the rules where they agree, if the ID test set will not do."""
-        return None
-
-    @property
-    def _lessons(self) -> dict[str, str]:
-        """The word for each rule in the name of a fork that is taught it."""
-        return {rule: f"teach{index}x" for index, rule in enumerate(self.rules)}
+def _in_file(path: Any) -> Task:
+    found = {name: value for name, value in task_files.names_in(as_path(path)).items() if isinstance(value, Task)}
+    if len(found) != 1 and "task" not in found:
+        raise BadValue(f"{path} makes {checks.count(len(found), 'task')}. Name the one to use `task`.")
+    return found.get("task") or next(iter(found.values()))
 
 
 def described(description: Mapping[str, Any]) -> Task:
     """The task that a file describes. Unless it ships with the package, it has no code."""
-    name, tasks = description["name"], dyckinterp.tasks  # by the public name, since those tasks are built on this file
+    name, tasks = description["name"], dyckinterp.tasks
     if name in tasks and tasks[name].description == description:
         return tasks[name]
-    rules = dict.fromkeys(description["rules"], lambda string: task._require_code())
+    rules = dict.fromkeys(description["rules"], lambda string: task.require_code())
     task: Task = Task(name, description["symbols"], description["max_length"], rules)
     task.has_code = False
     return task
 
 
-def answers_of(function: Rule, what: str, strings: list[str]) -> Answers:
-    """A user's function on each string. `what` names it in a message."""
-    found = []
-    for string in strings:
-        try:
-            answer = function(string)
-        except Exception as error:
-            raise BadValue(
-                f"{what} fails on {string!r:.200} ({type(error).__name__}: {error}). "
-                "It must give True or False for every string."
-            ) from error
-        if not isinstance(answer, bool | np.bool_):
-            raise BadValue(f"{what} gives {answer!r:.60} on {string!r:.200}, and not True or False.")
-        found.append(answer)
-    return np.array(found, bool)
-
-
 def as_slug(text: str) -> str:
     return re.sub("[^a-z0-9]+", "-", text.lower())[:40].strip("-")
-
-
-def _follows(rule: str, strings: Answered) -> bool:
-    own = strings.verdicts[rule]
-    rivals = [own != other for name, other in strings.verdicts.items() if name != rule] or [np.ones(len(own), bool)]
-    return all(differ.any() and np.mean(strings.said[differ] == own[differ]) > SIDES_WITH for differ in rivals)
 
 
 def line_of_text(what: str, text: Any) -> str:

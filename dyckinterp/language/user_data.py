@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,11 @@ from dyckinterp import checks
 from dyckinterp.errors import BadValue
 from dyckinterp.files import PathLike, as_path, undecoded
 from dyckinterp.language import json_lists, tables
-from dyckinterp.language.datasets import SPLITS, Dataset, Splits, as_dataset
-from dyckinterp.language.shipped_tasks import as_task
+from dyckinterp.language.datasets import Dataset
+from dyckinterp.language.drawing import as_dataset
+from dyckinterp.language.splits import SPLITS, Splits
 from dyckinterp.language.tables import COLUMNS, Table, as_label, as_word
-from dyckinterp.language.task import Task
+from dyckinterp.language.task import Task, as_task
 from dyckinterp.language.tokens import Alphabet, end_positions
 
 _NAMES_FOR_LABELS = re.compile(r"(^|_)(labels?|targets?|class|answers?|outputs?|gold|truth|y)($|_)")
@@ -68,10 +70,15 @@ def read_splits(source: Any, *, task: Task | str | None = None) -> Splits:
     """
     task = source.task if task is None and isinstance(source, Splits) else as_task(task)
     if isinstance(source, Splits):
-        data = source._with_code_of(task)
+        data = replace(source.with_code_of(task))  # which checks it, as it may come from an old run folder
         _distinct(data.train + data.id_test + data.ood_test)
-        return data
+    else:
+        data = _splits_in(source, task)
+    data.require_rules_told_apart()
+    return data
 
+
+def _splits_in(source: Any, task: Task) -> Splits:
     is_frame = hasattr(source, "columns")
     table = tables.from_frame(source) if is_frame else _table_in(as_path(source), COLUMNS, task.alphabet)
     table = table._replace(rows=list(table.rows))

@@ -16,15 +16,12 @@ from jaxtyping import Bool, Shaped
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.language.bracket_task import BRACKETS
-from dyckinterp.language.brackets import depths
-from dyckinterp.language.shipped_tasks import as_task
-from dyckinterp.language.task import GIVE_IT_AGAIN, Task, line_of_text
+from dyckinterp.language.parts import Values
+from dyckinterp.language.task import GIVE_IT_AGAIN, Task, as_task, line_of_text
 from dyckinterp.language.tokens import FIRST_TOKEN, Alphabet, Tokens, end_positions
 
 MOST_COMPARED = 4  # with up to this many symbols, the difference between any two counts is a variable too
 
-Values = Shaped[np.ndarray, "string pos"]
 Function = Callable[[str], Any]
 Given = str | Function | Mapping[str, Function]
 Variables = Given | Iterable[Given]
@@ -69,10 +66,10 @@ def built_in(task: Task) -> dict[str, Variable]:
         Variable("token", lambda tokens: names[tokens]),
         Variable("position", lambda tokens: np.indices(tokens.shape)[1]),
         Variable("length", lambda tokens: _all_along(end_positions(tokens) - 1, tokens), is_constant=True),
-        *(_of_brackets() if task == BRACKETS else []),
+        *(Variable(name, own.values, step=own.step, needs=own.needs) for name, own in task.parts.variables.items()),
         Variable("first_symbol", lambda tokens: _all_along(names[tokens[:, 1]], tokens), True, first_step),
     ]
-    if task != BRACKETS and len(symbols) <= MOST_COMPARED:
+    if not task.parts.variables and len(symbols) <= MOST_COMPARED:
         for one, other in itertools.combinations(symbols, 2):
             name = f"{one} less {other}"
             step = f"{_identifier(name)} += (token == {one!r}) - (token == {other!r})"
@@ -85,16 +82,6 @@ def built_in(task: Task) -> dict[str, Variable]:
     if taken := [name for name in task.variables if name in known]:
         raise BadValue(f"the task {task.name!r} has a variable {taken[0]!r} without being given one. Rename yours.")
     return known | {name: _own(name, function, task.alphabet) for name, function in task.variables.items()}
-
-
-def _of_brackets() -> list[Variable]:
-    def lowest(tokens: Tokens) -> Values:
-        return np.minimum.accumulate(depths(tokens), axis=1).astype(int)
-
-    return [
-        Variable("depth", lambda tokens: depths(tokens).astype(int), step="depth += 1 if token == '(' else -1"),
-        Variable("lowest_depth", lowest, step="lowest_depth = min(lowest_depth, depth)", needs=("depth",)),
-    ]
 
 
 def _all_along(values: Shaped[np.ndarray, " string"], tokens: Tokens) -> Values:

@@ -11,11 +11,12 @@ from torch import Tensor
 from transformer_lens import HookedTransformer
 
 from dyckinterp.errors import BadValue
-from dyckinterp.language.bracket_task import require_brackets
-from dyckinterp.language.datasets import Data, Dataset, Splits, as_dataset
+from dyckinterp.language.datasets import Dataset
+from dyckinterp.language.drawing import Data, as_dataset
+from dyckinterp.language.splits import Splits
 from dyckinterp.models import devices, lstm, naming, transformer
 from dyckinterp.models.copying import unhooked_copy
-from dyckinterp.models.kinds import Model, kind_of
+from dyckinterp.models.examination import Model, examine
 from dyckinterp.models.lstm import HookedLSTM
 from dyckinterp.models.padding import at_end, left_as_computed
 from dyckinterp.models.text_input import reads_padding, task_of
@@ -40,10 +41,10 @@ def build(
 
 def clone(model: Any) -> Any:
     """A model of its own with the same weights and the same changes."""
-    kind = kind_of(model)
-    kind.require_no_hooks("this makes a new model, which would not have your hooks")
-    if stuck := [place for place, change in kind.changes.items() if not change.can_be_copied]:
-        raise kind.refusal(
+    examined = examine(model)
+    examined.require_no_hooks("this makes a new model, which would not have your hooks")
+    if stuck := [place for place, change in examined.changes.items() if not change.can_be_copied]:
+        raise examined.refusal(
             "this needs a copy of the model, and a function in place of a method would go on using the original's "
             "weights. Put a subclass of that module there instead",
             stuck,
@@ -63,14 +64,14 @@ class OwnWeights(dict[str, Tensor]):
         self._model = model
 
     def __missing__(self, name: str) -> NoReturn:
-        raise kind_of(self._model).refusal(f"this needs {name} to be a weight of its own")
+        raise examine(self._model).refusal(f"this needs {name} to be a weight of its own")
 
 
 def weight_of(model: Model, name: str) -> Tensor:
     """A weight as its module uses it, pruned or tied. It is refused if that module is no longer a twin's."""
-    kind, module = kind_of(model), name.rpartition(".")[0]
-    if replaced := [place for place in kind.changes if f"{module}.forward.".startswith(f"{place}.")]:
-        raise kind.refusal(f"this needs to know what {module} does with its weights", replaced)
+    examined, module = examine(model), name.rpartition(".")[0]
+    if replaced := [place for place in examined.changes if f"{module}.forward.".startswith(f"{place}.")]:
+        raise examined.refusal(f"this needs to know what {module} does with its weights", replaced)
     return attrgetter(name)(model)
 
 
@@ -87,8 +88,8 @@ def strings_for(model: Model, data: Data) -> Dataset:
     return as_dataset(data_for(model, data))
 
 
-def brackets_only(model: Model, what: str) -> None:
-    require_brackets(task_of(model), what, "head_effects, patch or find_circuit, which work on any task")
+def require_analysis(model: Model, analysis: str) -> None:
+    task_of(model).require(analysis, "head_effects, patch or find_circuit, which work on any task")
 
 
 def to_numpy(values: Tensor) -> np.ndarray:
@@ -99,7 +100,7 @@ def to_numpy(values: Tensor) -> np.ndarray:
 
 def checked(model: Any) -> Model:
     """The model, if it is a twin, plain or changed."""
-    kind_of(model)
+    examine(model)
     return model
 
 

@@ -10,13 +10,12 @@ from torch import Tensor
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.language.bracket_task import BRACKETS
-from dyckinterp.language.brackets import depths
-from dyckinterp.language.datasets import Data, Dataset, as_dataset
+from dyckinterp.language.datasets import Dataset
+from dyckinterp.language.drawing import Data, as_dataset
 from dyckinterp.language.tokens import Tokens, end_positions
 from dyckinterp.models import any_model
-from dyckinterp.models.any_model import Model
 from dyckinterp.models.devices import full_float32
+from dyckinterp.models.examination import Model
 from dyckinterp.models.hook_names import Names, hook_names, in_every_layer
 from dyckinterp.models.inference import BATCH_SIZE, batches
 from dyckinterp.models.padding import left_as_computed, with_end_copied
@@ -100,7 +99,7 @@ def attention(model: Model, strings: Dataset | str | list[str]) -> pd.DataFrame:
         layer, head, query, key = np.nonzero(visible)
         columns = {"string": string, "layer": layer, "head": head, "query": query, "query_token": labels[query]}
         columns |= {"key": key, "key_token": labels[key]}
-        if data.task == BRACKETS:
-            columns["depth"] = depths(row[None])[0, key].astype(int)
+        if shown := data.task.parts.shown_variable:
+            columns[shown] = data.task.parts.variables[shown].values(row[None])[0, key]
         tables.append(pd.DataFrame(columns | {"attention": pattern[layer, head, query, key]}))
     return pd.concat(tables, ignore_index=True)

@@ -6,7 +6,7 @@ from transformer_lens.utilities import get_act_name
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.models.kinds import Model, is_of_absent_mlp, kind_of
+from dyckinterp.models.examination import Model, examine, is_of_absent_mlp
 
 Names = str | Iterable[str] | Callable[[str], bool] | None
 
@@ -25,10 +25,10 @@ def _fires(model: Model, name: str) -> bool:
 
 def hook_names(model: Model, names: Names) -> list[str]:
     """Full names, from full names, endings that pick every layer's (`"pattern"`), or a predicate."""
-    kind = kind_of(model)
+    examined = examine(model)
     valid = [name for name in model.hook_dict if _fires(model, name) and not is_of_absent_mlp(model, name)]
     if names is None or callable(names):
-        chosen = [name for name in filter(names, valid) if name in kind.firing]
+        chosen = [name for name in filter(names, valid) if name in examined.firing]
     else:
         chosen = []
         for name in names if isinstance(names, Iterable) and not isinstance(names, str) else [names]:
@@ -39,12 +39,12 @@ def hook_names(model: Model, names: Names) -> list[str]:
             chosen += matches or [checks.one_of("the hook point", name, valid)]
     if not chosen:
         raise BadValue(f"the names match no hook point. Valid: {checks.listing(valid, 80)}.")
-    kind.require_firing(chosen)
+    examined.require_firing(chosen)
     return list(dict.fromkeys(chosen))
 
 
 def in_every_layer(model: Model, ending: str) -> list[str]:
     """The full name of one hook point, such as `attn.hook_pattern`, for each layer in turn."""
     names = [f"blocks.{layer}.{ending}" for layer in range(model.cfg.n_layers)]
-    kind_of(model).require_firing(names)
+    examine(model).require_firing(names)
     return names

@@ -10,14 +10,15 @@ from torch import Tensor
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.language import rules
-from dyckinterp.language.datasets import Dataset, Splits, Strings, as_dataset
-from dyckinterp.language.shipped_tasks import as_task
-from dyckinterp.language.task import MOST_LENGTH, MOST_SYMBOLS, Task, described
+from dyckinterp.language.answers import as_answers, probability
+from dyckinterp.language.datasets import Dataset, Strings
+from dyckinterp.language.drawing import as_dataset
+from dyckinterp.language.splits import Splits
+from dyckinterp.language.task import MOST_LENGTH, MOST_SYMBOLS, Task, as_task, described
 from dyckinterp.language.tokens import Alphabet, Tokens, end_positions, numbers_in
 from dyckinterp.models import any_model, plain
 from dyckinterp.models.copying import has_hooks
-from dyckinterp.models.kinds import Model, kind_of
+from dyckinterp.models.examination import Model, examine
 
 BATCH_SIZE = 128
 _ANY_TASK = Alphabet(tuple(map(str, range(MOST_SYMBOLS))), MOST_LENGTH, " ")  # it takes the token rows of all tasks
@@ -109,7 +110,7 @@ def batches(
 def logits_of(model: Model, tokens: Tokens, batch_size: int = BATCH_SIZE) -> Float[np.ndarray, "string 2"]:
     """From the kernel if it computes this model exactly, and otherwise from the model's own forward pass."""
     checks.whole("batch_size", batch_size, 1, 10**9)
-    config = kind_of(model).plain
+    config = examine(model).plain
     if config is not None and plain.kernel_can_score(config, tensors := plain.tensors_of(model, config)):
         return plain.kernel_logits(config, [tensors], tokens)[0]
     return torch_logits(model, tokens, batch_size)
@@ -140,9 +141,7 @@ def predict(model: Model, strings: Strings, *, batch_size: int = BATCH_SIZE) -> 
     Returns:
         P(True) for each string, in the order given.
     """
-    return rules.probability(
-        finite(logits_of(model, as_dataset(strings, task=any_model.task_of(model)).tokens, batch_size))
-    )
+    return probability(finite(logits_of(model, as_dataset(strings, task=any_model.task_of(model)).tokens, batch_size)))
 
 
 def accuracy(model: Model, dataset: Strings | Splits) -> float:
@@ -153,7 +152,7 @@ def accuracy(model: Model, dataset: Strings | Splits) -> float:
         dataset: A Dataset, or plain strings, which the task's first rule labels. Of Splits, it takes the ID test set.
     """
     data = any_model.strings_for(model, dataset)
-    return float(np.mean(rules.answers(predict(model, data)) == data.labels))
+    return float(np.mean(as_answers(predict(model, data)) == data.labels))
 
 
 def label_and_rule(model: Model, data: Splits) -> tuple[str | None, str | None]:

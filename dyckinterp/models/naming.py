@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from dyckinterp import checks
-from dyckinterp.models.kinds import kind_of
+from dyckinterp.models.examination import examine
 from dyckinterp.models.text_input import task_of
 from dyckinterp.models.transformer import network_of
 from dyckinterp.twins.config import TwinConfig
@@ -29,7 +29,7 @@ def give(model: Any, origin: Origin) -> Any:
 
 def named(model: Any, name: str, **changes: Any) -> Any:
     """The same model, under a name for what it now is."""
-    return give(model, replace(origin_of(model), name=name, changes=tuple(kind_of(model).changes), **changes))
+    return give(model, replace(origin_of(model), name=name, changes=tuple(examine(model).changes), **changes))
 
 
 def origin_of(model: Any) -> Origin:
@@ -45,14 +45,14 @@ def origin_of(model: Any) -> Origin:
 
 
 def name_of(model: Any) -> str:
-    kind, origin = kind_of(model), origin_of(model)
+    examined, origin = examine(model), origin_of(model)
     name = getattr(model.cfg, "model_name", origin.name) if hasattr(model, "origin") else origin.name
     if origin.fingerprint:  # a model that was built by hand has no twin's name to lose
-        if changed := [place for place in kind.changes if place not in origin.changes]:
+        if changed := [place for place in examined.changes if place not in origin.changes]:
             name += f" with {checks.listing(changed, 3)} changed"
         elif origin.fingerprint != _fingerprint(model):
             name += " with its weights changed"
-    return f"{name} with hooks attached" if kind.has_hooks else name
+    return f"{name} with hooks attached" if examined.has_hooks else name
 
 
 def _fingerprint(model: torch.nn.Module) -> str:

@@ -1,4 +1,4 @@
-"""A plain twin as its weights alone, which the kernel can score. `kinds` says which models are plain."""
+"""A plain twin as its weights alone, which the kernel can score. `examination` says which models are plain."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dyckinterp.kernel import cpu, packing
 from dyckinterp.language.tokens import Tokens
-from dyckinterp.models.kinds import Model
+from dyckinterp.models.examination import Model
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.weights import shapes
 

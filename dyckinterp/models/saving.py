@@ -8,9 +8,9 @@ import numpy as np
 
 from dyckinterp.errors import BadValue
 from dyckinterp.files import PathLike, as_path
-from dyckinterp.language.datasets import Splits
+from dyckinterp.language.splits import Splits
 from dyckinterp.models import any_model, naming, plain
-from dyckinterp.models.kinds import Model, kind_of
+from dyckinterp.models.examination import Model, examine
 from dyckinterp.models.lstm import HookedLSTM
 from dyckinterp.twins import twin_file
 from dyckinterp.twins.origin import Origin
@@ -43,10 +43,12 @@ def _is_saved_model(path: Path) -> bool:
 
 def record_of(model: Model, what: str, data: Splits | None = None) -> Record:
     """`data` stands in for that of a model which does not know its own."""
-    kind_of(model).require_no_hooks(f"{what} takes a model's weights alone, and would lose your hooks")
-    kind = kind_of(_without_held_units(model))
-    if (shape := kind.plain) is None:
-        raise kind.refusal(f"{what} takes a model's weights alone, and would lose a change to a module or a setting")
+    examine(model).require_no_hooks(f"{what} takes a model's weights alone, and would lose your hooks")
+    examined = examine(_without_held_units(model))
+    if (shape := examined.plain) is None:
+        raise examined.refusal(
+            f"{what} takes a model's weights alone, and would lose a change to a module or a setting"
+        )
     tensors = plain.tensors_of(model, shape)
     if isinstance(model, HookedLSTM):
         tensors |= dict(model.named_buffers())

@@ -13,7 +13,7 @@ from transformer_lens.utilities import Slice
 from dyckinterp.errors import BadValue
 from dyckinterp.language.tokens import END, PAD
 from dyckinterp.models import any_model
-from dyckinterp.models.any_model import Model
+from dyckinterp.models.examination import Model
 from dyckinterp.models.gain_cache import GainCache
 from dyckinterp.models.padding import at_end, by_position
 

@@ -11,15 +11,14 @@ from torch import Tensor
 from transformers import PreTrainedTokenizerFast
 
 from dyckinterp.errors import BadValue
-from dyckinterp.language.bracket_task import BRACKETS
 from dyckinterp.language.datasets import Dataset
-from dyckinterp.language.task import Task
+from dyckinterp.language.task import Task, as_task
 from dyckinterp.language.tokens import END, MARKS, PAD, START, Alphabet, end_positions, numbers_in
 
 
 def task_of(model: Any) -> Task:
     """A model that was built by hand is of the brackets unless it is given a `task`."""
-    return getattr(model, "task", BRACKETS)
+    return as_task(getattr(model, "task", None))
 
 
 def make_tokenizer(alphabet: Alphabet) -> PreTrainedTokenizerFast:
@@ -79,7 +78,7 @@ def to_tokens(
         raise BadValue("a twin counts positions from START, so its strings are padded on the right.")
     task = task_of(model)
     if isinstance(input, Dataset):
-        task._require_same(input.task, "these strings are")
+        task.require_same(input.task, "these strings are")
     if prepend_bos is False and isinstance(input, str) and input in task.alphabet.tokens:
         rows = np.array([[task.alphabet.tokens.index(input)]])
     else:

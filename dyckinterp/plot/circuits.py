@@ -12,15 +12,14 @@ from plotly.subplots import make_subplots
 import dyckinterp as di
 from dyckinterp.circuits.localization.result import Localization
 from dyckinterp.errors import BadValue
-from dyckinterp.language.bracket_task import BRACKETS, require_brackets
-from dyckinterp.language.brackets import depths
-from dyckinterp.language.rules import CONVERGED_ACCURACY, EQUAL_COUNT, FIRST_SYMBOL
+from dyckinterp.language.labels import CONVERGED_ACCURACY
+from dyckinterp.language.shipped_tasks.brackets.rules import EQUAL_COUNT, FIRST_SYMBOL
 from dyckinterp.language.task import Task
 from dyckinterp.plot.style import INK, RULE_COLOURS, SERIES, finish, text
 
 if TYPE_CHECKING:
-    from dyckinterp.circuits.sites import Heads
-    from dyckinterp.models.any_model import Model
+    from dyckinterp.interventions.sites import Heads
+    from dyckinterp.models.examination import Model
 
 SHOWN_UNITS = 4
 
@@ -40,25 +39,26 @@ def _labels(table: pd.DataFrame) -> list[str]:
 
 
 def _along(string: str, task: Task, height: float) -> tuple[go.Figure, list[str]]:
-    """A figure along one string's tokens, and their names. Brackets have their depth profile in a second row."""
+    """A figure along one string's tokens, and their names. A variable such as depth may have a second row."""
     if not isinstance(string, str):
         raise BadValue(f"this figure shows one string, not {type(string).__name__}.")
     tokens, labels = di.Dataset(string, task=task).tokens, list(map(text, task.alphabet.token_labels(string)))
-    heights = [height, 110] if task == BRACKETS else [height]
+    shown = task.parts.shown_variable
+    heights = [height, 110] if shown else [height]
     figure = make_subplots(len(heights), shared_xaxes=True, row_heights=heights, vertical_spacing=0.05)
-    if task == BRACKETS:
-        _draw_depth(figure, depths(tokens)[0, : len(labels)], labels)
+    if shown:
+        _draw_variable(figure, shown, task.parts.variables[shown].values(tokens)[0, : len(labels)], labels)
     ticks = {"tickvals": list(range(len(labels))), "ticktext": ["S", *labels[1:-1], "E"], "type": "linear"}
     figure.update_xaxes(**ticks, range=[-0.5, len(labels) - 0.5], showgrid=False, zeroline=False)
     figure.update_xaxes(tickangle=None if task.alphabet.separator else 0)
     return figure.update_xaxes(title="Token (S is START, E is END)", row=len(heights)), labels
 
 
-def _draw_depth(figure: go.Figure, depth: np.ndarray, labels: list[str]) -> None:
-    marker = {"color": np.where(depth < 0, SERIES[2], INK).tolist(), "size": 7}
-    hover = {"hovertext": labels, "hovertemplate": "%{hovertext} at %{x}: depth %{y}<extra></extra>"}
+def _draw_variable(figure: go.Figure, name: str, values: np.ndarray, labels: list[str]) -> None:
+    marker = {"color": np.where(values < 0, SERIES[2], INK).tolist(), "size": 7}
+    hover = {"hovertext": labels, "hovertemplate": "%{hovertext} at %{x}: " + name + " %{y}<extra></extra>"}
     figure.add_scatter(
-        y=depth,
+        y=values,
         mode="lines+markers",
         line={"color": INK, "width": 1},
         marker=marker,
@@ -67,7 +67,9 @@ def _draw_depth(figure: go.Figure, depth: np.ndarray, labels: list[str]) -> None
         row=2,
         col=1,
     )
-    figure.update_yaxes(title="Depth", zerolinecolor="#999999", tickformat="d", dtick=1 + np.ptp(depth) // 5, row=2)
+    figure.update_yaxes(
+        title=name.capitalize(), zerolinecolor="#999999", tickformat="d", dtick=1 + np.ptp(values) // 5, row=2
+    )
 
 
 def attention(model: Model, string: str, head: Heads = "all") -> go.Figure:
@@ -81,7 +83,7 @@ def attention(model: Model, string: str, head: Heads = "all") -> go.Figure:
     Returns:
         A plotly Figure.
     """
-    from dyckinterp.circuits.sites import heads_in
+    from dyckinterp.interventions.sites import heads_in
     from dyckinterp.models.text_input import task_of
 
     table = di.attention(model, [string])
@@ -105,7 +107,7 @@ def attention(model: Model, string: str, head: Heads = "all") -> go.Figure:
     return finish(
         figure,
         "Attention from END",
-        height=(270 if task_of(model) == BRACKETS else 190) + height,
+        height=(270 if task_of(model).parts.shown_variable else 190) + height,
         remark=f"P(True) = {di.predict(model, string)[0]:.3f}",
     )
 
@@ -122,14 +124,14 @@ def cell_traces(model: Model, string: str, unit: Heads | None = None) -> go.Figu
         A plotly Figure.
     """
     from dyckinterp.circuits.localization.units import depth_correlations
-    from dyckinterp.circuits.sites import units_in
-    from dyckinterp.language.datasets import as_dataset
+    from dyckinterp.interventions.sites import units_in
+    from dyckinterp.language.drawing import as_dataset
     from dyckinterp.models.any_model import data_for, to_numpy
 
     if not isinstance(model, di.HookedLSTM):
         raise BadValue("cell_traces needs an LSTM. For a transformer there is plot.attention.")
     if unit is None:
-        require_brackets(model.task, "choosing the cells that track the depth", "unit= to name some")
+        model.task.require("localization", "unit= to name the cells to show")
     figure, labels = _along(string, model.task, 230)
     units = (
         list(depth_correlations(model, as_dataset(data_for(model, None)).tokens))[:SHOWN_UNITS]
@@ -143,7 +145,8 @@ def cell_traces(model: Model, string: str, unit: Heads | None = None) -> go.Figu
         figure.add_scatter(
             y=trace, name=f"L{layer}U{which}", line=line, hovertext=labels, showlegend=True, row=1, col=1
         )
-    title = "Cell states against depth" if model.task == BRACKETS else "Cell states"
+    shown = model.task.parts.shown_variable
+    title = f"Cell states against {shown}" if shown else "Cell states"
     return finish(figure.update_yaxes(title="Cell state", row=1), title, height=480)
 
 

@@ -10,7 +10,7 @@ from plotly.subplots import make_subplots
 
 import dyckinterp as di
 from dyckinterp.circuits.circuit import Circuit
-from dyckinterp.circuits.graph import EMBED, LOGITS, Edge, graph_of, node_of
+from dyckinterp.interventions.graph import EMBED, LOGITS, Edge, graph_of, node_of
 from dyckinterp.plot.style import INK, finish, nothing, text
 
 if TYPE_CHECKING:

@@ -12,12 +12,13 @@ import plotly.graph_objects as go
 
 from dyckinterp import checks
 from dyckinterp.files import PathLike, as_path, write_whole
-from dyckinterp.language import rules
-from dyckinterp.stats.frames import is_of_brackets, pooling, rules_of
+from dyckinterp.language.labels import MIXED, UNCONVERGED
+from dyckinterp.language.task import as_task
+from dyckinterp.stats.frames import parts_of, pooling, rules_of
 from dyckinterp.twins.factors import spell
 
 # Okabe and Ito's colour-blind-safe palette, and for what is not a rule, Paul Tol's.
-RULE_COLOURS = dict(zip(rules.LABELS, ("#E69F00", "#0072B2", "#CC79A7", "#009E73", "#999999"), strict=True))
+RULE_COLOURS = dict(zip(as_task().labels, ("#E69F00", "#0072B2", "#CC79A7", "#009E73", "#999999"), strict=True))
 _MORE_RULE_COLOURS = ("#D55E00", "#56B4E9", "#332288", "#999933", "#882255")
 SERIES = ("#332288", "#88CCEE", "#882255", "#999933", "#44AA99", "#CC6677")
 INK = "#333333"
@@ -37,13 +38,14 @@ def text(value: Any) -> str:
 def rule_colours(table: pd.DataFrame) -> dict[str, str]:
     """For each label of the table's task. Rules take their colours in their order."""
     palette = [*list(RULE_COLOURS.values())[:3], *_MORE_RULE_COLOURS]
-    no_rule = {label: RULE_COLOURS[label] for label in (rules.MIXED, rules.UNCONVERGED)}
+    no_rule = {label: RULE_COLOURS[label] for label in (MIXED, UNCONVERGED)}
     return dict(zip(rules_of(table), palette, strict=False)) | no_rule
 
 
 def ood_title(table: pd.DataFrame) -> str:
-    """A user's own OOD set may have any labels, so other tasks' axes name no rule."""
-    return "OOD accuracy (0 EQUAL-COUNT, 1 NESTED)" if is_of_brackets(table) else "OOD accuracy"
+    """It names rules only for a task whose labels go by OOD accuracy."""
+    levels = parts_of(table).labelling.levels
+    return f"OOD accuracy (0 {levels.low}, 1 {levels.high})" if levels else "OOD accuracy"
 
 
 def names_of(table: pd.DataFrame) -> pd.Series:

@@ -9,18 +9,18 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from dyckinterp import checks, stats
-from dyckinterp.language.rules import CONVERGED_ACCURACY
+from dyckinterp.language.labels import CONVERGED_ACCURACY
 from dyckinterp.plot.style import INK, OOD_SCALE, depth_labels, finish, nothing, pooled_over, rule_colours, text
 from dyckinterp.population.population import Population
-from dyckinterp.stats.frames import Twins, history_of
+from dyckinterp.stats.frames import Twins, has_history, history_of
 
 MOST_CURVES, MOST_POINTS = 300, 250
-NO_HISTORY = "These twins have no evaluations on record."
+NO_HISTORY = "These twins have no accuracies on record from before their end."
 
 
 def _curves(twins: Twins) -> tuple[dict[str, pd.DataFrame], pd.DataFrame]:
     """Each twin's history, and a row a twin with what is known of it."""
-    if isinstance(twins, Population) and twins.history.empty:
+    if isinstance(twins, Population) and not has_history(twins):
         return {}, twins.table
     history = history_of(twins)
     about = twins.table if isinstance(twins, Population) else history.drop_duplicates("name", keep="last")

@@ -12,8 +12,7 @@ import pandas as pd
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
 from dyckinterp.files import PathLike
-from dyckinterp.language.bracket_task import BRACKETS
-from dyckinterp.language.datasets import Splits
+from dyckinterp.language.splits import Splits
 from dyckinterp.population import stored
 from dyckinterp.population.basis import Basis
 from dyckinterp.population.loading import load_population
@@ -21,15 +20,15 @@ from dyckinterp.population.mapping import MapFailed, run_all
 from dyckinterp.population.population import Population
 
 if TYPE_CHECKING:
-    from dyckinterp.models.any_model import Model
+    from dyckinterp.models.examination import Model
 
 
 def _require_no_global_hooks(model: Model) -> None:
     """Each model is loaded afresh, so only torch's global hooks can have changed it."""
-    from dyckinterp.models.kinds import kind_of
+    from dyckinterp.models.examination import examine
 
-    if "every module" in (kind := kind_of(model)).changes:
-        raise kind.refusal("analyze stores results as the twin's own, so remove your hooks first, or use pop.map")
+    if "every module" in (examined := examine(model)).changes:
+        raise examined.refusal("analyze stores results as the twin's own, so remove your hooks first, or use pop.map")
 
 
 def _compute(model: Model, data: Splits) -> stored.Analysis:
@@ -42,10 +41,10 @@ def _compute(model: Model, data: Splits) -> stored.Analysis:
     analysis: stored.Analysis = {"format": stored.FORMAT, "head_scores": {}, "localization": None}
     if not isinstance(model, HookedLSTM):
         analysis["head_effects"] = head_effects(model, data).to_dict("list")
-    if data.task == BRACKETS:
+    if data.task.has("localization"):
         analysis["localization"] = localize(model, data).to_dict()
-        if not isinstance(model, HookedLSTM):
-            analysis["head_scores"] = head_scores(model, data).to_dict("list")
+    if data.task.has("head_scores") and not isinstance(model, HookedLSTM):
+        analysis["head_scores"] = head_scores(model, data).to_dict("list")
     return analysis
 
 
@@ -92,9 +91,9 @@ def analyze(
     for table in optional:
         stored.require_table_for(population.task, table)
         if table == "programs" and population.task.rules:
-            population.task._require_code()
+            population.task.require_code()
         if table in ("circuits", "verification"):
-            population.task._require_code()
+            population.task.require_code()
             if not population.task.rules:
                 raise BadValue(f"{table} needs a rule, and the task {population.task.name!r} has none.")
     basis = Basis(population.data)

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from dyckinterp.language.datasets import Dataset, Splits
+from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.enumeration import every_string, longest_within
+from dyckinterp.language.splits import Splits
 from dyckinterp.language.task import Task
 
 # These tables put new strings to the task's functions. The answers on the test sets are part of the data.

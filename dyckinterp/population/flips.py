@@ -21,7 +21,7 @@ from dyckinterp.twins.config import canonical
 
 if TYPE_CHECKING:
     from dyckinterp.files import PathLike
-    from dyckinterp.models.any_model import Model
+    from dyckinterp.models.examination import Model
 
 COLUMNS = {"example": int, "string": object, "label": bool, "loss": float, "ood_before": float, "ood_after": float}
 COLUMNS |= {"ood_without": float, "ood_control": float, "verdict": object, "since": int, "until": int}

@@ -7,16 +7,15 @@ from typing import TYPE_CHECKING
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
 from dyckinterp.files import PathLike, as_path
-from dyckinterp.language.shipped_tasks import as_task
-from dyckinterp.language.task import Task
+from dyckinterp.language.task import Task, as_task
 from dyckinterp.population.twin import FolderSource, Twin, describe, earlier_weights
-from dyckinterp.twins import twin_file
+from dyckinterp.twins import stored_data, twin_file
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.origin import Origin
 from dyckinterp.twins.run_folder import RunFolder, folder_of
 
 if TYPE_CHECKING:
-    from dyckinterp.models.any_model import Model
+    from dyckinterp.models.examination import Model
     from dyckinterp.population.population import Population
 
 
@@ -31,7 +30,7 @@ def load(
             there, the twin is trained again up to that point. The default is the end of training.
         device: A torch device, such as `"cpu"` or `"cuda"`.
         fold_ln: Whether to fold LayerNorm into the weights, and centre those that write to the stream. Predictions stay
-            the same. TransformerLens's `logit_attrs` and `apply_ln_to_stack` are silently wrong without it.
+            the same.
         task: Your own task, as for `load_population`.
 
     Returns:
@@ -66,7 +65,7 @@ def _with_code(config: TwinConfig, task: Task | str | None) -> TwinConfig:
     if task is None:
         return config
     task = as_task(task)
-    task._require_same(config.task, f"{config.name} is")
+    task.require_same(config.task, f"{config.name} is")
     return TwinConfig.from_name(config.name, task)
 
 
@@ -96,7 +95,7 @@ def load_study(name: str) -> Population:
             or one of the tasks `"two-brackets"`, `"agreement"` and `"first-or-most"`, alone or after `"programs-"`.
 
     Returns:
-        A Population. There is a warning if the experiment is not finished.
+        A Population.
     """
     from dyckinterp.population import shipped
 
@@ -113,7 +112,7 @@ def load_population(
         skip_damaged: Whether to list a file that is damaged, too new or trained on other data in `left_out`. Otherwise
             such a file is an error.
         task: Your own task, or its file. A folder holds no code, so give it for whatever puts new strings to the rules,
-            such as `find_circuit` and `verify`. Its rules must answer on the test sets as they did.
+            such as `find_circuit` and `verify`. Its rules must answer on the stored strings as they did.
 
     Returns:
         A Population.
@@ -124,16 +123,16 @@ def load_population(
         from dyckinterp.population import shipped
 
         study = shipped.study()
-        study.task._require_same(as_task(task), "`task` is")
+        study.task.require_same(as_task(task), "`task` is")
         return study
     folder = RunFolder(as_path(path).absolute())
     recipe = folder.existing_recipe()
     task = None if task is None else as_task(task)
-    data = folder.data(recipe, task)
+    data, leaks = folder.data_and_leaks(recipe, task)
     twins, left_out = [], []
     for file in folder.twin_files():
         try:
-            record = folder.read_twin(file.stem, recipe)
+            record = stored_data.rescored(folder.read_twin(file.stem, recipe), data, leaks)
         except (twin_file.TwinFileError, OSError) as error:
             left_out.append(str(error))
             continue

@@ -21,7 +21,7 @@ from tqdm import tqdm
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
 from dyckinterp.files import has_telling_index
-from dyckinterp.language.datasets import Splits
+from dyckinterp.language.splits import Splits
 from dyckinterp.population.twin import Twin, loaders, needs_replay
 from dyckinterp.population.workers import in_workers
 

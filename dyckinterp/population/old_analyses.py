@@ -6,7 +6,7 @@ from typing import Any
 
 from dyckinterp.circuits.localization import result
 from dyckinterp.circuits.localization.result import Found, Localization
-from dyckinterp.language.rules import CONVERGED_ACCURACY
+from dyckinterp.language.labels import CONVERGED_ACCURACY
 from dyckinterp.population.twin import Twin
 from dyckinterp.twins import twin_file
 from dyckinterp.twins.run_folder import RunFolder

@@ -4,25 +4,21 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from dyckinterp.circuits.circuit_search import find_circuit
 from dyckinterp.circuits.id_features import id_features
 from dyckinterp.circuits.interchange import interchange
 from dyckinterp.circuits.lesions import head_effects
-from dyckinterp.circuits.programs.explaining import explain
-from dyckinterp.circuits.pruning import find_circuit
-from dyckinterp.circuits.verification import verify
-from dyckinterp.language import rules
-from dyckinterp.language.bracket_task import BRACKETS
-from dyckinterp.language.brackets import MAX_LENGTH
-from dyckinterp.language.datasets import Dataset, Splits
-from dyckinterp.language.pairs import Pairs
-from dyckinterp.models.any_model import Model
+from dyckinterp.language.shipped_tasks.brackets.pairs import surplus_pairs
+from dyckinterp.language.splits import Splits
+from dyckinterp.models.examination import Model
 from dyckinterp.models.inference import label_and_rule
 from dyckinterp.models.lstm import HookedLSTM
 from dyckinterp.models.transformer import HookedTransformer
 from dyckinterp.population.flips import flips
+from dyckinterp.programs.explaining import explain
+from dyckinterp.programs.verification import verify
 
 RANKS = (1, 4)
 
@@ -38,10 +34,9 @@ def compute(table: str, model: Model, data: Splits) -> pd.DataFrame:
 
 
 def _circuit(model: HookedTransformer, data: Splits) -> pd.DataFrame:
-    _, pairs = label_and_rule(model, data)
-    assert pairs is not None  # `analyze` has refused a task without rules
-    if data.task == BRACKETS:
-        pairs = "first_symbol" if pairs == rules.FIRST_SYMBOL else "nesting"
+    _, rule = label_and_rule(model, data)
+    assert rule is not None  # `analyze` has refused a task without rules
+    pairs = data.task.parts.pairs_of_rule.get(rule, rule)
     return find_circuit(model, pairs, data=data).to_frame().assign(pairs=pairs)
 
 
@@ -61,21 +56,10 @@ def _id_features(model: HookedTransformer, data: Splits) -> pd.DataFrame:
 
 def _interchange(model: HookedLSTM, data: Splits) -> pd.DataFrame:
     """It swaps at the brackets alone. From END on, a cell could hold the answer in place of the count."""
-    pairs, brackets = _surplus_pairs(data), range(1, MAX_LENGTH + 1)
+    pairs, brackets = surplus_pairs(data), range(1, data.task.max_length + 1)
     hooks = [f"blocks.{layer}.hook_cell" for layer in range(model.cfg.n_layers)]
     found = [interchange(model, pairs, hook, rank, positions=brackets) for hook in hooks for rank in RANKS]
     return pd.concat([each.to_frame() for each in found])
-
-
-def _surplus_pairs(data: Splits) -> Pairs:
-    """Nested strings, and the same with one `)` turned round. The depth never goes negative, so only the count tells.
-
-    The default `count` pairs will not do, since a twin that follows NESTED rejects both of their strings.
-    """
-    random, clean = np.random.RandomState(0), data.id_test[rules.nested(data.id_test.tokens)].strings
-    places = [random.choice([at for at, bracket in enumerate(string) if bracket == ")"]) for string in clean]
-    corrupt = [string[:at] + "(" + string[at + 1 :] for string, at in zip(clean, places, strict=True)]
-    return Pairs(Dataset(clean), Dataset(corrupt))
 
 
 def _flips(model: Model, data: Splits) -> pd.DataFrame:

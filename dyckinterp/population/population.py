@@ -14,7 +14,8 @@ from pandas.api.types import is_list_like
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue, NotFound, OutOfRange
-from dyckinterp.language.datasets import Splits, make_data
+from dyckinterp.language.drawing import make_data
+from dyckinterp.language.splits import Splits
 from dyckinterp.language.task import Task
 from dyckinterp.population import stored
 from dyckinterp.population.basis import Basis

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import pandas as pd
 
@@ -13,27 +14,38 @@ from dyckinterp import checks
 from dyckinterp.circuits.localization.result import Localization
 from dyckinterp.errors import NotFound
 from dyckinterp.files import write_whole
-from dyckinterp.language.bracket_task import BRACKETS, require_brackets
+from dyckinterp.language.splits import Splits
 from dyckinterp.language.task import Task
 from dyckinterp.population import old_analyses
 from dyckinterp.population.basis import CODE_BEHIND, Basis
 from dyckinterp.population.twin import Twin
 from dyckinterp.twins.run_folder import RunFolder
 
-if TYPE_CHECKING:
-    from dyckinterp.population.population import Population
-
 FORMAT = 2  # raise it when a method or one of its settings changes; older results are then redone
 TABLES = ("head_scores", "head_effects", "localization")
 # These are stored only on request.
 OPTIONAL = ("circuits", "verification", "attention_ablation", "id_features", "interchange", "flips", "programs")
-_OF_BRACKETS = ("head_scores", "localization", "id_features", "interchange")
+_IF_THE_TASK_HAS_THEM = ("head_scores", "localization", "id_features", "interchange")
 Analysis = dict[str, Any]
 
 
+class Population(Protocol):
+    """What this module needs of a Population, which is built on it."""
+
+    folder: Path | None
+
+    @property
+    def _basis(self) -> Basis: ...
+
+    @property
+    def _data_or_task(self) -> Splits | Task: ...
+
+    def __iter__(self) -> Iterator[Twin]: ...
+
+
 def require_table_for(task: Task, name: str) -> None:
-    if name in _OF_BRACKETS:
-        require_brackets(task, f"the table {name!r}", "the tables 'head_effects' and 'circuits'")
+    if name in _IF_THE_TASK_HAS_THEM:
+        task.require(name, "the tables 'head_effects' and 'circuits'")
 
 
 def _file(folder: Path, stem: str) -> Path:
@@ -104,7 +116,7 @@ def table(population: Population, name: str, missing: str) -> pd.DataFrame:
     for twin in population:
         if missing == "raise":
             require_table_for(twin.config.task, name)
-        elif name in _OF_BRACKETS and twin.config.task != BRACKETS:
+        elif name in _IF_THE_TASK_HAS_THEM and not twin.config.task.has(name):
             continue
         saved = read(population, twin, basis)
         if saved and name in ("head_scores", "head_effects") and twin.arch != "transformer":

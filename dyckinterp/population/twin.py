@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from dyckinterp import checks
-from dyckinterp.language.datasets import Dataset, Splits
+from dyckinterp.language.datasets import Dataset
+from dyckinterp.language.splits import Splits
 from dyckinterp.language.task import Task
 from dyckinterp.training.examples import Examples
 from dyckinterp.training.past import Past
@@ -25,7 +26,7 @@ from dyckinterp.twins.weights import Weights
 if TYPE_CHECKING:
     import pandas as pd
 
-    from dyckinterp.models.any_model import Model
+    from dyckinterp.models.examination import Model
 
 MOST_SEEN = 10_000_000  # examples that `seen` gives at once
 
@@ -48,7 +49,7 @@ def earlier_weights(record: Record, folder: RunFolder, at: int) -> Weights:
     at, snapshots = checks.whole("at", at, 0, 10**12), folder.snapshots(record.config.name)
     if at in (*snapshots, record.examples):
         return folder.read_snapshot(record, at).weights
-    return weights_at(Past.of(record, folder), at, record.examples, snapshots)
+    return weights_at(Past.of(folder.rescored(record), folder), at, record.examples, snapshots)
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ class FolderSource:
         return self._unchanged(record).weights
 
     def past(self) -> Past:
-        return Past.of(self._unchanged(self.folder.read_twin(self.name, self.recipe)), self.folder)
+        record = self._unchanged(self.folder.read_twin(self.name, self.recipe))
+        return Past.of(self.folder.rescored(record), self.folder)
 
     def _unchanged(self, record: Record) -> Record:
         if record.sha256 != self.sha256:
@@ -184,22 +186,19 @@ def loaders(twin: Twin, points: Sequence[Any], device: str) -> Iterator[Callable
 
 def describe(record: Record, data: Splits) -> dict[str, Any]:
     """A twin's row of `pop.table`."""
-    config, predictions = record.config, record.predictions
+    config, scores = record.config, data.columns(record.predictions)
     factors = config.factor_columns
-    label = data.rule(predictions)
     return {
         "name": config.name,
         **{name: factors[name] for name, each in FACTORS.items() if each.in_paper_grid and name != "hidden"},
         "examples": record.examples,
-        **data.accuracies(predictions),
-        "rule": label,
-        **data.task._columns(data._disputed(predictions)),
+        **scores,
         "finished": record.examples >= record.planned,
         **factors,
         "engine": "+".join(dict.fromkeys(used["engine"] for used in record.engines)),
         "numerics": record.engines[0]["numerics"] if len(record.engines) == 1 else None,
         "sha256": record.sha256,
-        "settled": _settled(record.history.get("rule", np.empty(0)), code_of(label, config)),
+        "settled": _settled(record.history.get("rule", np.empty(0)), code_of(scores["rule"], config)),
         **lineage_columns(config),
         **({"parent_rule": _parent_rule(record, config.parent)} if config.parent else {}),
         **({"start_sha256": record.start_sha256} if config.start else {}),
@@ -232,4 +231,4 @@ def history_columns(curves: Sequence[dict[str, np.ndarray]], task: Task) -> dict
     codes = [curve.get("rule", np.full(len(curve["examples"]), NO_RULE)) for curve in curves]
     names = dict(enumerate(task.labels))
     labels = np.array([names.get(code) for part in codes for code in part.tolist()], object)
-    return {**columns, "rule": labels, **task._identifying_columns}
+    return {**columns, "rule": labels, **task.columns}

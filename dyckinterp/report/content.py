@@ -3,13 +3,15 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 import plotly.graph_objects as go
 
+import dyckinterp
 from dyckinterp import plot, stats
 from dyckinterp.errors import BadValue
-from dyckinterp.language.bracket_task import BRACKETS
+from dyckinterp.language.splits import Splits
 from dyckinterp.language.task import as_slug
 from dyckinterp.population import stored
 from dyckinterp.population.population import Population
@@ -22,13 +24,11 @@ from dyckinterp.stats import pooled_forks
 from dyckinterp.stats.analyses import verified
 from dyckinterp.stats.comparison import MOST_LEVELS, holm
 from dyckinterp.stats.dynamics import distance_from_typical
-from dyckinterp.stats.frames import FAMILY, converged, is_fork, varying, varying_within_arch
+from dyckinterp.stats.frames import FAMILY, converged, has_history, is_fork, varying, varying_within_arch
 from dyckinterp.training.flip_search import ONE_EXAMPLE
 from dyckinterp.twins.config import BEYOND_THE_PAPER, FACTORS
 
 CHEAP_HEADS = 8  # up to this many, a typical twin is localized on the spot, in seconds
-# An OOD string on which FIRST-SYMBOL says False and the depth goes negative twice.
-SHOWN_STRING = ")((()())))()(())(("
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Content:
 
 def build(population: Population) -> Content:
     table, forked = population.table, is_fork(population.table)
-    tables = {"twins": table.merge(stats.convergence(population), how="left") if len(population.history) else table}
+    tables = {"twins": table.merge(stats.convergence(population), how="left") if has_history(population) else table}
     figures = {
         "curves": plot.training_curves(population),
         "heatmap-depth": plot.heatmap_by_depth(population),
@@ -83,7 +83,7 @@ def _add_the_grid(population: Population, tables: dict[str, pd.DataFrame], figur
     by = ["n_layers", *unusual, "weight_decay"]
     tables |= {"rules": stats.rule_shares(table, by)} if population.task.rules else {"means": stats.means(table, by)}
     tables |= {"tests": _tests(table), "variance": stats.variance_components(table)}
-    if population.task == BRACKETS:
+    if population.task.has("replication"):
         tables |= {"replication": stats.replication(population), "cells": stats.published_cells(population)}
     # Twins analysed by choice would be no fair sample.
     if len(analysed) and set(good.where(arch="transformer").names) <= set(analysed["name"]):
@@ -170,47 +170,43 @@ def _share_one_scale(figures: Iterable[go.Figure]) -> None:
         trace.zmax = highest
 
 
-def _exhibit(population: Population, twin: Twin, figures: dict[str, go.Figure]) -> Exhibit:
-    """Adds the twin's figures to `figures`."""
-    if population.task != BRACKETS:
-        return _exhibit_of_any_task(population, twin, figures)
-    own, summary, found = {}, [], stored.localization(population, twin)
-    try:
-        draw = plot.cell_traces if twin.arch == "lstm" else plot.attention
-        own[f"{twin.rule.lower()}-string"] = draw(twin.model, SHOWN_STRING)
-        if found is None and _is_cheap(twin):
-            from dyckinterp.circuits.localization.heads import localize
+def shown_string(data: Splits) -> str:
+    """An OOD string of middling length. If it can be, it is one that tells the last two rules apart."""
+    strings, verdicts = data.rule_test, list(data.rule_test.verdicts.values())
+    if len(verdicts) > 1 and (differ := verdicts[-1] != verdicts[-2]).any():
+        strings = strings[differ]
+    return sorted(strings.strings, key=len)[len(strings) // 2] if len(strings) else ""
 
-            found = localize(twin.model, population.data)
+
+def _exhibit(population: Population, twin: Twin, figures: dict[str, go.Figure]) -> Exhibit:
+    """The twin on one string, and its localization or else its heads' effects. It adds their figures to `figures`."""
+    task, is_lstm = population.task, twin.arch == "lstm"
+    if is_lstm and not task.has("localization"):
+        advice = "An LSTM has no heads to show. `di.patch(model, rule, over='units')` ranks its units."
+        return Exhibit(twin, [advice], [])
+    stems = [as_slug(label) for label in task.labels]  # they become the names of files
+    stem = as_slug(twin.rule) if len(set(stems) - {""}) == len(stems) else f"rule-{task.labels.index(twin.rule) + 1}"
+
+    own, summary = {}, []
+    found, effects = stored.localization(population, twin), stored.read(population, twin).get("head_effects")
+    try:
+        model: Any = twin.model
+        draw = plot.cell_traces if is_lstm else plot.attention
+        own[f"{stem}-string"] = draw(model, shown_string(population.data))
+        if not (found or effects) and _is_cheap(twin):
+            if task.has("localization"):
+                found = dyckinterp.localize(model, population.data)
+            else:
+                effects = dyckinterp.head_effects(model, population.data).to_dict("list")
     except (OSError, ValueError) as error:  # no weights here, or a sweep has moved on
         summary.append(_without_weights(twin, error))
     if found:
-        own[f"{twin.rule.lower()}-circuit"] = plot.localization(found)
+        own[f"{stem}-circuit"] = plot.localization(found)
         summary += summary_of(found)
+    elif effects:
+        own[f"{stem}-heads"] = plot.head_effects(pd.DataFrame(effects))
     else:
         summary.append(f"Run `{command_on(population, 'analyze')}` to see its circuit here.")
-    figures |= own
-    return Exhibit(twin, summary, list(own))
-
-
-def _exhibit_of_any_task(population: Population, twin: Twin, figures: dict[str, go.Figure]) -> Exhibit:
-    """A transformer's attention on an OOD string of middling length, and what ablating each head does."""
-    if twin.arch == "lstm":
-        return Exhibit(
-            twin, ["An LSTM has no heads to show. `di.patch(model, rule, over='units')` ranks its units."], []
-        )
-    own, summary = {}, []
-    stem = f"{population.task.labels.index(twin.rule)}-{as_slug(twin.rule)}"  # it becomes a file's name
-    strings = sorted(population.data.ood_test.strings, key=len)
-    effects = population[[twin.name]].analysis("head_effects", missing="skip")
-    try:
-        own[f"{stem}-string"] = plot.attention(twin.model, strings[len(strings) // 2])
-        if len(effects) or _is_cheap(twin):
-            own[f"{stem}-heads"] = plot.head_effects(effects if len(effects) else twin.model)
-        else:
-            summary.append(f"Run `{command_on(population, 'analyze')}` to see what its heads do here.")
-    except (OSError, ValueError) as error:  # no weights here, or a sweep has moved on
-        summary.append(_without_weights(twin, error))
     figures |= own
     return Exhibit(twin, summary, list(own))
 

@@ -3,16 +3,17 @@
 import pandas as pd
 
 from dyckinterp import checks
-from dyckinterp.language import rules
-from dyckinterp.language.datasets import make_data
+from dyckinterp.language.drawing import make_data
+from dyckinterp.language.labels import CONVERGED_ACCURACY
+from dyckinterp.language.shipped_tasks.brackets import rules
+from dyckinterp.paper.claims import SIGNIFICANT
+from dyckinterp.paper.replication import AGREES, DIFFERS, UNTESTED
 from dyckinterp.population.population import Population
 from dyckinterp.report import subjects
 from dyckinterp.report.wording import Finding, interval, joined, mean_of, place, shown_in, tally
 from dyckinterp.stats import crossed
-from dyckinterp.stats.claims import SIGNIFICANT
 from dyckinterp.stats.frames import FAMILY, converged, is_fork, level_in_words, pooling, title_of, usual_level, varying
 from dyckinterp.stats.pairing import paired
-from dyckinterp.stats.replication import AGREES, DIFFERS, UNTESTED
 from dyckinterp.twins.config import BEYOND_THE_PAPER
 from dyckinterp.twins.run_folder import RunFolder
 
@@ -171,7 +172,7 @@ def _first_symbol(good: pd.DataFrame, localized: pd.DataFrame | None) -> str:
         .groupby("name")
         .agg(heads=("first_symbol", "sum"), id=("id_acc_after", "first"), ood=("ood_acc_after", "first"))
     )
-    removed = (twins["heads"] > 0) & (twins["ood"] < 0.1) & (twins["id"] >= rules.CONVERGED_ACCURACY)
+    removed = (twins["heads"] > 0) & (twins["ood"] < 0.1) & (twins["id"] >= CONVERGED_ACCURACY)
     return (
         f"Of {checks.count(len(twins), 'FIRST-SYMBOL twin')} analysed, "
         f"one head carries the heuristic in {(twins['heads'] == 1).sum()}. "

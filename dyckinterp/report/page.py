@@ -1,6 +1,7 @@
 """Turns a report's content into HTML. Jinja escapes every value, so users' text stays text."""
 
 import base64
+import inspect
 import json
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -12,17 +13,17 @@ import pandas as pd
 from plotly.offline import get_plotlyjs
 
 from dyckinterp.files import as_csv
-from dyckinterp.language import rules
-from dyckinterp.language.bracket_task import BRACKETS
-from dyckinterp.language.task import SIDES_WITH
+from dyckinterp.language.datasets import Dataset
+from dyckinterp.language.labels import CONVERGED_ACCURACY
+from dyckinterp.language.task import Task
+from dyckinterp.paper.replication import DIFFERS
 from dyckinterp.plot.style import rule_colours
 from dyckinterp.population.population import Population
-from dyckinterp.report.content import Content
+from dyckinterp.report.content import Content, shown_string
 from dyckinterp.report.findings import commands_for_untested
 from dyckinterp.report.profiles import HEAD_COLUMNS, profiles
 from dyckinterp.stats.forks import CONDITIONS
 from dyckinterp.stats.frames import FAMILY, converged, level_in_words, title_of
-from dyckinterp.stats.replication import DIFFERS
 from dyckinterp.stats.shared_edges import FIGURES
 from dyckinterp.twins.config import FACTORS, START_DIGITS
 from dyckinterp.twins.run_folder import recipe_of
@@ -237,10 +238,15 @@ def _typical_circuits(tables: dict[str, pd.DataFrame]) -> list[dict[str, Any]]:
     return [group.iloc[len(group) // 2].to_dict() for _, group in groups]
 
 
-def _ood_rule(population: Population) -> str | None:
-    """The rule that the OOD strings are labelled by, if there is one."""
-    test = population.data.ood_test
-    return next((rule for rule, answers in test._verdicts.items() if (answers == test.labels).all()), None)
+def _definitions(task: Task) -> dict[str, str]:
+    """The first line of the docstring of each rule that has one."""
+    documented = {name: rule.__doc__ for name, rule in task.rules.items() if inspect.isfunction(rule) and rule.__doc__}
+    return {name: text.strip().partition("\n")[0] for name, text in documented.items()}
+
+
+def _ood_of_rules(test: Dataset) -> list[str]:
+    scores = {rule: np.mean(answers == test.labels) for rule, answers in test.verdicts.items() if len(test)}
+    return [f"{score:.2f} under {rule}" for rule, score in scores.items()]
 
 
 def render(content: Content) -> str:
@@ -266,11 +272,11 @@ def render(content: Content) -> str:
         archs={twin.name: twin.arch for twin in population},
         typical_circuits=_typical_circuits(tables),
         head_headings=["head", "roles", *HEAD_COLUMNS.values()],
-        rules=rules,
         task=population.task,
-        is_of_brackets=population.task == BRACKETS,
-        sides_with=SIDES_WITH,
-        ood_rule=_ood_rule(population),
+        definitions=_definitions(population.task),
+        shown_string=shown_string(population.data),
+        ood_of_rules=_ood_of_rules(population.data.ood_test),
+        converged_accuracy=CONVERGED_ACCURACY,
         downloads={
             name: base64.b64encode(as_csv(table)).decode()
             for name, table in tables.items()

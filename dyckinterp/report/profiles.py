@@ -7,10 +7,9 @@ import pandas as pd
 
 from dyckinterp import checks
 from dyckinterp.circuits.localization.result import Localization
-from dyckinterp.language.bracket_task import BRACKETS
+from dyckinterp.paper.checkpoints import CheckpointSource
 from dyckinterp.population import stored
 from dyckinterp.population.population import Population
-from dyckinterp.population.released import CheckpointSource
 from dyckinterp.population.twin import FolderSource, Twin
 from dyckinterp.report.sketches import sketch
 from dyckinterp.twins.run_folder import RunFolder
@@ -63,7 +62,7 @@ def _circuit(edges: pd.DataFrame) -> str:
 def _profile(population: Population, twin: Twin) -> dict[str, Any]:
     profile: dict[str, Any] = {"code": "\n".join(["import dyckinterp as di", *_loading(twin)]), "heads": []}
     found = stored.localization(population, twin)
-    if population.task != BRACKETS and (saved := stored.read(population, twin)):
+    if found is None and (saved := stored.read(population, twin)):
         effects = pd.DataFrame(saved.get("head_effects"))
         return profile | {"summary": [], "heads": _heads(effects.assign(roles="–"))}
     if found is None:

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from dyckinterp.circuits.graph import Edge, graph_of, node_of
+from dyckinterp.interventions.graph import Edge, graph_of, node_of
 from dyckinterp.plot.edges import DASHES, FAINT, HALF_HEIGHT, curve_of, node_width, places_of, stroke_of
 from dyckinterp.plot.style import INK
 from dyckinterp.twins.config import TwinConfig

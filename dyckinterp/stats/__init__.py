@@ -4,16 +4,16 @@ Every function returns a DataFrame. Where a number cannot be had, its `note` col
 `n_left_out` counts the twins that played no part. docs/statistics.md gives their limits.
 """
 
+from importlib import import_module
+from typing import Any
+
 from dyckinterp.stats.comparison import compare
 from dyckinterp.stats.dynamics import convergence
 from dyckinterp.stats.embedding import agreement, embed
 from dyckinterp.stats.forks import fate
-from dyckinterp.stats.head_types import head_types, predict_rule
 from dyckinterp.stats.mixes import mix_effects
-from dyckinterp.stats.replication import published_cells, replication
 from dyckinterp.stats.shared_edges import circuits
 from dyckinterp.stats.shares import means, rule_shares, share
-from dyckinterp.stats.unseen import predict_unseen
 from dyckinterp.stats.variance import variance_components
 
 __all__ = [
@@ -34,3 +34,22 @@ __all__ = [
     "share",
     "variance_components",
 ]
+
+# These are built on this package, in modules of `dyckinterp.paper`, and are imported on first use.
+_OF_THE_PAPER = {
+    "head_types": "head_types",
+    "predict_rule": "head_types",
+    "predict_unseen": "predictors",
+    "published_cells": "replication",
+    "replication": "replication",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _OF_THE_PAPER:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"dyckinterp.paper.{_OF_THE_PAPER[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

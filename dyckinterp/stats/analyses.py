@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from dyckinterp.circuits.programs.string_classes import OOD
+from dyckinterp.programs.string_classes import OOD
 from dyckinterp.stats.frames import SEEDS
 from dyckinterp.training.flip_search import ONE_EXAMPLE, TESTED
 

@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dyckinterp.language import rules
+from dyckinterp.language.labels import CONVERGED_ACCURACY, Levels
 from dyckinterp.population.population import Population
-from dyckinterp.stats.frames import Twins, finished, history_of, is_of_brackets, notes, rules_of
+from dyckinterp.stats.frames import Twins, finished, history_of, notes, parts_of, rules_of
 
 STEADY = 0.99  # the share of the remaining evaluations at which a converged twin must hold its level
 OOD_DEADLINE = 0.975  # of the run: 975,000 examples of a million
 HELD = 0.1  # the share of the run for which a level must hold before leaving it counts as a flip
 JUMP = 0.2  # in OOD accuracy
-FIRST_SYMBOL_LEVEL = (0.5, 0.6)
 COLUMNS = ["id_convergence", "ood_convergence", "ood_rule", "lag", "flips", "instability", "jumps", "id_share", "note"]
 
 
@@ -40,7 +39,9 @@ def convergence(twins: Twins) -> pd.DataFrame:
     Returns:
         A row a twin, with those columns and a `note`.
     """
-    rows = [{"name": name} | _one(curve) for name, curve in history_of(twins).groupby("name", sort=False)]
+    history = history_of(twins)
+    by_accuracy, rules = parts_of(history).labelling.levels, rules_of(history)
+    rows = [{"name": name} | _one(curve, by_accuracy, rules) for name, curve in history.groupby("name", sort=False)]
     result = pd.DataFrame(rows, columns=["name", *COLUMNS])
     if isinstance(twins, Population):
         # A shipped twin with a thinned history brings the row of its whole one.
@@ -61,14 +62,15 @@ def _settles(holds: np.ndarray, examples: np.ndarray) -> float:
     return next(iter(examples[holds & (remaining > STEADY)]), np.nan)
 
 
-def _one(curve: pd.DataFrame) -> dict[str, Any]:
+def _one(curve: pd.DataFrame, by_accuracy: Levels | None, rules: list[str]) -> dict[str, Any]:
     examples, id_acc, ood = (curve[column].to_numpy() for column in ("examples", "id_acc", "ood_acc"))
-    right = id_acc > rules.CONVERGED_ACCURACY
-    if is_of_brackets(curve):
-        ends = {rules.EQUAL_COUNT: ood < rules.EQUAL_COUNT_BELOW, rules.NESTED: ood > rules.NESTED_ABOVE}
-        levels = ends | {rules.FIRST_SYMBOL: (ood >= FIRST_SYMBOL_LEVEL[0]) & (ood <= FIRST_SYMBOL_LEVEL[1])}
+    right = id_acc > CONVERGED_ACCURACY
+    if by_accuracy is None:
+        levels = ends = {rule: (curve["rule"] == rule).to_numpy() for rule in rules}
     else:
-        levels = ends = {rule: (curve["rule"] == rule).to_numpy() for rule in rules_of(curve)}
+        ends = {by_accuracy.low: ood < by_accuracy.low_below, by_accuracy.high: ood > by_accuracy.high_above}
+        least, most = by_accuracy.middle_within
+        levels = ends | {by_accuracy.middle: (least <= ood) & (ood <= most)}
     id_point, ood_point, ood_rule = _settles(right, examples), np.nan, None
     for rule, holds in ends.items():
         # A twin that has learnt nothing also sits at one end.

@@ -10,8 +10,10 @@ import pandas as pd
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.language.bracket_task import BRACKETS
-from dyckinterp.language.rules import CONVERGED_ACCURACY, MIXED, UNCONVERGED
+from dyckinterp.language.labels import CONVERGED_ACCURACY, MIXED, UNCONVERGED
+from dyckinterp.language.parts import Parts
+from dyckinterp.language.shipped_tasks import tasks
+from dyckinterp.language.task import as_task
 from dyckinterp.population.population import Population
 from dyckinterp.twins.config import BEYOND_THE_PAPER, FACTORS, SEEDS
 from dyckinterp.twins.factors import spell
@@ -39,8 +41,8 @@ def _checked(frame: Any, needed: Iterable[str]) -> pd.DataFrame:
     frame = (frame.reset_index(named_index) if named_index else frame).reset_index(drop=True)
     for column in frame.select_dtypes(["float32", "float16"]):
         frame[column] = frame[column].to_numpy().astype(str).astype(float)
-    if len(found := frame.filter(["task", "rules"]).drop_duplicates()) > 1 and not is_of_brackets(frame):
-        names = checks.listing(map(repr, found.iloc[:, 0].fillna(BRACKETS.name)))
+    if len(found := _task_columns(frame).drop_duplicates()) > 1:
+        names = checks.listing(map(repr, found["task"]))
         raise BadValue(f"these twins are of several tasks ({names}), whose numbers mean different things. Take one.")
     _fill_in_defaults(frame)
     for column in needed:
@@ -85,16 +87,24 @@ def table_of(twins: Twins, *needed: str) -> pd.DataFrame:
     return table
 
 
-def is_of_brackets(table: pd.DataFrame) -> bool:
-    """The tables of any other task name it, and list its rules."""
-    return not {"task", "rules"} <= set(table) or bool(table["rules"].isna().all())
+def _task_columns(table: pd.DataFrame) -> pd.DataFrame:
+    """A row that does not name its task and rules, such as one of the paper's own table, is of the default task."""
+    default = as_task().columns
+    if table.empty or not default.keys() <= set(table):
+        return pd.DataFrame([default])
+    named = table[list(default)].astype(object)
+    return named.where(named.notna(), pd.Series(default), axis=1)
+
+
+def parts_of(table: pd.DataFrame) -> Parts:
+    """What the table's task declares, if it is one that ships."""
+    named = _task_columns(table).iloc[0].to_dict()
+    return next((task.parts for task in tasks.values() if task.columns == named), Parts())
 
 
 def rules_of(table: pd.DataFrame) -> list[str]:
-    if is_of_brackets(table):
-        return list(BRACKETS.rules)
     try:
-        return list(map(str, json.loads(table["rules"].iloc[0])))
+        return list(map(str, json.loads(_task_columns(table)["rules"].iloc[0])))
     except (ValueError, TypeError) as error:
         raise BadValue("""the column `rules` must list the task's rules, as in ["SUBJECT", "NEAREST"].""") from error
 
@@ -110,6 +120,13 @@ def labelled_table_of(twins: Twins, *needed: str) -> pd.DataFrame:
     if not rules_of(table):
         raise BadValue("this task has no rules, so its twins have no labels. stats.means gives their accuracies.")
     return table
+
+
+def has_history(population: Population) -> bool:
+    """Twins may have no evaluations yet, or have lost their accuracies to test strings that were in train."""
+    curves = [twin.curves for twin in population]
+    is_whole = not any(np.isnan(curve[column]).any() for curve in curves for column in ("id_acc", "ood_acc"))
+    return is_whole and any(len(curve["examples"]) for curve in curves)
 
 
 def history_of(twins: Twins) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from typing import Any
 
 from dyckinterp.errors import BadValue
 from dyckinterp.files import lock
-from dyckinterp.language.datasets import Splits
+from dyckinterp.language.splits import Splits
 from dyckinterp.sweeps.sweep import Sweep
 from dyckinterp.training.past import Past
 from dyckinterp.twins import twin_file

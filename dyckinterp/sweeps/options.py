@@ -13,10 +13,9 @@ from dyckinterp import checks
 from dyckinterp.errors import BadValue
 from dyckinterp.files import as_path, read_text, undecoded
 from dyckinterp.kernel.cpu import ISAS
-from dyckinterp.language.bracket_task import BRACKETS
-from dyckinterp.language.datasets import Splits
-from dyckinterp.language.sampling import LENGTH_OPTIONS
-from dyckinterp.language.shipped_tasks import as_task, tasks
+from dyckinterp.language.shipped_tasks import tasks
+from dyckinterp.language.splits import Splits
+from dyckinterp.language.task import as_task
 from dyckinterp.training.choice import ENGINES, is_cuda, runs_on
 from dyckinterp.training.schedule import Schedule
 from dyckinterp.twins.config import FACTORS, STUDY_EXAMPLES, setting, task_in
@@ -318,7 +317,7 @@ def checked(options: Options) -> Options:
             )
     for key in ("dry_run", "report", "quiet"):
         _switch(key, getattr(options, key))
-    checks.one_of("the length option", options.lengths, LENGTH_OPTIONS)
+    checks.one_of("the length option", options.lengths, as_task().parts.lengths)
     checks.one_of("the engine", options.engine, ("auto", *ENGINES))
     device = _devices(options.device)
     on_cpu = device in (("auto",), ("cpu",))
@@ -335,7 +334,7 @@ def checked(options: Options) -> Options:
 
 
 def default_out(options: Options) -> Path:
-    task = task_in(str(options.twins[0]), options.task) if options.twins else options.task or BRACKETS
+    task = task_in(str(options.twins[0]), options.task) if options.twins else as_task(options.task)
     is_standard = options.data is None and options.lengths == "released" and options.examples <= STUDY_EXAMPLES
     if options.twins and task.is_shipped and is_standard and options.engine in ("auto", "native"):
         return regrown_folder(task)

@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from dyckinterp.files import write_csv
-from dyckinterp.language.datasets import make_data
-from dyckinterp.language.rules import UNCONVERGED
+from dyckinterp.language.drawing import make_data
+from dyckinterp.language.labels import UNCONVERGED
 from dyckinterp.sweeps.options import Options
 from dyckinterp.twins.config import BEYOND_THE_PAPER, TwinConfig
 

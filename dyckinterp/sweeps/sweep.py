@@ -7,9 +7,9 @@ from itertools import product
 from dyckinterp.errors import BadValue
 from dyckinterp.files import write_whole
 from dyckinterp.language import string_kinds
-from dyckinterp.language.bracket_task import BRACKETS
-from dyckinterp.language.datasets import Dataset, Splits
+from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.mixed_data import fit_to_mix
+from dyckinterp.language.splits import Splits
 from dyckinterp.language.string_kinds import Kind
 from dyckinterp.language.task import Task
 from dyckinterp.population.twin import Twin
@@ -37,7 +37,6 @@ class Sweep:
     parents: dict[TwinConfig, Past] = field(default_factory=dict)  # of its forks
     fork_points: ForkPoints = field(default_factory=dict)
     starts: dict[str, Record] = field(default_factory=dict)  # the saved models to keep in the folder, by `start`
-    draw: str | None = None  # the fingerprint to keep there, if this sweep drew its data
     kinds: dict[str, Dataset] = field(default_factory=dict)  # the strings of users' kinds to keep there, by word
     reads_history: bool = False  # its results come from histories, so a twin that was trained for longer will do
 
@@ -47,8 +46,6 @@ class Sweep:
 
     def create_folder(self) -> None:
         self.folder.prepare(self.recipe, self.data)
-        if self.draw is not None:
-            write_whole(self.folder.draw_file, self.draw.encode())
         for start, record in self.starts.items():
             twin_file.save(record, self.folder.start_file(start))
         for word, strings in self.kinds.items():
@@ -80,8 +77,8 @@ class Sweep:
         task = _task(options, configs)
         if "out" not in options.given:  # the task may have come from a parent or a folder
             options = replace(options, out=default_out(replace(options, task=task)))
-        data, recipe, draw = data_of(options, task, pasts, starts)
-        if data.task != BRACKETS and any(config.teach for config in configs):
+        data, recipe = data_of(options, task, pasts, starts)
+        if any(config.teach for config in configs):
             teaching_pool(data, recipe)  # which refuses data that has none
         RunFolder(options.out).check_recipe(recipe)
         found, points = _parents(configs, {past.config: past for past in pasts}, options, recipe)
@@ -92,7 +89,7 @@ class Sweep:
         configs = [_with_own_kinds(config, own_kinds) for config in configs] if own_kinds else configs
         kinds = _kinds(configs, data, own_kinds, folders)
         index, shards = options.shard
-        return cls(options, grid.split(configs, shards)[index], data, recipe, found, points, by_start, draw, kinds)
+        return cls(options, grid.split(configs, shards)[index], data, recipe, found, points, by_start, kinds)
 
 
 def _task(options: Options, configs: list[TwinConfig]) -> Task:
@@ -100,7 +97,7 @@ def _task(options: Options, configs: list[TwinConfig]) -> Task:
     live = [parent.config.task for parent in options.fork or () if isinstance(parent, Twin)]
     task = options.task or next(iter(live), configs[0].task)
     for config in configs:
-        task._require_same(config.task, f"{config.name} is")
+        task.require_same(config.task, f"{config.name} is")
     return task
 
 

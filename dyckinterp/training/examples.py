@@ -7,8 +7,9 @@ from operator import add
 import numpy as np
 from jaxtyping import Int
 
-from dyckinterp.language.datasets import Dataset, Splits
+from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.mixed_data import mixed_rows
+from dyckinterp.language.splits import Splits
 from dyckinterp.training import lessons
 from dyckinterp.training.order import Order
 from dyckinterp.twins import mixes

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from dyckinterp.language import rules
-from dyckinterp.language.datasets import Dataset, Splits
+from dyckinterp.language.answers import as_answers, probability
+from dyckinterp.language.datasets import Dataset
+from dyckinterp.language.labels import CONVERGED_ACCURACY
+from dyckinterp.language.splits import Splits
 from dyckinterp.training.choice import Choice
 from dyckinterp.training.engines import State
 from dyckinterp.training.examples import Examples
@@ -88,8 +90,8 @@ class FlipSearch:
         size, steps = self.config.batch_size, _most_surprising_first(looks)
         row = {"since": before.step * size, "until": after.step * size, "ood_before": before.ood_acc}
         row |= {"ood_after": after.ood_acc, "id_before": _accuracy(self._from(before, self.config), self.data.id_test)}
-        if row["id_before"] < rules.CONVERGED_ACCURACY or not self.tests_left:
-            verdict = UNCONVERGED if row["id_before"] < rules.CONVERGED_ACCURACY else UNTESTED
+        if row["id_before"] < CONVERGED_ACCURACY or not self.tests_left:
+            verdict = UNCONVERGED if row["id_before"] < CONVERGED_ACCURACY else UNTESTED
             return row | self._hardest_example(looks, steps[0]) | {"verdict": verdict}
         self.tests_left -= 1
 
@@ -151,5 +153,5 @@ def _last_by(looks: list[Look], step: int) -> Look:
 
 
 def _accuracy(twin: InStep, test: Dataset) -> float:
-    p_true = rules.probability(twin.engine.score(test.tokens)[0]).astype(np.float32)  # as a twin's history has it
-    return float(np.mean(rules.answers(p_true) == test.labels))
+    p_true = probability(twin.engine.score(test.tokens)[0]).astype(np.float32)  # as a twin's history has it
+    return float(np.mean(as_answers(p_true) == test.labels))

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from dyckinterp.files import lock
-from dyckinterp.language.datasets import Splits
+from dyckinterp.language.splits import Splits
 from dyckinterp.training.engines import State
 from dyckinterp.training.examples import Examples
 from dyckinterp.training.first_state import first_record

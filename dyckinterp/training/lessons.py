@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Int
 
 from dyckinterp.errors import BadValue
-from dyckinterp.language.bracket_task import BRACKETS, draw_teaching
-from dyckinterp.language.datasets import Dataset, Splits
+from dyckinterp.language.datasets import Dataset
+from dyckinterp.language.splits import Splits
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.twin_file import Recipe
 
@@ -19,15 +19,15 @@ _BLOCK_SEED = 2  # it keeps this stream apart from the data's, the pool's and th
 def under_each_rule(data: Splits, recipe: Recipe) -> Dataset:
     """The pool once for each rule, with that rule's labels."""
     pool = teaching_pool(data, recipe)
-    tokens = np.vstack([pool.tokens] * len(pool._verdicts))
-    return Dataset.from_tokens(tokens, np.concatenate(list(pool._verdicts.values())), task=data.task)
+    tokens = np.vstack([pool.tokens] * len(pool.verdicts))
+    return Dataset.from_tokens(tokens, np.concatenate(list(pool.verdicts.values())), task=data.task)
 
 
 def teaching_pool(data: Splits, recipe: Recipe) -> Dataset:
     """POOL strings that are in no other set. Where a task has fewer, they are repeated."""
     known = {bytes(row) for split in (data.train, *data.tests.values()) for row in split.tokens}
-    if data.teaching is None and data.task == BRACKETS:
-        return Dataset.from_tokens(draw_teaching(POOL, recipe.lengths, known))
+    if data.teaching is None and (sampler := data.task.parts.sampler):
+        return Dataset.from_tokens(sampler.teaching(POOL, recipe.lengths, known), task=data.task)
     unseen = (
         [] if data.teaching is None else [i for i, row in enumerate(data.teaching.tokens) if bytes(row) not in known]
     )

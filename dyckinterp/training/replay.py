@@ -8,7 +8,7 @@ from dataclasses import replace
 from tqdm import tqdm
 
 from dyckinterp import checks
-from dyckinterp.language.datasets import Splits
+from dyckinterp.language.splits import Splits
 from dyckinterp.training.choice import Choice
 from dyckinterp.training.examples import Examples
 from dyckinterp.training.first_state import at_birth, forked

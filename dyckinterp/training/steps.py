@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from dyckinterp.language import rules
-from dyckinterp.language.datasets import Splits
+from dyckinterp.language.answers import probability
+from dyckinterp.language.splits import Splits
 from dyckinterp.language.tokens import Tokens
 from dyckinterp.training.choice import Choice
 from dyckinterp.training.engines import State
@@ -60,7 +60,7 @@ def enter_scores(record: Record, logits: Float[np.ndarray, "string 2"], data: Sp
     """Keep the predictions at the record's step and, at an evaluation, a row of history."""
     _require_finite(record, logits)
     cuts = np.cumsum([len(test) for test in data.tests.values()])[:-1]
-    p_true = rules.probability(logits).astype(np.float32)
+    p_true = probability(logits).astype(np.float32)
     record.predictions = dict(zip(data.tests, np.split(p_true, cuts), strict=True))
     if is_evaluation:
         before = record.history["examples"][-1:].sum() // record.config.batch_size

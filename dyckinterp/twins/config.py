@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.language.bracket_task import BRACKETS
-from dyckinterp.language.shipped_tasks import as_task, tasks
-from dyckinterp.language.task import Task
+from dyckinterp.language.shipped_tasks import tasks
+from dyckinterp.language.task import Task, as_task
 from dyckinterp.twins import factors, mixes
 from dyckinterp.twins.factors import NUMBER, Factor, Sets, factor, spell, whole_number
 
@@ -92,19 +91,19 @@ class TwinConfig:
     )
     d_model: int = factor(
         "width", Sets.NETWORK, 64, "widths, or an LSTM's embedding sizes",
-        prefix="d", check=whole_number(2, 4096), last_flag_wins=True,
+        prefix="d", check=whole_number(2, 4096),
     )
     lr: float = factor(
         "learning rate", Sets.EACH_STEP, 1e-4, "learning rates",
-        prefix="lr", check=factors.positive, last_flag_wins=True,
+        prefix="lr", check=factors.positive,
     )
     batch_size: int = factor(
         "batch size", Sets.WHOLE_RUN, 8, "strings in each step",
-        prefix="b", check=whole_number(1, 1_000_000), last_flag_wins=True,
+        prefix="b", check=whole_number(1, 1_000_000),
     )
     readout: str | None = factor(
         "readout", Sets.NETWORK, "last", "whether an LSTM is read at the last padded position, or at END",
-        words={"last": "", "end": "end"}, only_for="lstm", elsewhere="end", last_flag_wins=True,
+        words={"last": "", "end": "end"}, only_for="lstm", elsewhere="end",
     )
     optimizer: str = factor(
         "optimizer", Sets.WHOLE_RUN, "adam", "torch's optimizers",
@@ -146,7 +145,7 @@ class TwinConfig:
     )
     # fmt: on
     skip: int | None = None
-    task: Task = BRACKETS
+    task: Task = field(default_factory=as_task)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "task", as_task(self.task))
@@ -154,16 +153,11 @@ class TwinConfig:
         clean = {name: _clean(each, getattr(self, name), arch) for name, each in FACTORS.items()}
         if arch == "transformer":
             _check_heads(clean["n_heads"], clean["d_model"], clean["positions"])
-        for field, value in (clean | self._clean_fork(clean["batch_size"])).items():
-            object.__setattr__(self, field, value)
+        for name, value in (clean | self._clean_fork(clean["batch_size"])).items():
+            object.__setattr__(self, name, value)
         if len(self.name) > LONGEST_NAME:
             fix = "Use numbers with fewer digits." if self.parent is None else "Fork an earlier twin."
             raise BadValue(f"this twin's name would pass {LONGEST_NAME} characters, the limit. {fix}")
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle may come from a release with fewer factors."""
-        self.__dict__.update(state)
-        self.__post_init__()
 
     def _clean_fork(self, batch_size: int) -> dict[str, Any]:
         if self.parent is None:
@@ -258,7 +252,7 @@ class TwinConfig:
             if getattr(self, name) != getattr(parent, name):
                 text += f"-{FACTORS[name].in_name(getattr(self, name))}"
         if (self.teach, self.taught_share) != (parent.teach, parent.taught_share):
-            text += f"-{self.task._lessons[self.teach]}{spell(self.taught_share)}" if self.teach else "-untaught"
+            text += f"-{self.task.lessons[self.teach]}{spell(self.taught_share)}" if self.teach else "-untaught"
         for name in ONE_OFF:
             if getattr(self, name) is not None:
                 text += f"-{name}{getattr(self, name)}"
@@ -322,9 +316,10 @@ _NAME = re.compile(
     _pattern(FACTORS, required=("n_layers", "weight_decay", *SEEDS))
     + f"(?:-from(?P<start>[0-9a-f]{{{START_DIGITS}}}))?"
 )
+_LESSONS = [word for task in tasks.values() for word in task.parts.lessons.values()]
 _FORK = re.compile(
     rf"(?P<at>\d+){_pattern(FORKABLE)}"
-    rf"(?:-(?P<lesson>{'|'.join(BRACKETS._lessons.values())}|teach\dx)(?P<taught_share>{NUMBER})|(?P<untaught>-untaught))?"
+    rf"(?:-(?P<lesson>{'|'.join(_LESSONS)}|teach\dx)(?P<taught_share>{NUMBER})|(?P<untaught>-untaught))?"
     r"(?:-nudge(?P<nudge>\d+))?(?:-skip(?P<skip>\d+))?"
 )
 
@@ -352,7 +347,7 @@ def changes_in(ending: str, task: Task | None = None) -> dict[str, Any] | None:
         return None
     changes = {"at": int(match["at"])} | _values_in(match)
     if match["lesson"]:
-        rules_by_word = {word: rule for rule, word in task._lessons.items()} if task else {}
+        rules_by_word = {word: rule for rule, word in task.lessons.items()} if task else {}
         changes["teach"] = rules_by_word.get(match["lesson"], match["lesson"])
         changes["taught_share"] = float(match["taught_share"])
     if match["untaught"]:

@@ -44,7 +44,6 @@ class Factor:
     in_paper_grid: bool = False  # the paper varied it, so a name spells even its default
     only_for: str | None = None  # the one architecture that has it
     elsewhere: Any = None  # its value in the other architecture
-    last_flag_wins: bool = False  # whether a repeated flag replaces the values before it, or adds to them
 
     @property
     def can_be_off(self) -> bool:

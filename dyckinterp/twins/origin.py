@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import lru_cache
 
-from dyckinterp.language.datasets import Splits, make_data
-from dyckinterp.language.sampling import LENGTH_OPTIONS
+from dyckinterp.language.drawing import make_data
+from dyckinterp.language.splits import Splits
 from dyckinterp.language.task import Task
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.run_folder import RunFolder
@@ -35,8 +35,8 @@ class Origin:
     def data(self) -> Splits:
         if self.recipe is None or self.folder is None:
             return make_data(task=self.config.task)
-        if self.recipe.lengths in LENGTH_OPTIONS:
-            return make_data(self.recipe.lengths)
+        if self.recipe.lengths in self.config.task.parts.lengths:
+            return make_data(self.recipe.lengths, task=self.config.task)
         try:
             data = _own_data(self.folder, self.recipe, self.config.task)
         except ValueError as error:
@@ -44,7 +44,7 @@ class Origin:
                 f"this twin was trained on {self.recipe}, which is missing from {self.folder.path}. "
                 "Pass it as `data=`, or load the twin from its run folder."
             ) from error
-        return data._with_code_of(self.config.task)
+        return data.with_code_of(self.config.task, is_checked=True)  # as the model was loaded
 
 
 @lru_cache(maxsize=2)

@@ -16,15 +16,16 @@ from dyckinterp import checks
 from dyckinterp.errors import BadValue
 from dyckinterp.files import as_path, listing, lock, write_whole
 from dyckinterp.language import string_kinds
-from dyckinterp.language.bracket_task import BRACKETS
-from dyckinterp.language.datasets import Dataset, Splits, make_data
-from dyckinterp.language.sampling import LENGTH_OPTIONS
-from dyckinterp.language.task import Task
+from dyckinterp.language.answers import Answers
+from dyckinterp.language.datasets import Dataset
+from dyckinterp.language.drawing import make_data
+from dyckinterp.language.splits import Splits
+from dyckinterp.language.task import Task, as_task
 from dyckinterp.twins import stored_data, twin_file
 from dyckinterp.twins.twin_file import DRAWN, FORMAT, SUFFIX, Recipe, Record, TwinFileError
 
 
-def regrown_folder(task: Task = BRACKETS) -> Path:
+def regrown_folder(task: Task) -> Path:
     """Where `--twins` puts twins by default, and where `load(name)` looks for them."""
     return as_path(os.environ.get("DYCKINTERP_REGROWN") or "runs/regrown") / task.slug
 
@@ -32,9 +33,10 @@ def regrown_folder(task: Task = BRACKETS) -> Path:
 def recipe_of(data: Splits) -> Recipe:
     """Data equal to a standard set has that set's recipe, however it was given."""
     sha256 = data.sha256
-    if data.task != BRACKETS:
-        return Recipe("own" if data.teaching is None else DRAWN, sha256)
-    return Recipe(next((option for option in LENGTH_OPTIONS if make_data(option).sha256 == sha256), "own"), sha256)
+    for lengths in data.task.parts.lengths:
+        if make_data(lengths, task=data.task).sha256 == sha256:
+            return Recipe(lengths, sha256)
+    return Recipe("own" if data.teaching is None else DRAWN, sha256)
 
 
 @dataclass(frozen=True)
@@ -91,11 +93,6 @@ class RunFolder:
             )
         return strings
 
-    @property
-    def draw_file(self) -> Path:
-        """The fingerprint of the task's `draw`, if a sweep drew this folder's data with it."""
-        return self.path / "data" / "draw.txt"
-
     def task(self) -> Task:
         """Without its code, unless it ships."""
         return stored_data.task_in(self.path / "data")
@@ -141,7 +138,8 @@ class RunFolder:
         if found not in (None, recipe):
             raise BadValue(
                 f"{self.path} is for twins trained on {found}, but this sweep asks for {recipe}. "
-                f"A folder has one recipe: use the folder's, with --data {self.quoted}, or choose another --out."
+                + ("Its task is another, or the rules or the `draw` have changed. " if recipe.lengths == DRAWN else "")
+                + f"A folder has one recipe: use the folder's, with --data {self.quoted}, or choose another --out."
             )
 
     def prepare(self, recipe: Recipe, data: Splits) -> None:
@@ -171,10 +169,13 @@ class RunFolder:
             write_whole(file, content)
 
     def data(self, recipe: Recipe, task: Task | None = None) -> Splits:
-        """With a task, it has that task's code."""
+        """With a task, it has that task's code. Test strings that an old folder also has in train are left out."""
+        return self.data_and_leaks(recipe, task)[0]
+
+    def data_and_leaks(self, recipe: Recipe, task: Task | None = None) -> tuple[Splits, dict[str, Answers]]:
         data = self._stored_data(recipe)
-        if data is None and recipe.lengths in LENGTH_OPTIONS:
-            data = make_data(recipe.lengths)
+        if data is None and recipe.lengths in as_task(task).parts.lengths:
+            data = make_data(recipe.lengths, task=task)
         if data is None and recipe.lengths == DRAWN and task is not None and task.has_code:
             data = make_data(task=task)
         if data is None or data.sha256 != recipe.data_sha256:
@@ -182,7 +183,28 @@ class RunFolder:
                 f"the data in {self.path / 'data'} is missing or is not what these twins were trained on, "
                 f"{recipe}. Run the sweep again with the same --data and --task to restore it."
             )
-        return data if task is None else data._with_code_of(task)
+        leaks = stored_data.leaks_in(data)
+        data = stored_data.without_leaks(data, leaks)
+        return data if task is None else data.with_code_of(task), leaks
+
+    def training_data(self, recipe: Recipe, task: Task) -> Splits:
+        """The data, for more twins to be trained on."""
+        data, leaks = self.data_and_leaks(recipe, task)
+        if leaks:
+            raise BadValue(
+                f"some test strings of {self.path} also occur in train, so no more twins are trained on its data. "
+                "`load_population(folder).data` lacks those strings: give it as `data=`, with another `out=`."
+            )
+        return data
+
+    def rescored(self, record: Record) -> Record:
+        """With only those of a twin's scores that hold on `data`. A replay of it is held to these."""
+        if record.recipe.lengths in record.config.task.parts.lengths:
+            return record
+        try:
+            return stored_data.rescored(record, *self.data_and_leaks(record.recipe))
+        except BadValue:  # the data is missing, which whatever needs it says
+            return record
 
     def _stored_data(self, recipe: Recipe) -> Splits | None:
         data = stored_data.read(self.path / "data")

@@ -17,7 +17,7 @@ from dyckinterp.language.task import described
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.weights import Weights, checksum, shapes
 
-FORMAT = 3
+FORMAT = 4
 SUFFIX = ".safetensors"
 DRAWN = "drawn"
 HISTORY = ("examples", "loss", "id_acc", "ood_acc")
@@ -33,7 +33,7 @@ class TwinFileError(BadValue):
 
 @dataclass(frozen=True)
 class Recipe:
-    """The data that a twin was trained on. `lengths` is a length option, "own", or "drawn" by another task."""
+    """The data that a twin was trained on. `lengths` is one of its task's length options, "drawn" or "own"."""
 
     lengths: str
     data_sha256: str

@@ -8,7 +8,7 @@ from hypothesis import given, strategies
 
 import dyckinterp as di
 from dyckinterp.models import any_model
-from dyckinterp.models.kinds import kind_of
+from dyckinterp.models.examination import examine
 from dyckinterp.twins import twin_file
 from train.bench.stock_edges import StockEdges
 
@@ -32,7 +32,7 @@ def margins(model, strings):
 
 
 def test_it_is_a_plain_twin_whose_answers_are_its_forward_passs(model):
-    assert kind_of(model).plain is not None
+    assert examine(model).plain is not None
     assert margins(model, EDGES) == pytest.approx(stock_logit_diff(model, EDGES), abs=1e-4)
 
 

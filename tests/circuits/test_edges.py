@@ -6,7 +6,7 @@ from cases import FIRST_SYMBOL_TWIN, SMALL, hooks_on, planted_pairs, planted_twi
 from hypothesis import given, strategies
 
 import dyckinterp as di
-from dyckinterp.circuits.graph import graph_of
+from dyckinterp.interventions.graph import graph_of
 from train.bench.stock_edges import StockEdges
 
 pytestmark = pytest.mark.filterwarnings("ignore:the model (hardly )?tells")
@@ -85,7 +85,7 @@ def test_the_search_finds_a_planted_path_and_not_the_decoy():
 
 
 def test_the_pairs_that_are_reported_on_were_never_searched():
-    from dyckinterp.circuits.contrast import halves
+    from dyckinterp.interventions.contrast import halves
 
     pairs = planted_pairs(20)[np.tile(np.arange(20), 5)]
     searched, held_out = halves(pairs, 0, 128, 512)

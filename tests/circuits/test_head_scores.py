@@ -6,7 +6,7 @@ from cases import SMALL, random_model
 
 import dyckinterp as di
 from dyckinterp.circuits.head_scores import attention_tests
-from dyckinterp.language.brackets import encode
+from dyckinterp.language.shipped_tasks.brackets.strings import ALPHABET
 
 MODEL = random_model(n_layers=2, n_heads=2, d_model=16)
 
@@ -23,7 +23,7 @@ def test_attention_tests_match_a_reading_of_their_definitions():
             passes.append(
                 [violation, non_negative, violation if depth[-1] < 0 else non_negative, violation or non_negative]
             )
-    scores = attention_tests(attention, encode(texts))
+    scores = attention_tests(attention, ALPHABET.encode(texts))
     assert np.mean(passes, 0).all() and scores["n_tested"].item() == len(passes)
     assert [scores[name].item() for name in ("violation", "non_negative", "sign_matching", "hierarchical")] == np.mean(
         passes, 0

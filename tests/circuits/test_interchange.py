@@ -23,8 +23,8 @@ def test_no_subspace_explains_the_answer_where_the_pairs_do_not_differ():
 
 
 def test_an_lstms_swap_matches_a_step_by_step_loop():
-    from dyckinterp.circuits.runner.edits import Edit, Subspace
-    from dyckinterp.circuits.runner.run import Runner
+    from dyckinterp.interventions.edits import Edit, Subspace
+    from dyckinterp.interventions.runner import Runner
 
     model, pairs = random_model(arch="lstm", n_layers=1, hidden=6, d_model=4), PAIRS[:3]
     direction = torch.nn.functional.normalize(torch.arange(6.0) - 2, dim=0)[:, None]

@@ -11,8 +11,8 @@ from hypothesis import given, settings, strategies
 from scipy import stats
 
 import dyckinterp as di
-from dyckinterp.circuits import pruning
-from dyckinterp.circuits.contrast import halves
+from dyckinterp.circuits import circuit_search as pruning
+from dyckinterp.interventions.contrast import halves
 
 
 def told_apart(model, pairs):

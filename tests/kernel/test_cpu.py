@@ -10,7 +10,7 @@ from hypothesis import example, given, strategies
 
 from dyckinterp.kernel import cpu, packing
 from dyckinterp.kernel.cpu import source
-from dyckinterp.language.brackets import encode
+from dyckinterp.language.shipped_tasks.brackets.strings import ALPHABET
 from dyckinterp.training.choice import Choice, choose
 from dyckinterp.training.order import Order
 
@@ -23,7 +23,7 @@ LSTMS = [perturbed(arch="lstm", n_layers=2, hidden=16, readout=readout) for read
 
 def arguments(**changes):
     state = packing.pack(SHAPE, RECORD.weights, RECORD.adam_first, RECORD.adam_second)
-    data = {"tokens": encode(EDGES), "labels": np.ones(len(EDGES), bool)}
+    data = {"tokens": ALPHABET.encode(EDGES), "labels": np.ones(len(EDGES), bool)}
     return {
         "isa": ISAS[0],
         "shape": SHAPE,
@@ -56,8 +56,8 @@ def test_back_ends_agree_where_weight_decay_breeds_denormals():
 def test_a_strings_score_does_not_depend_on_the_others(record, texts):
     shape = cpu.Shape.of(record.config)
     weights = packing.pack(shape, record.weights)[0]
-    alone = [cpu.score(ISAS[0], shape, weights, encode(text))[0] for text in texts]
-    assert np.array_equal(cpu.score(ISAS[0], shape, weights, encode(texts)), alone)
+    alone = [cpu.score(ISAS[0], shape, weights, ALPHABET.encode(text))[0] for text in texts]
+    assert np.array_equal(cpu.score(ISAS[0], shape, weights, ALPHABET.encode(texts)), alone)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_a_strings_score_does_not_depend_on_the_others(record, texts):
         ({"state": arguments()["state"].astype(float)}, "contiguous writable float32"),
         ({"state": arguments()["state"][:, ::-1]}, "contiguous writable float32"),
         ({"tokens": np.full((12, 42), 3, np.uint8)}, "not START, symbols, END"),
-        ({"tokens": encode(EDGES)[:, :41]}, r"uint8 array of shape \(12, 42\)"),
+        ({"tokens": ALPHABET.encode(EDGES)[:, :41]}, r"uint8 array of shape \(12, 42\)"),
         ({"labels": np.ones(3, bool)}, r"array of shape \(12,\)"),
         ({"labels": np.full(12, 7, np.uint8).view(bool)}, "a label is not 0 or 1"),
         ({"batch": 0}, "the batch size must be"),

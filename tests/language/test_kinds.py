@@ -9,9 +9,9 @@ from cases import SMALL, is_nested
 from hypothesis import given, strategies
 
 import dyckinterp as di
-from dyckinterp.language import agreement_kinds, string_kinds
+from dyckinterp.language import string_kinds
 from dyckinterp.language.mixed_data import mixed
-from dyckinterp.language.shipped_tasks import agreement
+from dyckinterp.language.shipped_tasks.agreement import grammar as agreement
 
 
 def depths(string):
@@ -58,7 +58,7 @@ def test_every_task_has_kinds(task):
     data = di.make_data(task=task, train_size=200, test_size=20)
     kinds = di.kinds(data)
     assert {"short", "long", *data.task.kinds} <= kinds.keys()
-    picked = [kind for name, kind in kinds.items() if name not in agreement_kinds.KINDS]
+    picked = [kind for name, kind in kinds.items() if name not in di.tasks["agreement"].parts.kinds]
     assert all(kind.isin(data.train).all() and 0 < len(kind) < 200 for kind in picked)
 
 
@@ -73,7 +73,7 @@ def test_the_kinds_outside_the_grammar_of_agreement_are_as_described():
             places.add([word in agreement.NOUN_IS_PLURAL for word in words].index(True))
         assert places == set(expected)
     checksums = {
-        name: string_kinds.checksum(kinds[name]) for name in agreement_kinds.KINDS
+        name: string_kinds.checksum(kinds[name]) for name in di.tasks["agreement"].parts.kinds
     }  # twins' names rest on them
     assert checksums == {"decoys": "ee5f4f7f", "late-noun": "4464f1ec", "roving-subject": "2735eabc"}
     for words in map(str.split, kinds["late-noun"].strings):

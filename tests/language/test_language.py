@@ -8,8 +8,11 @@ from hypothesis import given, strategies
 from scipy import stats
 
 import dyckinterp as di
-from dyckinterp.language import rules, sampling
-from dyckinterp.language.brackets import decode, encode
+from dyckinterp import rules
+from dyckinterp.language.shipped_tasks.brackets import sampling
+from dyckinterp.language.shipped_tasks.brackets.strings import ALPHABET
+
+decode, encode = ALPHABET.decode, ALPHABET.encode
 
 
 def is_equal(string):
@@ -20,7 +23,9 @@ def test_rules_match_brute_force_on_every_short_string():
     texts = [string for length in range(11) for string in all_strings(length)]
     assert rules.nested(encode(texts)).tolist() == list(map(is_nested, texts))
     assert rules.equal_count(encode(texts)).tolist() == list(map(is_equal, texts))
-    assert rules.first_symbol(encode(texts)).tolist() == [string.startswith("(") for string in texts]
+    assert rules.first_symbol(encode(texts)).tolist() == [is_equal(s) and s.startswith("(") for s in texts]
+    for name, rule in di.tasks["brackets"].rules.items():
+        assert list(map(rule, texts)) == rules.RULES[name](texts).tolist()
 
 
 @given(strategies.lists(strings))

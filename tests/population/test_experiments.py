@@ -90,7 +90,7 @@ def test_an_unknown_experiment_lists_those_that_exist():
 
 def test_a_shipped_twins_stored_analyses_are_what_its_weights_give(monkeypatch):
     # The shipped circuits were searched on 128 pairs, however few of those a twin told apart.
-    monkeypatch.setattr("dyckinterp.circuits.pruning.TOLD_APART_IN_SEARCH", 0)
+    monkeypatch.setattr("dyckinterp.circuits.circuit_search.TOLD_APART_IN_SEARCH", 0)
     twins = di.load_study("circuits")[["L2-H2-wd0-i0-s0"]]
     model, ood = twins[0].model, twins.data.ood_test
     edges = di.find_circuit(model).edges

@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 
 import dyckinterp as di
+from dyckinterp.paper.replication import AGREES, DIFFERS, UNTESTED
 from dyckinterp.population.flips import COLUMNS
 from dyckinterp.report import content, findings, page
 from dyckinterp.report.profiles import profiles
 from dyckinterp.stats import pooled_forks
-from dyckinterp.stats.replication import AGREES, DIFFERS, UNTESTED
 
 
 @pytest.fixture

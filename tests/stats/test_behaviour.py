@@ -9,8 +9,8 @@ from cases import FIRST_SYMBOL_TWIN, all_strings
 from sklearn.metrics import roc_auc_score
 
 from dyckinterp import stats
-from dyckinterp.stats.claims import CLAIMS
-from dyckinterp.stats.evidence import Evidence
+from dyckinterp.paper.claims import CLAIMS
+from dyckinterp.paper.evidence import Evidence
 
 
 def converge(id_acc, ood_acc):

@@ -11,7 +11,7 @@ from cases import EDGES, FIRST_SYMBOL_TWIN, ON_GPU, SMALL, kernel_fault, perturb
 from torch._subclasses import FakeTensorMode
 
 import dyckinterp as di
-from dyckinterp.language import rules
+from dyckinterp import rules
 from dyckinterp.models import any_model
 from dyckinterp.population import shipped
 from dyckinterp.training import loop

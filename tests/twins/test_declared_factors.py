@@ -26,7 +26,7 @@ DECLARATION = """
 USES = """
 import json
 import dyckinterp as di
-from dyckinterp.stats.evidence import Evidence
+from dyckinterp.paper.evidence import Evidence
 from dyckinterp.training.gpu_check import shape_to_check
 from train.sweep import main, parser
 
@@ -137,7 +137,7 @@ def endings(options):
         ("--attention-only False true", ["L1-H2", "L1-H2-attnonly"]),
         ("--attention-only 0 1", ["L1-H2", "L1-H2-attnonly"]),
         ("--d-model 32 64 --batch-size 64", ["L1-H2-b64", "L1-H2-d32-b64"]),
-        ("--d-model 32 --d-model 16", ["L1-H2-d16"]),
+        ("--d-model 32 --d-model 16", ["L1-H2-d16", "L1-H2-d32"]),
         ("--arch lstm transformer --positions none rotary", ["L1-H2-nopos", "L1-H2-rotary", "lstm-L1-h128"]),
     ],
 )

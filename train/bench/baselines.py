@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformer_lens import HookedTransformer
 
-from dyckinterp.language.brackets import CONTEXT, SYMBOLS
 from dyckinterp.language.datasets import Dataset
-from dyckinterp.models.any_model import at_end
+from dyckinterp.language.shipped_tasks.brackets.strings import CONTEXT, SYMBOLS
+from dyckinterp.models.padding import at_end
 from dyckinterp.models.transformer import lens_config
 from dyckinterp.twins.config import TwinConfig
 

@@ -10,7 +10,8 @@ import torch
 
 from dyckinterp.kernel import cpu
 from dyckinterp.kernel.gpu import GpuUnusable
-from dyckinterp.language.datasets import Dataset, make_data
+from dyckinterp.language.datasets import Dataset
+from dyckinterp.language.drawing import make_data
 from dyckinterp.models.devices import available
 from dyckinterp.training.choice import CPU_STACK, Choice, is_cuda
 from dyckinterp.training.first_state import new_record

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dyckinterp.kernel import cpu
-from dyckinterp.language.datasets import make_data
+from dyckinterp.language.drawing import make_data
 from dyckinterp.training.choice import Choice
 from dyckinterp.twins.config import TwinConfig
 from train.bench.engines import BATCH_SIZE, DEPTHS, engine_runner, milliseconds

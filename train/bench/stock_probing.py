@@ -9,9 +9,9 @@ from jaxtyping import Float
 from torch import Tensor
 from transformer_lens import HookedTransformer
 
-from dyckinterp.circuits.graph import graph_of
-from dyckinterp.language.datasets import Splits
+from dyckinterp.interventions.graph import graph_of
 from dyckinterp.language.pairs import Pairs
+from dyckinterp.language.splits import Splits
 from dyckinterp.language.tokens import END, Tokens
 from dyckinterp.models.inference import batches
 from dyckinterp.models.padding import left_as_computed

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from dyckinterp.language.datasets import make_data
+from dyckinterp.language.drawing import make_data
 from dyckinterp.training import loop
 from dyckinterp.training.choice import Choice
 from dyckinterp.training.first_state import new_record

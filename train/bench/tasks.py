@@ -7,9 +7,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from dyckinterp.kernel import cpu
-from dyckinterp.language.bracket_task import BRACKETS
-from dyckinterp.language.datasets import make_data
+from dyckinterp.language.drawing import make_data
 from dyckinterp.language.shipped_tasks import tasks
+from dyckinterp.language.task import DEFAULT_TASK
 from dyckinterp.training.choice import Choice
 from dyckinterp.twins.config import TwinConfig
 from train.bench import baselines
@@ -19,7 +19,7 @@ from train.bench.table import Row
 
 def run() -> Iterator[Row]:
     native, batches = Choice("native", isa=cpu.pick_isa(None)), np.arange(4096 * BATCH_SIZE).reshape(-1, BATCH_SIZE)
-    for task in (task for task in tasks.values() if task != BRACKETS):
+    for task in (task for task in tasks.values() if task.name != DEFAULT_TASK):
         began = time.perf_counter()
         train = make_data(task=task, progress=False).train
         yield Row(f"drawing {len(train):,} strings of `{task.name}`", f"{time.perf_counter() - began:.0f} s")

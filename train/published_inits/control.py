@@ -8,10 +8,11 @@ import torch
 from torch import nn
 from tqdm import tqdm
 
-from dyckinterp.language import rules
-from dyckinterp.language.brackets import CONTEXT, SYMBOLS
-from dyckinterp.language.datasets import Splits, make_data
-from dyckinterp.models import mingpt
+from dyckinterp import rules
+from dyckinterp.language.drawing import make_data
+from dyckinterp.language.shipped_tasks.brackets.strings import CONTEXT, SYMBOLS
+from dyckinterp.language.splits import Splits
+from dyckinterp.paper import mingpt
 from dyckinterp.training.choice import choose
 from dyckinterp.training.first_state import new_record
 from dyckinterp.training.order import Order

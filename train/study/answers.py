@@ -4,9 +4,8 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from dyckinterp import stats
+from dyckinterp import rules, stats
 from dyckinterp.circuits.localization.result import TYPE_SCORE
-from dyckinterp.language import rules
 from dyckinterp.population import shipped
 from dyckinterp.population.population import Population
 from dyckinterp.report.wording import count_of, interval, mean_of, with_interval

@@ -7,11 +7,12 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from dyckinterp.language import rules, string_kinds
-from dyckinterp.language.bracket_task import BRACKETS
+from dyckinterp import rules
+from dyckinterp.language import string_kinds
+from dyckinterp.language.task import as_task
 from dyckinterp.population.population import Population
 from dyckinterp.population.shipped import OTHER_TASKS
-from dyckinterp.sweeps import effects
+from dyckinterp.steering import effects
 from dyckinterp.twins import mixes
 from dyckinterp.twins.config import TwinConfig
 
@@ -88,7 +89,7 @@ def designs(study: Population) -> dict[str, Experiment]:
             _sliced([c for c in one_layer if not c.weight_decay], _depth_and_init), "paper", ("flips",)
         ),
         "effects": Experiment(_sliced(_effects(), lambda c: "study" if c.name in study else _mix_of(c)), "mixes"),
-        "steering": Experiment(_sliced(_steering(BRACKETS.name), _depth_mix_and_seeds), "mixes", ("circuits",)),
+        "steering": Experiment(_sliced(_steering("brackets"), _depth_mix_and_seeds), "mixes", ("circuits",)),
         "steering-agreement": Experiment(_sliced(_steering("agreement"), _depth_mix_and_seeds), "agreement"),
         "programs": Experiment(_sliced(transformers, _depth_and_seeds), "paper", ("programs",)),
         **{
@@ -178,7 +179,7 @@ def _explained(task: str) -> list[TwinConfig]:
 
 def _effects() -> Iterable[TwinConfig]:
     """These are the twins of `data_effects` with its defaults."""
-    for mix, seed in product([None, *({kind: 0.5} for kind in string_kinds.built_in(BRACKETS))], range(effects.SEEDS)):
+    for mix, seed in product([None, *({kind: 0.5} for kind in string_kinds.built_in(as_task()))], range(effects.SEEDS)):
         yield TwinConfig(n_layers=1, n_heads=2, init_seed=seed, shuffle_seed=seed, mix=mixes.clean("mix", mix))
 
 
@@ -186,7 +187,7 @@ def _steering(task: str) -> Iterable[TwinConfig]:
     """At each depth: its own mixes, the unmixed data, and then the mixes that were found on the other depth."""
     found = {layers: list(toward.values()) for (name, layers), toward in STEERING.items() if name == task}
     for layers, own in sorted(found.items(), reverse=True):
-        is_slow = (task, layers) == (BRACKETS.name, 2)
+        is_slow = (task, layers) == ("brackets", 2)
         others = [mix for other in found if other != layers for mix in found[other]]
         seeds = dict.fromkeys([*own, *SECOND_TRIES.get((task, layers), {}).values()], FRESH_SEEDS)
         seeds |= {mixes.NONE: FEWER_UNMIXED if is_slow else FRESH_SEEDS}

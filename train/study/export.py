@@ -8,14 +8,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dyckinterp import stats
+from dyckinterp import rules, stats
 from dyckinterp.files import listing, write_whole
-from dyckinterp.language import rules
+from dyckinterp.paper.evidence import GRID
 from dyckinterp.population import shipped, stored
 from dyckinterp.population.population import Population
 from dyckinterp.population.twin import Twin
 from dyckinterp.stats.dynamics import distance_from_typical
-from dyckinterp.stats.evidence import GRID
 from dyckinterp.twins import twin_file
 from dyckinterp.twins.twin_file import Record
 from dyckinterp.twins.weights import parameter_count
@@ -72,7 +71,7 @@ def update_study(regrown: Population) -> None:
     """Twins that were trained again bring `settled`, the rule at each evaluation, and further analyses."""
     sha256 = regrown.data.sha256
     for file in listing(shipped.FOLDER / "study", ".parquet"):
-        twins = shipped.twins_in(file, sha256)
+        twins = shipped.twins_in(file)
         if any(twin.name in regrown for twin in twins):
             _write(
                 file, [_merged(twin, regrown[twin.name]) if twin.name in regrown else twin for twin in twins], sha256

@@ -1,7 +1,6 @@
 """The analysis of the experiment `factors`: a row for each depth and setting, against the paper's recipe."""
 
-from dyckinterp import stats
-from dyckinterp.language import rules
+from dyckinterp import rules, stats
 from dyckinterp.population.population import Population
 from dyckinterp.report.wording import count_of, mean_or_dash
 from dyckinterp.stats.frames import converged

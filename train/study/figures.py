@@ -4,8 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from dyckinterp import stats
-from dyckinterp.language import rules
+from dyckinterp import rules, stats
 from dyckinterp.language.tokens import end_positions
 from dyckinterp.population.population import Population
 from dyckinterp.report.wording import with_interval

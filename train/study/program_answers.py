@@ -5,14 +5,14 @@ import pandas as pd
 from jaxtyping import Float, Int
 from sklearn.linear_model import LogisticRegression
 
-from dyckinterp.circuits.programs.source import compiled
-from dyckinterp.circuits.programs.string_classes import OOD
-from dyckinterp.language import rules
-from dyckinterp.language.brackets import depths
-from dyckinterp.language.rules import Answers
+from dyckinterp import rules
+from dyckinterp.language.answers import Answers
+from dyckinterp.language.shipped_tasks.brackets.strings import depths
 from dyckinterp.language.variables import at_symbols
 from dyckinterp.population import shipped
 from dyckinterp.population.population import Population
+from dyckinterp.programs.source import compiled
+from dyckinterp.programs.string_classes import OOD
 from dyckinterp.report.wording import count_of, tally
 from dyckinterp.stats.analyses import on_ood_strings
 from dyckinterp.stats.frames import converged

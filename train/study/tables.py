@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from dyckinterp import stats
-from dyckinterp.language import rules
+from dyckinterp import rules, stats
+from dyckinterp.paper.evidence import DEPTHS
+from dyckinterp.paper.replication import DIFFERS, UNTESTED
 from dyckinterp.population import shipped
 from dyckinterp.population.population import Population
-from dyckinterp.stats.evidence import DEPTHS
-from dyckinterp.stats.replication import DIFFERS, UNTESTED
 from dyckinterp.twins.factors import spell
 from train.study import program_answers, task_answers, training_string_answers
 from train.study.experiments import FORK_POINTS, SETTINGS

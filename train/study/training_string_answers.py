@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
-from dyckinterp.language import rules
-from dyckinterp.language.brackets import depths
+from dyckinterp import rules
 from dyckinterp.language.datasets import Dataset
+from dyckinterp.language.shipped_tasks.brackets.strings import depths
 from dyckinterp.language.tokens import end_positions
 from dyckinterp.population import shipped
 from dyckinterp.population.population import Population

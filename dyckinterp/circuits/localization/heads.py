@@ -9,20 +9,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dyckinterp.circuits.bootstrap import mean_with_interval
 from dyckinterp.circuits.head_scores import attention_tests, end_attention
 from dyckinterp.circuits.lesions import Lesions
 from dyckinterp.circuits.localization import result
-from dyckinterp.circuits.localization.bootstrap import mean_with_interval
 from dyckinterp.circuits.localization.result import SMALLEST_GAP, TYPE_SCORE, Found, HeadSet, Localization
 from dyckinterp.circuits.localization.units import localize_units
-from dyckinterp.circuits.sites import all_heads
 from dyckinterp.errors import BadValue
-from dyckinterp.language import rules
-from dyckinterp.language.brackets import CLOSE, OPEN
-from dyckinterp.language.datasets import Data, Dataset, Splits, Strings, as_dataset
-from dyckinterp.language.rules import CONVERGED_ACCURACY
+from dyckinterp.interventions.sites import all_heads
+from dyckinterp.language import labels
+from dyckinterp.language.answers import as_answers
+from dyckinterp.language.datasets import Dataset, Strings
+from dyckinterp.language.drawing import Data, as_dataset
+from dyckinterp.language.labels import CONVERGED_ACCURACY, Answered
+from dyckinterp.language.shipped_tasks.brackets import rules
+from dyckinterp.language.shipped_tasks.brackets.labels import false_rates
+from dyckinterp.language.shipped_tasks.brackets.strings import CLOSE, OPEN
+from dyckinterp.language.splits import Splits
 from dyckinterp.models import any_model
-from dyckinterp.models.any_model import Model
+from dyckinterp.models.examination import Model
 from dyckinterp.models.inference import predict
 from dyckinterp.models.lstm import HookedLSTM
 from dyckinterp.models.naming import name_of
@@ -59,11 +64,11 @@ def localize(model: Model, data: Data = None) -> Localization:
         data: Splits, or strings of both kinds, ID and OOD. The default is the twin's own data. The gap is taken on
             `data.rule_test`, and all that is named `ood` on `data.ood_test`.
     """
-    any_model.brackets_only(model, "localize")
+    any_model.require_analysis(model, "localization")
     any_model.checked(model)
     tests = _tests(any_model.data_for(model, data))
     agreed = tests.pop("agreed", tests["id"])
-    agreement = rules.agreement(agreed.tokens, rules.answers(predict(model, agreed)))
+    agreement = labels.agreement(Answered(agreed.tokens, agreed.verdicts, as_answers(predict(model, agreed))))
     if isinstance(model, HookedLSTM):
         return localize_units(model, {split: tests[split] for split in SCORED}, agreement)
     ablations = Ablations(model, tests)
@@ -115,7 +120,7 @@ class Ablations(Lesions):
 
     def gap(self, heads: Iterable[Head] = ()) -> float:
         tokens = self.tests[self.gap_split].tokens
-        after_open, after_close = rules.false_rates(tokens, self.answers(self.gap_split, heads))
+        after_open, after_close = false_rates(tokens, self.answers(self.gap_split, heads))
         return round(after_close - after_open, 12)
 
     def first_symbol(self) -> Found:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from dyckinterp.language.rules import CONVERGED_ACCURACY
+from dyckinterp.language.labels import CONVERGED_ACCURACY
 from dyckinterp.twins.config import Head
 
 TYPE_SCORE = 0.8  # the attention score from which a head has a type

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from dyckinterp.circuits.bootstrap import mean_with_interval
 from dyckinterp.circuits.lesions import Lesions
-from dyckinterp.circuits.localization.bootstrap import mean_with_interval
 from dyckinterp.circuits.localization.result import Localization, spell_heads, why_it_does_not_count
-from dyckinterp.circuits.points import gather
-from dyckinterp.language import rules
-from dyckinterp.language.brackets import OPEN, depths
+from dyckinterp.interventions.points import gather
+from dyckinterp.language.answers import Answers
 from dyckinterp.language.datasets import Dataset
+from dyckinterp.language.labels import CONVERGED_ACCURACY
+from dyckinterp.language.shipped_tasks.brackets.strings import OPEN, depths
 from dyckinterp.language.tokens import Tokens
 from dyckinterp.models.hook_names import in_every_layer
 from dyckinterp.models.lstm import HookedLSTM
@@ -39,7 +40,7 @@ def depth_correlations(model: HookedLSTM, tokens: Tokens) -> dict[Head, float]:
 def localize_units(model: HookedLSTM, tests: Mapping[str, Dataset], agreement: float) -> Localization:
     lesions = Lesions(model, tests)
 
-    def right(split: str, units: Sequence[Head] = ()) -> rules.Answers:
+    def right(split: str, units: Sequence[Head] = ()) -> Answers:
         return lesions.right(split, units, "mean")
 
     correlation = depth_correlations(model, tests["id"].tokens)
@@ -47,7 +48,7 @@ def localize_units(model: HookedLSTM, tests: Mapping[str, Dataset], agreement: f
     candidates = [unit for unit in ranked if abs(correlation[unit]) >= TRACKS_DEPTH]
     intact = {split: right(split) for split in tests}
     id_acc, chance = intact["id"].mean(), max(tests["id"].labels.mean(), 1 - tests["id"].labels.mean())
-    counts = min(id_acc, agreement) >= rules.CONVERGED_ACCURACY
+    counts = min(id_acc, agreement) >= CONVERGED_ACCURACY
 
     counting: list[Head] = []
     for size in range(1, len(candidates) + 1) if counts else ():

@@ -3,8 +3,9 @@
 import ctypes
 
 from dyckinterp import checks
-from dyckinterp.language.brackets import MAX_LENGTH
 from dyckinterp.twins.config import TwinConfig
+
+SYMBOLS, MAX_LENGTH = 2, 40  # of the tasks that it can train, as its source has them
 
 OLDEST_CAPABILITY = 75
 WIDTH, HEADS, LARGEST_BATCH = 64, (1, 2, 4, 8), 16

@@ -11,11 +11,10 @@ from jaxtyping import Bool, Float, UInt64
 
 from dyckinterp.errors import BadValue
 from dyckinterp.kernel.cpu import Shape
-from dyckinterp.kernel.gpu import EDGE_FACTORS, GpuOccupied, build
+from dyckinterp.kernel.gpu import EDGE_FACTORS, MAX_LENGTH, GpuOccupied, build
 from dyckinterp.kernel.gpu.driver import TRY_AGAIN, Gpu
 from dyckinterp.kernel.packing import pack, unpack
-from dyckinterp.language.brackets import CLOSE, CONTEXT, MAX_LENGTH, SYMBOLS
-from dyckinterp.language.tokens import Tokens, end_positions
+from dyckinterp.language.tokens import FIRST_TOKEN, Tokens, end_positions
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.twin_file import Record
 from dyckinterp.twins.weights import POSITIONS, Weights, is_trained, parameter_count
@@ -38,7 +37,7 @@ _LEG = np.dtype(  # mirrors `Leg` in twins.cu
 def keys_of(tokens: Tokens, labels: Bool[np.ndarray, " string"] | None = None) -> UInt64[np.ndarray, " string"]:
     """Strings as the kernel takes them, each in one number: see batch.h."""
     closing = np.zeros((len(tokens), 64), bool)
-    closing[:, :MAX_LENGTH] = tokens[:, 1:-1] == CLOSE
+    closing[:, :MAX_LENGTH] = tokens[:, 1:-1] == FIRST_TOKEN + 1
     keys = np.packbits(closing, axis=1).view(">u8")[:, 0] | (end_positions(tokens) + 1).astype(np.uint64)
     return keys if labels is None else keys | labels * _LABEL_BIT
 
@@ -178,7 +177,8 @@ class Launcher:
             fields |= {"step": twin.step, "until": twin.step + len(leg.examples), "budget": int(seconds * 1e9)}
             fields |= {"rate": config.lr, "decay": config.coupled_decay, "shrink": config.shrink}
             fields |= {"beta2": config.beta2, "eps": config.eps}
-            fields["trained_rows"] = len(SYMBOLS) + (CONTEXT if is_trained(POSITIONS, config) else 0)
+            alphabet = config.task.alphabet
+            fields["trained_rows"] = len(alphabet.tokens) + (alphabet.context if is_trained(POSITIONS, config) else 0)
             for name, value in fields.items():
                 table[name][slot] = value
             self.gpu.upload(self._buffers["examples"][slot], leg.examples)

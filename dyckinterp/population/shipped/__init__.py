@@ -8,6 +8,7 @@ import json
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +19,8 @@ from dyckinterp import checks
 from dyckinterp.errors import BadValue, NotFound
 from dyckinterp.files import listing
 from dyckinterp.kernel import cpu
-from dyckinterp.language.bracket_task import BRACKETS
-from dyckinterp.language.datasets import make_data
-from dyckinterp.language.task import Task
+from dyckinterp.language.drawing import make_data
+from dyckinterp.language.task import Task, as_task
 from dyckinterp.population import old_analyses, stored
 from dyckinterp.population.population import Population
 from dyckinterp.population.twin import Twin, earlier_weights, lineage_columns
@@ -97,7 +97,7 @@ class ShippedSource:
         return sorted({STUDY_EXAMPLES, *self.regrown.snapshots(self.name)})
 
 
-def standard_recipe(task: Task = BRACKETS) -> Recipe:
+def standard_recipe(task: Task) -> Recipe:
     return recipe_of(make_data(task=task))
 
 
@@ -119,18 +119,24 @@ def source_of(config: TwinConfig, sha256: str | None) -> ShippedSource:
     return ShippedSource(config.name, sha256, RunFolder(regrown_folder(config.task).absolute()))
 
 
-def twins_in(file: Path, data_sha256: str) -> list[Twin]:
-    """`data_sha256` is of the brackets' data. Another task's takes too long to draw, and is checked by `regrow`."""
+@cache
+def _standard_sha256(task: Task) -> str:
+    return make_data(task=task).sha256
+
+
+def twins_in(file: Path) -> list[Twin]:
+    """Their data is checked if the task has a sampler. Otherwise it takes too long to draw, and `regrow` checks it."""
     twins = []
     for saved in pd.read_parquet(file).to_dict("records"):
         row = json.loads(saved["row"])
         config = TwinConfig.from_name(row["name"])
-        if config.task == BRACKETS and saved["data_sha256"] != data_sha256:
+        if config.task.parts.sampler and saved["data_sha256"] != _standard_sha256(config.task):
             raise BadValue(
                 f"this machine does not draw the data that {file} was made with. Please report that as a bug."
             )
         row["shipped"] = weights_file(row["name"]).exists()
         row |= {"settled": row.get("settled", math.nan), **config.factor_columns, **lineage_columns(config)}
+        row |= config.task.columns
         curves, predictions = (
             {key: np.asarray(saved[key]) for key in keys if saved.get(key) is not None}
             for keys in ((*HISTORY, "rule"), TESTS)
@@ -141,16 +147,16 @@ def twins_in(file: Path, data_sha256: str) -> list[Twin]:
     return twins
 
 
-def _population(twins: Iterable[Twin], title: str, task: Task = BRACKETS) -> Population:
+def _population(twins: Iterable[Twin], title: str, task: Task) -> Population:
     return Population(sorted(twins, key=lambda twin: twin.config.order), task, title=title)
 
 
 def _slices_in(folder: Path, names: set[str] | None = None) -> list[Twin]:
     """With `names`, only those twins, and only their files are read in full."""
-    sha256, files = make_data().sha256, listing(folder, ".parquet")
+    files = listing(folder, ".parquet")
     if names is not None:
         files = [file for file in files if not names.isdisjoint(_names_in(file))]
-    return [twin for file in files for twin in twins_in(file, sha256) if names is None or twin.name in names]
+    return [twin for file in files for twin in twins_in(file) if names is None or twin.name in names]
 
 
 def _names_in(file: Path) -> list[str]:
@@ -161,7 +167,7 @@ def study(may_be_empty: bool = False) -> Population:
     twins = _slices_in(FOLDER / "study")
     if not twins and not may_be_empty:
         raise FileNotFoundError(f"the shipped study is missing from {FOLDER}. Install dyckinterp again.")
-    return _population(twins, "the shipped study")
+    return _population(twins, "the shipped study", as_task())
 
 
 def design_file(experiment: str) -> Path:

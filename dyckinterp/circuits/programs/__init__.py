@@ -1,1 +1,0 @@
-"""Says what a twin computes, as a short program. Start at `explaining`."""

@@ -1,0 +1,1 @@
+"""Writes twins as Hugging Face folders, which open without this package."""

@@ -1,0 +1,52 @@
+"""The brackets' own kinds of training string. Twins' names spell them, so none may ever change."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from dyckinterp.language.answers import Answers
+from dyckinterp.language.datasets import Dataset
+from dyckinterp.language.shipped_tasks.brackets import rules
+from dyckinterp.language.shipped_tasks.brackets.strings import CLOSE, MAX_LENGTH, depths
+from dyckinterp.language.tokens import end_positions
+
+
+class _Shape:
+    """The course of each string's depth."""
+
+    def __init__(self, strings: Dataset) -> None:
+        depth = depths(strings.tokens)
+        self.final, self.lowest, self.highest = depth[:, -1], depth.min(1), depth.max(1)
+        self.off_by_2, self.closes_first = abs(self.final) == 2, strings.tokens[:, 1] == CLOSE
+        self.nested = (self.final == 0) & (self.lowest == 0) & (self.highest > 0)
+
+
+def _picked(test: Callable[[_Shape], Answers]) -> Callable[[Dataset], Dataset]:
+    return lambda train: train[test(_Shape(train))]
+
+
+def _around_nested(before: str, after: str) -> Callable[[Dataset], Dataset]:
+    """A training set holds hardly any such strings, so they are made from its nested ones."""
+
+    def make(train: Dataset) -> Dataset:
+        has_room = end_positions(train.tokens) - 1 + len(before + after) <= MAX_LENGTH
+        strings = [before + string + after for string in train[rules.nested(train.tokens) & has_room].strings]
+        return Dataset(strings, np.zeros(len(strings), bool))
+
+    return make
+
+
+KINDS = {
+    "off-by-2": _picked(lambda s: s.off_by_2),
+    "far-off": _picked(lambda s: abs(s.final) >= 6),
+    "closes-first": _picked(lambda s: s.closes_first & (s.final != 0)),
+    "closes-first-off-by-2": _picked(lambda s: s.closes_first & s.off_by_2),
+    "opens-first-off-by-2": _picked(lambda s: ~s.closes_first & s.off_by_2),
+    "two-open-no-dip": _picked(lambda s: (s.final == 2) & (s.lowest == 0)),
+    "dips-off-by-2": _picked(lambda s: s.off_by_2 & (s.lowest < np.minimum(s.final, 0))),
+    "nested-then-closes": _around_nested("", "))"),
+    "closes-then-nested": _around_nested("))", ""),
+    "nested-then-opens": _around_nested("", "(("),
+    "shallow": _picked(lambda s: s.nested & (s.highest <= 3)),
+    "deep": _picked(lambda s: s.nested & (s.highest >= 7)),
+}

@@ -1,0 +1,1 @@
+"""What a twin computes: scrubbing, tuning curves, `explain` and `verify`."""
