@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from dyckinterp.language import labels
 from dyckinterp.language.answers import Answers, Rule, answers_of, probability
 from dyckinterp.language.answers import as_answers as answers

@@ -27,6 +27,8 @@ class Dataset:
     [True, False]
     """
 
+    task: Task
+    tokens: Tokens
     given_labels: Answers | None  # None where they are left to the first rule
     known_verdicts: Verdicts  # the answers that the rules have given so far, or that a run folder has kept
 

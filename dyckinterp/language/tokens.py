@@ -74,7 +74,7 @@ class Alphabet:
         """With its accents as the symbols have them. Unicode can write `é` as one character, or as `e` and a mark."""
         if not isinstance(string, str) or string.isascii() or not self.fault_in(string):
             return string
-        form = "NFD" if any(unicodedata.combining(symbol[0]) for symbol in self.symbols) else "NFC"
+        form: Any = "NFD" if any(unicodedata.combining(symbol[0]) for symbol in self.symbols) else "NFC"
         ours = {unicodedata.normalize(form, symbol): symbol for symbol in self.symbols}
         return self.separator.join(ours.get(part, part) for part in self.split(unicodedata.normalize(form, string)))
 

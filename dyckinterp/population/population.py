@@ -102,8 +102,8 @@ class Population:
         """A row a twin. It is a copy, so change it as you like.
 
         Beside a column for each factor, it has `examples`, `id_acc`, `ood_acc`, `rule`, `settled`, `finished`,
-        `engine`, `numerics`, `sha256`, and the OOD False rates `false_after_open` and `false_after_close`. Other tasks
-        have `task` and `rules` in place of those two. Forks have `parent`, `parent_rule`, `forked_at`, `nudge`, `skip`,
+        `engine`, `numerics`, `sha256`, `task` and `rules`. The brackets add the OOD False rates `false_after_open` and
+        `false_after_close`. Forks have `parent`, `parent_rule`, `forked_at`, `nudge`, `skip`,
         `teach` and `taught_share`. In the study, `shipped` marks the twins whose weights are in the package.
         """
         return self._table.copy()

@@ -4,4 +4,4 @@ from dyckinterp.language.parts import Parts
 from dyckinterp.language.shipped_tasks.agreement.grammar import task as task
 from dyckinterp.language.shipped_tasks.agreement.kinds import KINDS
 
-parts = Parts(kinds=KINDS)
+parts: Parts = Parts(kinds=KINDS)

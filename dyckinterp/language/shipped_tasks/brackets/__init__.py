@@ -4,10 +4,10 @@ from dyckinterp.language.parts import Parts, Running, Sampler
 from dyckinterp.language.shipped_tasks.brackets import kinds, labels, pairs, rules, sampling, strings
 from dyckinterp.language.task import Task
 
-task = Task("brackets", "()", strings.MAX_LENGTH, rules.ON_ONE_STRING, sampling.draw)
+task: Task = Task("brackets", "()", strings.MAX_LENGTH, rules.ON_ONE_STRING, sampling.draw)
 task.alphabet = strings.ALPHABET  # the same one, but messages call its symbols brackets
 
-parts = Parts(
+parts: Parts = Parts(
     fast_rules=rules.RULES,
     sampler=Sampler(sampling.LENGTH_OPTIONS, sampling.draw_splits, sampling.draw_teaching),
     labelling=labels.OF_THE_PAPER,

@@ -36,7 +36,7 @@ def _around_nested(before: str, after: str) -> Callable[[Dataset], Dataset]:
     return make
 
 
-KINDS = {
+KINDS: dict[str, Callable[[Dataset], Dataset]] = {
     "off-by-2": _picked(lambda s: s.off_by_2),
     "far-off": _picked(lambda s: abs(s.final) >= 6),
     "closes-first": _picked(lambda s: s.closes_first & (s.final != 0)),
