@@ -16,11 +16,11 @@ os.environ["OMP_NUM_THREADS"] = "1"  # for torch and scikit-learn, and for every
 
 SLOWEST_FILES = (
     "test_notebooks.py",
-    "test_sweep.py",
     "test_gpu_sweep.py",
     "test_gpu.py",
-    "test_cpu.py",
-    "test_forks.py",
+    "test_gpu_build.py",
+    "test_findings.py",
+    "test_report.py",
 )
 
 

@@ -6,6 +6,7 @@ from cases import ROOT, environment
 nbclient = pytest.importorskip("nbclient")
 nbformat = pytest.importorskip("nbformat")
 jupyter_client = pytest.importorskip("jupyter_client")
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

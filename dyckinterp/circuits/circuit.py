@@ -39,9 +39,9 @@ class Circuit:
     told_apart: float
     random: pd.Series
     curve: pd.DataFrame
+    note: str
     faithfulness_interval: tuple[float, float]
     attention_only: bool
-    note: str = ""
 
     @property
     def graph(self) -> Graph:

@@ -160,9 +160,9 @@ def find_circuit(
                 told_apart,
                 pd.Series([], dtype=float),
                 no_curve,
+                note,
                 (np.nan, np.nan),
                 model.cfg.attn_only,
-                note,
             )
     contrast.warn_if_few()
 
@@ -185,6 +185,7 @@ def find_circuit(
         told_apart=told_apart,
         random=pd.Series(scores[len(circuits) :]),
         curve=curve[::-1].reset_index(drop=True),
+        note="",
         faithfulness_interval=held_out.interval(edges, seed),
         attention_only=model.cfg.attn_only,
     )

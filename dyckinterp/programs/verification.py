@@ -162,5 +162,6 @@ def _beyond(
     try:
         return error_search.search(judge, alphabet, start, last, budget) if budget else None
     except Exception as error:  # a user's rule, or a hook, need only work up to `max_length`
-        warnings.warn(f"no longer string was searched, since one gave {type(error).__name__}: {error}", stacklevel=3)
+        reason = error if isinstance(error, BadValue) else f"one gave {type(error).__name__}: {error}"
+        warnings.warn(f"no longer string was searched, since {reason}", stacklevel=3)
         return None

@@ -138,8 +138,8 @@ class RunFolder:
         if found not in (None, recipe):
             raise BadValue(
                 f"{self.path} is for twins trained on {found}, but this sweep asks for {recipe}. "
-                + ("Its task is another, or the rules or the `draw` have changed. " if recipe.lengths == DRAWN else "")
-                + f"A folder has one recipe: use the folder's, with --data {self.quoted}, or choose another --out."
+                "So the task or the data is another, or the task's rules or `draw` have changed. "
+                f"A folder has one recipe: use the folder's, with --data {self.quoted}, or choose another --out."
             )
 
     def prepare(self, recipe: Recipe, data: Splits) -> None:

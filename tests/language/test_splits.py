@@ -49,7 +49,7 @@ def test_an_old_folder_is_scored_on_its_unseen_strings(leaky):
 def test_an_old_folders_analyses_on_leaked_strings_are_made_again(leaky):
     with pytest.raises(LookupError, match="analy"):
         leaky.analysis("head_effects")
-    assert di.analyze(leaky, workers=1).analysis("head_effects")["id_acc"].tolist() == [leaky[0].id_acc] * 2
+    assert di.analyze(leaky, workers=1).analysis("head_effects")["id_intact"].tolist() == [leaky[0].id_acc] * 2
 
 
 def test_an_old_folder_with_leaks_is_replayed_but_not_trained_on(leaky):
@@ -115,7 +115,7 @@ def test_the_brackets_rules_and_draw_make_a_task_of_ones_own(rules):
 
 def test_the_general_criterion_is_stricter_than_the_papers(study):
     """The docs quote these counts."""
-    nested, brackets = study.where(arch="transformer", rule="NESTED"), di.tasks["brackets"]
+    nested, brackets = study.where(rule="NESTED"), di.tasks["brackets"]
     mine = di.Task("mine", "()", 40, brackets.rules)
     data = di.Splits(
         *(di.Dataset(each.strings, task=mine) for each in (study.data.train[:2], *study.data.tests.values()))

@@ -405,14 +405,14 @@ gc.get_referents(object.__dict__)[0]["make_data"] = lambda self: "theirs"
 ctypes.pythonapi.PyType_Modified(ctypes.py_object(object))
 print(gc.make_data(), di.make_data.__module__)
 """
-    assert python("-c", program).stdout == "theirs dyckinterp.language.datasets\n"
+    assert python("-c", program).stdout == "theirs dyckinterp.language.drawing\n"
 
 
 def test_misused_models_are_told_what_is_valid():
     model = random_model(**SHAPE)
     with pytest.raises(ValueError, match="a model is no rule"):
         di.verify(model, model, 2)
-    with pytest.raises(ValueError, match="True or False for every string"):
+    with pytest.raises(ValueError, match="not True or False"):
         di.verify(model, lambda string: model(string), 2)
     assert not di.verify(model, lambda string: di.predict(model, string) > 0.5, 3, search=0).counterexamples
     for tokenizer in (model.tokenizer, copy.deepcopy(model).tokenizer, random_model(arch="lstm", hidden=4).tokenizer):

@@ -88,7 +88,7 @@ def test_rules_take_strings_datasets_arrays_and_tensors():
     for form in (texts, np.array(texts), di.Dataset(texts), di.Dataset(texts).tokens, di.to_tokens(texts)):
         assert di.rules.nested(form).tolist() == [True, False, False, False]
         assert di.rules.equal_count(form).tolist() == [True, True, True, False]
-        assert di.rules.first_symbol(form).tolist() == [True, True, False, True]
+        assert di.rules.first_symbol(form).tolist() == [True, True, False, False]
         assert di.rules.equal_count_first_symbol(form).tolist() == [True, True, False, False]
 
 

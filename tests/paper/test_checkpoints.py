@@ -51,7 +51,8 @@ def test_a_checkpoint_gives_the_logits_of_a_reference_gpt(layers, heads):
     torch.save(state := checkpoint(layers), "one.pt")
     tokens = di.to_tokens(EDGES)
     expected = reference_logits(state, tokens, layers, heads)
-    torch.testing.assert_close(di.load_mingpt("one.pt", n_heads=heads)(tokens), expected, atol=1e-4, rtol=0)
+    found, is_read = di.load_mingpt("one.pt", n_heads=heads)(tokens), tokens != 1  # the padding repeats END
+    torch.testing.assert_close(found[is_read], expected[is_read], atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(

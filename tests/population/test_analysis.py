@@ -6,7 +6,8 @@ from cases import FIRST_SYMBOL_TWIN, SMALL, is_nested
 
 import dyckinterp as di
 from dyckinterp.__main__ import main
-from dyckinterp.population import optional_analyses, stored
+from dyckinterp.language.shipped_tasks.brackets.pairs import surplus_pairs
+from dyckinterp.population import stored
 
 
 def test_analyze_stores_each_twin_and_redoes_only_what_is_missing(folder):
@@ -59,6 +60,6 @@ def test_further_analyses_are_added_on_request_and_equal_the_calls(study, tmp_pa
 
 
 def test_the_pairs_for_an_lstms_count_differ_in_nothing_else():
-    pairs = optional_analyses._surplus_pairs(SMALL)
+    pairs = surplus_pairs(SMALL)
     assert len(pairs) == 30 and di.rules.nested(pairs.clean).all()
     assert all(is_nested(corrupt + "))") for _, corrupt in pairs)

@@ -10,7 +10,7 @@ from hypothesis import given, settings, strategies
 
 import dyckinterp as di
 from dyckinterp.language import variables
-from dyckinterp.language.shipped_tasks import agreement
+from dyckinterp.language.shipped_tasks.agreement import grammar as agreement
 from dyckinterp.programs import fitting, source, string_classes
 from dyckinterp.programs.terms import Strings
 

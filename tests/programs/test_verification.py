@@ -56,7 +56,7 @@ def test_a_search_that_finds_nothing_claims_nothing():
 
 
 def test_a_rule_for_short_strings_alone_still_works():
-    with pytest.warns(UserWarning, match="no longer string was searched, since one gave KeyError"):
+    with pytest.warns(UserWarning, match="no longer string was searched, since the rule fails on .*KeyError"):
         found = di.verify(di.load(FIRST_SYMBOL_TWIN), {"(": True, ")": False}.__getitem__, 1)
     assert found.counterexamples == ["("] and found.beyond is None and "found_beyond" not in found.to_frame()
 

@@ -22,19 +22,19 @@ AGAIN = {"twins": NAME, "examples": 800, "report": False, "quiet": True}
 
 
 def test_a_users_own_data_file_is_never_overwritten():
-    mine = Path("data/train.csv")
+    mine = Path("data/strings.json")
     mine.parent.mkdir()
     mine.write_text(content := "string,label,split\n(),1,train\n((,0,id_test\n)(,0,ood_test\n")
-    with pytest.raises(ValueError, match=r"train\.csv.*another --out"):
+    with pytest.raises(ValueError, match=r"strings\.json.*another --out"):
         train.run_sweep(**AGAIN, data=mine, out=".")
     assert mine.read_text() == content
 
 
 def test_changed_data_is_restored_and_the_change_is_kept(folder):
-    (folder / "data/train.csv").write_text("mine")
+    (folder / "data/strings.json").write_text("mine")
     with pytest.warns(UserWarning, match="restored"):
         assert train.run_sweep(**AGAIN, data=SMALL, out=folder).data == SMALL
-    assert [file.read_text() for file in folder.glob("data/train-changed-*")] == ["mine"]
+    assert [file.read_text() for file in folder.glob("data/strings-changed-*")] == ["mine"]
 
 
 @pytest.mark.parametrize("command", [di.run_sweep, partial(di.data_effects, "short")], ids=["sweep", "effects"])

@@ -1,6 +1,7 @@
 """A user's own task: what is refused, what a folder keeps of it, and how its names are shown."""
 
 import dataclasses
+import itertools
 import json
 import re
 import shutil
@@ -137,7 +138,7 @@ def test_what_needs_the_rules_asks_for_the_task(run):
 )
 def test_a_folder_refuses_another_task_of_the_same_name(run, old, new, message):
     Path("other.py").write_text(SOURCE.replace(old, new))
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(ValueError, match="task's rules or `draw` have changed"):
         di.run_sweep(task="other.py", out=run[1], **TINY)
     if "draw" not in message:
         with pytest.raises(ValueError, match=message):
@@ -184,12 +185,15 @@ def test_an_lstms_logits_can_be_saved_and_its_letters_may_spell_a_mark():
     assert model.tokenizer.encode("PENDA") == [0, 6, 3, 4, 5, 7, 2]
 
 
-def test_data_is_drawn_once_for_a_folder_and_again_if_it_is_damaged():
-    calls = []
-    task = ends(draw=lambda random: calls.append(0) or ends().draw(random))
-    first = di.run_sweep(task=task, **TINY, examples=8)
-    drawn, calls[:] = len(calls), []
-    assert di.run_sweep(task=task, **TINY, examples=16).data == first.data and len(calls) <= drawn / 10
+def test_drawn_data_is_restored_if_it_is_damaged_and_refused_if_one_rare_draw_changes():
+    def seldom_shorter(random):
+        string = ends().draw(random)
+        return string[1:] if next(calls) == 5000 else string
+
+    calls, task = itertools.count(), ends()
+    first = di.run_sweep(task=task, **TINY, examples=16)
+    with pytest.raises(ValueError, match="`draw` have changed"):
+        di.run_sweep(task=ends(draw=seldom_shorter), **TINY, examples=16)
     Path("runs/ends/data/strings.json").write_text("{")
     with pytest.raises(ValueError, match="to restore it"):
         di.load_population("runs/ends")
@@ -234,7 +238,7 @@ def test_one_tasks_things_are_refused_in_anothers_place(run, study):
         with pytest.raises(ValueError, match=r"one task throughout|several tasks"):
             call()
     for function in (di.localize, di.head_scores, di.id_features, lambda _: di.count_pairs(twins.data)):
-        with pytest.raises(ValueError, match=r"bracket task alone.* Use "):
+        with pytest.raises(ValueError, match=r"task 'brackets' alone.* Use "):
             function(model)
     with pytest.raises(ValueError, match="bracket task alone"):
         di.stats.replication(twins.table)

@@ -69,8 +69,10 @@ def test_a_copy_under_another_name_does_not_count_twice(folder):
 
 
 def test_edited_data_is_noticed(folder):
-    file = folder / "data" / "id_test.csv"
-    file.write_text(file.read_text().replace(",0", ",1", 1))
+    file = folder / "data" / "strings.json"
+    saved = json.loads(file.read_text())
+    saved["id_test"]["labels"] = saved["id_test"]["labels"].replace("0", "1", 1)
+    file.write_text(json.dumps(saved))
     with pytest.raises(ValueError, match="not what these twins were trained on"):
         di.load_population(folder)
 
