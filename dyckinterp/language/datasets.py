@@ -78,7 +78,9 @@ class Dataset:
             raise BadValue(
                 f"the task {self.task.name!r} has no rule to label strings by. Use Dataset(strings, labels, task=task)."
             )
-        return self.answers_of(next(iter(self.task.rules)))
+        labels = self.answers_of(next(iter(self.task.rules))).view()
+        labels.flags.writeable = False  # they are that rule's answers too
+        return labels
 
     def answers_of(self, rule: str) -> Answers:
         """What one of the task's rules says of each string."""

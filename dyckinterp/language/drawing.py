@@ -52,9 +52,6 @@ def make_data(
         task: A Task, or a shipped task's name. The default is the brackets.
         progress: Whether to show a progress bar for long work.
 
-    Returns:
-        Splits, with `.train`, `.id_test` and `.ood_test`.
-
     >>> make_data().ood_test
     Dataset(1,000 strings, 0 labelled True)
     """
@@ -93,11 +90,9 @@ def _shipped_data(name: str, lengths: str, train_size: int, test_size: int, seed
     task = as_task(name)
     if task.parts.sampler is None:
         return _draw(task, train_size, test_size, seed, progress)
-    sets = [
-        Dataset.from_tokens(each, task=task) for each in task.parts.sampler.splits(lengths, train_size, test_size, seed)
-    ]
-    _ = sets[0].labels  # once, and not in every copy
-    return Splits(*sets)
+    drawn = task.parts.sampler.splits(lengths, train_size, test_size, seed)
+    first = next(iter(task.rules))
+    return Splits(*(Dataset.from_tokens(each, task.answers_of(first, each), task=task) for each in drawn))
 
 
 def _draw(task: Task, train_size: int, test_size: int, seed: int, progress: bool) -> Splits:

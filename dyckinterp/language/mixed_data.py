@@ -30,9 +30,6 @@ def mix(data: Splits, strings: Strings, share: float = 0.5, *, seed: int = 0) ->
         share: The share of the training strings with their label that give way, from 0 to 1.
         seed: The seed of the draw.
 
-    Returns:
-        Splits, for `run_sweep(data=...)`.
-
     >>> from dyckinterp import make_data
     >>> mix(make_data(train_size=100), ["(((("], share=0.5).train.strings.count("((((")
     25

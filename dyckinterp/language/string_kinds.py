@@ -99,11 +99,8 @@ def checksum(strings: Dataset) -> str:
 def kinds(data: Splits | None = None) -> dict[str, Dataset]:
     """The kinds of training string that a task has, which `data_effects` and `steer` try by default.
 
-    Args:
-        data: Splits. The default is the study's.
-
-    Returns:
-        By name, the strings of each kind. One that has none in this data, or any that `mix` would refuse, is left out.
+    It gives the strings of each kind by name, from some Splits or by default the study's. A kind that has no string in
+    this data, or any that `mix` would refuse, is left out.
     """
     if not isinstance(data, Splits | None):
         raise BadValue(f"kinds takes Splits, such as make_data(task=task), and not a {type(data).__name__}.")

@@ -59,14 +59,11 @@ def read_strings(path: PathLike, *, labels: PathLike | None = None, task: Task |
 
 
 def read_splits(source: Any, *, task: Task | str | None = None) -> Splits:
-    """Read and check your own training and test sets. A test string that is also a training string is refused.
+    """Read and check your own data, for `run_sweep(data=...)`. A test string that is also in train is refused.
 
     Args:
         source: A file or DataFrame with `string`, `label` and `split` columns, or Splits.
         task: A Task, or a shipped task's name. The default is that of the Splits, or else the brackets.
-
-    Returns:
-        Splits, for `run_sweep(data=...)`.
     """
     task = source.task if task is None and isinstance(source, Splits) else as_task(task)
     if isinstance(source, Splits):
@@ -99,9 +96,6 @@ def split_by_length(data: Dataset, longest: int, *, test_size: int = 1000, seed:
         longest: The most symbols in a string of `train` or `id_test`. The OOD test is drawn from the longer strings.
         test_size: The most strings in each test set. The ID test takes at most a fifth of the short ones.
         seed: The seed that picks the test strings.
-
-    Returns:
-        Splits, for `run_sweep(data=...)`.
     """
     data, size = as_dataset(data), checks.whole("test_size", test_size, 1, 100_000)
     data = data[np.random.RandomState(checks.seed(seed)).permutation(_distinct(data))]

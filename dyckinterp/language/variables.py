@@ -47,12 +47,6 @@ def variables(task: Task | str | None = None) -> list[str]:
 
     Those also take your own: a function from the string so far, up to and with a symbol, to a number or a word.
 
-    Args:
-        task: A Task, or a shipped task's name. The default is the brackets.
-
-    Returns:
-        The names.
-
     >>> variables()
     ['token', 'position', 'length', 'depth', 'lowest_depth', 'first_symbol', 'count of (', 'count of )']
     """

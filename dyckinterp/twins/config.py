@@ -189,9 +189,6 @@ class TwinConfig:
             at: The number of examples that they share.
             changes: Any of `shuffle_seed`, `weight_decay`, `lr`, `beta2`, `eps`, `clip`, `nudge`, `skip`, and `teach`
                 with `taught_share`.
-
-        Returns:
-            Its TwinConfig.
         """
         checks.some_of("the change", changes, (*FORKABLE, *ONE_OFF, "teach", "taught_share"))
         changes = dict.fromkeys(ONE_OFF) | changes
@@ -203,14 +200,7 @@ class TwinConfig:
         return [self] if self.parent is None else [*self.parent.lineage, self]
 
     def as_of(self, examples: int) -> TwinConfig:
-        """The twin that this one was at some point of its training.
-
-        Args:
-            examples: That point.
-
-        Returns:
-            An ancestor, or itself.
-        """
+        """The twin that this one was after so many examples, which is an ancestor or itself."""
         return [each for each in self.lineage if each.forked_at <= examples][-1]
 
     @property
@@ -276,9 +266,6 @@ class TwinConfig:
         Args:
             name: Such as `L1-H2-wd0.001-i0-s0`, `lstm-L2-h128-wd0-i0-s0` or the fork `L1-H2-wd0-i0-s0_at800-s10`.
             task: The task that the name begins with, if that is none of the shipped ones.
-
-        Returns:
-            Its TwinConfig.
         """
         task = task_in(str(name), task)
         root, *forks = str(name).removeprefix(f"{task.slug}_" if task.slug else "").split("_at")
