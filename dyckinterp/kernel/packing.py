@@ -27,6 +27,10 @@ def unsupported(config: TwinConfig) -> str | None:
     return None
 
 
+def _whole_vectors(floats: int) -> int:
+    return math.ceil(floats / LANES) * LANES
+
+
 class _Blocks:
     """Hands out indices, one block after another."""
 
@@ -40,7 +44,7 @@ class _Blocks:
 def _transformer_places(shape: Shape, blocks: _Blocks, pad_heads: bool) -> Places:
     heads, width = shape.heads, shape.width
     size = width // heads
-    padded = math.ceil(size / LANES) * LANES if pad_heads else size
+    padded = _whole_vectors(size) if pad_heads else size
     places = {}
     config = TwinConfig(n_layers=shape.layers, n_heads=heads, d_model=width, attention_only=bool(shape.attention_only))
     for name, sizes in shapes_for(config, shape.vocabulary, shape.context).items():
@@ -61,13 +65,16 @@ def _transformer_places(shape: Shape, blocks: _Blocks, pad_heads: bool) -> Place
 
 def _lstm_places(shape: Shape, blocks: _Blocks) -> Places:
     places = {}
+    logits = shape.vocabulary if shape.next_token else len(shape.answers)
     config = TwinConfig("lstm", shape.layers, hidden=shape.hidden, d_model=shape.width)
     for name, sizes in shapes_for(config, shape.vocabulary, shape.context).items():
         if name.startswith("lstm.weight"):
             places[name] = blocks.take(*sizes[::-1]).T
             places[name.replace("weight", "bias")] = blocks.take(sizes[0])
+        elif name == "unembed.weight":
+            places[name] = blocks.take(logits, shape.hidden)
         elif name == "unembed.bias":
-            places[name] = blocks.take(LANES)[:2]
+            places[name] = blocks.take(_whole_vectors(logits))[:logits]
         elif name not in places:
             places[name] = blocks.take(*sizes)
     return places

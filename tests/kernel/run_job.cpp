@@ -1,5 +1,6 @@
 // Runs one job from standard input, for a build that ctypes cannot load: one for Arm, under qemu.
-// In: the Job, its weights, its tokens and, to train, both moments and the labels. Out: `out`, then the state if trained.
+// In: the Job, its weights, its tokens and, to train, both moments, the labels and any lengths.
+// Out: `out`, then the state if trained.
 #include <cstdio>
 
 #include "job.h"
@@ -21,8 +22,9 @@ int main(int, char** arguments) {
         job.first = read<float>(job.parameters);
         job.second = read<float>(job.parameters);
         job.labels = read<uint8_t>(job.strings);
+        if (job.shape.next_token) job.lengths = read<int64_t>(job.strings);
     }
-    std::vector<float> out(job.action == TRAIN ? job.strings / job.batch : 2 * job.strings);
+    std::vector<float> out(job.action == TRAIN ? job.strings / job.batch : job.shape.answers * job.strings);
     job.out = out.data();
     if (const char* fault = dyck_run(arguments[1], &job)) return std::fputs(fault, stderr), 1;
     std::fwrite(job.out, sizeof(float), out.size(), stdout);

@@ -7,7 +7,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
@@ -18,6 +18,7 @@ from dyckinterp.twins.config import FACTORS, TwinConfig
 NUMERICS = 1
 ISAS = ("avx512", "avx2", "neon", "portable")  # fastest first
 SCORE, TRAIN = 0, 1
+MOST_VOCABULARY = 256
 _REBUILD = "Install a C++ compiler if there is none, and run `pip install -e .` in the checkout"
 
 
@@ -37,13 +38,15 @@ class Shape(NamedTuple):
     reads_padding: int = 0
     attention_only: int = 0
     frozen_positions: int = 0
+    answers: tuple[int, ...] = (0, 1)  # each answer's token. job.h has their count here, and the tokens in `Job`
+    next_token: int = 0
 
     @classmethod
     def of(cls, config: TwinConfig) -> "Shape":
         alphabet = config.task.alphabet
         sizes = config.n_layers, config.n_heads or 0, config.d_model, config.hidden or 0
-        switches = config.readout == "last", config.attention_only, config.positions == "none"
-        return cls(len(alphabet.tokens), alphabet.context, *sizes, *map(int, switches))
+        switches = int(config.readout == "last"), int(config.attention_only), int(config.positions == "none")
+        return cls(len(alphabet.tokens), alphabet.context, *sizes, *switches)
 
 
 class Job(ctypes.Structure):
@@ -69,6 +72,8 @@ class Job(ctypes.Structure):
         ("beta2", ctypes.c_double),
         ("eps", ctypes.c_double),
         ("clip", ctypes.c_double),
+        ("lengths", ctypes.c_void_p),
+        ("answer_tokens", ctypes.c_uint8 * MOST_VOCABULARY),
     )
 
 
@@ -127,8 +132,10 @@ def _address(array: Any, dtype: type, shape: tuple[int, ...], written: bool = Fa
 
 def _run(isa: str, shape: Shape, weights: np.ndarray, tokens: np.ndarray, out: np.ndarray, **fields: Any) -> None:
     variants = fields.setdefault("variants", 1)
+    sizes = shape._asdict() | {"answers": checks.whole("the number of answers", len(shape.answers), 1, MOST_VOCABULARY)}
     job = Job(
-        shape=tuple(checks.whole("a dimension", size, 0, 2**20) for size in shape),
+        shape=tuple(checks.whole("a dimension", size, 0, 2**20) for size in sizes.values()),
+        answer_tokens=tuple(checks.whole("an answer's token", at, 0, MOST_VOCABULARY - 1) for at in shape.answers),
         parameters=np.size(weights) // variants,
         weights=_address(weights, np.float32, (np.size(weights),)),
         strings=len(tokens),
@@ -140,18 +147,20 @@ def _run(isa: str, shape: Shape, weights: np.ndarray, tokens: np.ndarray, out: n
         raise BadValue(f"the kernel refused the job: {fault.decode()}.")
 
 
-def score(isa: str, shape: Shape, weights: np.ndarray, tokens: np.ndarray) -> Float[np.ndarray, "string 2"]:
-    logits = np.empty((len(tokens), 2), np.float32)
+def score(isa: str, shape: Shape, weights: np.ndarray, tokens: np.ndarray) -> Float[np.ndarray, "string answer"]:
+    """The logits of `shape.answers` at each row's first END."""
+    logits = np.empty((len(tokens), len(shape.answers)), np.float32)
     _run(isa, shape, weights, tokens, logits, action=SCORE)
     return logits
 
 
 def score_variants(
     isa: str, shape: Shape, weights: Float[np.ndarray, "variant parameter"], tokens: np.ndarray
-) -> Float[np.ndarray, "variant string 2"]:
+) -> Float[np.ndarray, "variant string answer"]:
     """As `score` on each of several transformers. Leading layers that neighbours share are computed once."""
-    logits = np.empty((checks.whole("the variants", len(weights), 1, 2**20), len(tokens), 2), np.float32)
-    _run(isa, shape, weights.reshape(-1), tokens, logits, action=SCORE, variants=len(weights))
+    variants = checks.whole("the variants", len(weights), 1, 2**20)
+    logits = np.empty((variants, len(tokens), len(shape.answers)), np.float32)
+    _run(isa, shape, weights.reshape(-1), tokens, logits, action=SCORE, variants=variants)
     return logits
 
 
@@ -170,11 +179,23 @@ def train(
     beta2: float = 0.999,
     eps: float = 1e-8,
     clip: float | None = None,
+    lengths: Int[np.ndarray, " string"] | None = None,
 ) -> Float[np.ndarray, " step"]:
-    """Takes an Adam step on each batch, updating `state` (weights and both moments). Returns the losses."""
+    """Takes an Adam step on each batch, updating `state` (weights and both moments). Returns the losses.
+
+    A label is an index in `shape.answers`. Under `shape.next_token` it is a row's last token instead: `tokens` then
+    holds the rest of the row, and `lengths` says how many of its positions are in use.
+    """
     _address(state, np.float32, (3, np.size(state) // 3), written=True)
     if np.may_share_memory(state, tokens) or np.may_share_memory(state, labels):
         raise BadValue("the kernel's state may not overlap its tokens or labels.")
+    if (lengths is not None) != bool(shape.next_token):
+        raise BadValue("the kernel needs the rows' lengths when it trains on next tokens, and only then.")
+    if lengths is not None:
+        if not np.issubdtype(np.asarray(lengths).dtype, np.integer):
+            raise BadValue("the kernel needs lengths that are whole numbers.")
+        lengths = np.array(lengths, np.int64)  # a copy, so it cannot overlap the state
+    label_type = np.bool_ if np.asarray(labels).dtype == np.bool_ else np.uint8
     losses = np.empty(len(tokens) // checks.whole("the batch size", batch, 1, 2**31), np.float32)
     _run(
         isa,
@@ -185,7 +206,8 @@ def train(
         action=TRAIN,
         first=state[1].ctypes.data,
         second=state[2].ctypes.data,
-        labels=_address(labels, np.bool_, (len(tokens),)),
+        labels=_address(labels, label_type, (len(tokens),)),
+        lengths=None if lengths is None else _address(lengths, np.int64, (len(tokens),)),
         batch=int(batch),
         step=checks.whole("the step", step, 0, 2**62),
         rate=checks.real("the learning rate", lr, 0),

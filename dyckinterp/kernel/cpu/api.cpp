@@ -48,16 +48,44 @@ public:
 #endif
 };
 
-bool well_formed(const uint8_t* row, const Shape& shape) {
+// The position of a row's first END, or 0 if the row does not begin with START, symbols, END.
+int end_of(const uint8_t* row, const Shape& shape) {
     int position = 1;
     while (position < shape.context - 1 && row[position] >= FIRST_SYMBOL && row[position] < shape.vocabulary)
         position++;
-    return row[0] == START && row[position] == END;
+    return row[0] == START && row[position] == END ? position : 0;
+}
+
+const char* fault_in_answers(const Job& job) {
+    if (job.shape.answers < 1 || job.shape.answers > MOST_VOCABULARY) return "there must be 1 to 256 answers";
+    bool seen[MOST_VOCABULARY] = {};
+    for (int answer = 0; answer < job.shape.answers; answer++) {
+        const int token = job.answer_tokens[answer];
+        if (token >= job.shape.vocabulary || seen[token]) return "each answer must have a token of its own";
+        seen[token] = true;
+    }
+    return nullptr;
+}
+
+const char* fault_in_targets(const Job& job) {
+    const Shape& shape = job.shape;
+    for (int64_t i = 0; i < job.strings; i++) {
+        if (!shape.next_token) {
+            if (job.labels[i] < shape.answers) continue;
+            return shape.answers == 2 ? "a label is not 0 or 1" : "a label is not the index of an answer";
+        }
+        const uint8_t* row = job.tokens + i * shape.context;
+        if (job.lengths[i] <= end_of(row, shape) || job.lengths[i] > shape.context)
+            return "a length must take in its row's first END, and fit in the context";
+        if (std::max(job.labels[i], *std::max_element(row, row + job.lengths[i])) >= shape.vocabulary)
+            return "an output has a token that is not in the vocabulary";
+    }
+    return nullptr;
 }
 
 const char* fault_in(const Job& job) {
     const Shape& shape = job.shape;
-    if (shape.vocabulary <= FIRST_SYMBOL || shape.vocabulary > MOST_VOCABULARY) return "there must be 1 to 200 symbols";
+    if (shape.vocabulary <= FIRST_SYMBOL || shape.vocabulary > MOST_VOCABULARY) return "there must be 4 to 256 tokens";
     if (shape.context < 2 || shape.context > MOST_CONTEXT) return "a row must have 2 to 128 tokens";
     if (shape.layers < 1 || shape.layers > 1024) return "layers must be from 1 to 1024";
     if (shape.width < LANES || shape.width > 8192 || shape.width % LANES)
@@ -66,21 +94,21 @@ const char* fault_in(const Job& job) {
         return "an LSTM has no heads, and a hidden size that is a multiple of 16, up to 8192";
     if (!shape.hidden && (shape.heads < 1 || shape.width % shape.heads || shape.head_size() < 8))
         return "the heads must divide the width into parts of 8 or more";
+    if (shape.reads_padding && shape.next_token) return "an LSTM that predicts next tokens must be read at END";
+    if (const char* fault = fault_in_answers(job)) return fault;
     if (job.parameters != (shape.hidden ? LstmLayout(shape).size : Layout(shape).size))
         return "the number of parameters does not fit the shape";
     if (job.strings < 0 || !job.weights || !job.tokens || !job.out) return "an array is missing";
     for (int64_t i = 0; i < job.strings; i++)
-        if (!well_formed(job.tokens + i * shape.context, shape)) return "a token row is not START, symbols, END";
+        if (!end_of(job.tokens + i * shape.context, shape)) return "a token row is not START, symbols, END";
     if (job.variants < 1 || (job.variants > 1 && (job.action != SCORE || shape.hidden)))
         return "only transformers that are scored can have several variants";
     if (job.action == SCORE) return nullptr;
-    if (!job.labels || !job.first || !job.second) return "an array is missing";
+    if (!job.labels || !job.first || !job.second || (shape.next_token && !job.lengths)) return "an array is missing";
     if (job.batch < 1 || job.batch > job.strings || job.strings % job.batch)
         return "the strings do not make whole batches";
     if (job.step < 0 || job.step > INT64_MAX - job.strings - 1) return "the step is out of range";
-    for (int64_t i = 0; i < job.strings; i++)
-        if (job.labels[i] > 1) return "a label is not 0 or 1";
-    return nullptr;
+    return fault_in_targets(job);
 }
 
 }  // namespace

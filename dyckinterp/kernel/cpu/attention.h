@@ -1,4 +1,4 @@
-// Causal attention at every node: all layers but the last.
+// Causal attention at every node: all layers but the last, and that too where every position is read.
 //
 // Sixteen queries of one string lie across the lanes, so the softmax needs no sum across lanes,
 // and keys and values are read in place along the string's path.

@@ -12,15 +12,22 @@ namespace dyck {
 struct String {
     const uint8_t* tokens;
     int64_t index;  // in the caller's order
-    int length;     // START and END included
+    int length;     // the positions in use, START and END included
+    int label;      // as `Job` has it, or 0 where the string is only scored
     uint64_t key;   // sorts strings with a common prefix next to each other. It is 0 where strings do not fit
+
+    int token_after(int position) const { return position + 1 < length ? tokens[position + 1] : label; }
 };
 
 // A string of two symbols fits in a key, as the CUDA kernel has it. The order of strings is the order of sums.
 inline bool fits_a_key(const Shape& shape) { return shape.vocabulary <= FIRST_SYMBOL + 2 && shape.context <= 56; }
 
 inline String read_string(const Job& job, int64_t index) {
-    String string{job.tokens + index * job.shape.context, index, 1, 0};
+    String string{job.tokens + index * job.shape.context, index, 1, job.action == TRAIN ? job.labels[index] : 0, 0};
+    if (job.reads_every_position()) {
+        string.length = int(job.lengths[index]);
+        return string;
+    }
     while (string.tokens[string.length++] != END) {}
     if (fits_a_key(job.shape)) {
         for (int position = 1; position < string.length - 1; position++)
@@ -35,7 +42,8 @@ inline void sort_strings(const Job& job, int64_t first, int64_t count, String* s
     std::sort(sorted, sorted + count, [](const String& a, const String& b) {
         if (a.key != b.key) return a.key < b.key;
         const int order = std::memcmp(a.tokens, b.tokens, std::min(a.length, b.length));
-        return order ? order < 0 : a.index < b.index;
+        if (order) return order < 0;
+        return a.length != b.length ? a.length < b.length : a.index < b.index;
     });
 }
 
@@ -55,9 +63,12 @@ struct Batch {
     int shared[Rows::MOST_STRINGS];  // leading positions whose nodes belong to an earlier string
     int cell_token[MOST_CELLS], cell_position[MOST_CELLS];
     int vocabulary;
+    int own;  // the last positions of a string that it never shares: END, where it is read only there
     std::vector<int> cell_of;  // [position, token]. It is all -1 between calls
 
-    explicit Batch(const Shape& shape) : vocabulary(shape.vocabulary), cell_of(shape.context * shape.vocabulary, -1) {}
+    explicit Batch(const Job& job)
+        : vocabulary(job.shape.vocabulary), own(job.reads_every_position() ? 0 : 1),
+          cell_of(job.shape.context * vocabulary, -1) {}
 
     void pack(const String* sorted, int count) {
         strings = sorted;
@@ -65,8 +76,9 @@ struct Batch {
         cells.count = nodes.count = 0;
         for (int s = 0; s < size; s++) {
             const uint8_t* tokens = strings[s].tokens;
-            int same = 0;  // END is never shared, so every string owns at least one node
-            while (s > 0 && tokens[same] != END && tokens[same] == strings[s - 1].tokens[same]) same++;
+            const int most = s > 0 ? std::min(strings[s].length, strings[s - 1].length) - own : 0;
+            int same = 0;
+            while (same < most && tokens[same] == strings[s - 1].tokens[same]) same++;
             shared[s] = same;
             for (int position = 0; position < strings[s].length; position++) {
                 nodes.path[s][position] = position < same ? nodes.path[s - 1][position] : nodes.count++;
@@ -90,7 +102,7 @@ struct Levels {
     int context;
     int first[MOST_CONTEXT + 1];  // each position's first node, and then their count
     int token[MOST_NODES], parent[MOST_NODES];
-    int answer[Rows::MOST_STRINGS];  // the node at which each string is read
+    int answer[Rows::MOST_STRINGS];  // each string's last node
 
     int count() const { return first[context]; }
 

@@ -20,7 +20,7 @@ struct EndAttention {
         : query(columns(at, 0, shape.inner())), key(columns(at, shape.inner(), shape.inner())),
           value(columns(at, 2 * shape.inner(), shape.inner())),
           heads(shape.heads), size(shape.padded_head()), inner(shape.inner()), width(shape.width),
-          all_keys((shape.context + LANES - 1) / LANES * LANES),
+          all_keys(whole_vectors(shape.context)),
           scale(1.0f / std::sqrt(float(shape.head_size()))), ends(arena.matrix(strings, width)),
           queries(arena.matrix(strings, inner)), d_queries(arena.matrix(strings, inner)),
           directions(arena.matrix(strings * 2 * heads, width)), weights(arena.matrix(strings * 2 * heads, all_keys)),

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <memory>
 #include <new>
+#include <numeric>
 #include <optional>
 #include <type_traits>
 #include <vector>
@@ -21,8 +22,10 @@
 namespace dyck {
 
 constexpr int LANES = 16;
-constexpr int MOST_CONTEXT = 128, MOST_VOCABULARY = 203;
+constexpr int MOST_CONTEXT = 128, MOST_VOCABULARY = 256;
 enum Token : uint8_t { START, PAD, END, FIRST_SYMBOL };
+
+constexpr int whole_vectors(int floats) { return (floats + LANES - 1) / LANES * LANES; }
 
 struct Shape {
     int32_t vocabulary, context;  // the tokens that there are, and the tokens in a row
@@ -31,11 +34,15 @@ struct Shape {
     int32_t reads_padding = 0;  // whether an LSTM answers at the last padded position, or at END
     int32_t attention_only = 0;    // whether a transformer has no MLPs
     int32_t frozen_positions = 0;  // whether its table of positions is left untrained
+    int32_t answers = 2;           // how many there are. `Job` has their tokens
+    int32_t next_token = 0;        // whether the loss is on each next token, or on the answer alone
 
     int head_size() const { return width / heads; }
     // Heads are padded to whole vectors with zeros, which have no gradient and so stay zero.
-    int padded_head() const { return (head_size() + LANES - 1) / LANES * LANES; }
+    int padded_head() const { return whole_vectors(head_size()); }
     int inner() const { return heads * padded_head(); }
+    // Otherwise the unembedding has a row for each token.
+    bool unembeds_answers_alone() const { return hidden && !next_token; }
 };
 
 enum Action : int32_t { SCORE, TRAIN };
@@ -50,8 +57,8 @@ struct Job {
     float* second;
     int64_t strings;
     const uint8_t* tokens;  // [strings, context]
-    const uint8_t* labels;  // [strings]; unused by SCORE
-    float* out;             // SCORE: logits [strings, 2]. TRAIN: loss [strings / batch]
+    const uint8_t* labels;  // [strings]: the answer's index, or under `next_token` the last token; unused by SCORE
+    float* out;             // SCORE: logits [strings, answers]. TRAIN: loss [strings / batch]
     int64_t batch;
     int64_t step;           // Adam steps already taken
     double rate, decay;
@@ -59,6 +66,11 @@ struct Job {
     int64_t variants = 1;   // SCORE can take several transformers at once: `weights` and `out` then hold as many
     double beta2 = 0.999, eps = 1e-8;
     double clip = 0;        // the largest norm of a step's gradient, or 0 for no limit
+    const int64_t* lengths = nullptr;  // [strings]: the positions in use, where the job trains on next tokens
+    uint8_t answer_tokens[MOST_VOCABULARY] = {0, 1};
+
+    // Otherwise a string stops at its first END, and is read only there.
+    bool reads_every_position() const { return action == TRAIN && shape.next_token; }
 };
 
 namespace avx512 { void run(const Job& job); double spin(int64_t rounds); }

@@ -17,6 +17,11 @@ struct Block {
 struct Norm { Block gain, bias; };
 struct Affine { Block matrix, bias; };
 
+struct Unembedding {
+    Block matrix;               // [logit, width]
+    std::optional<Block> bias;  // padded to whole vectors with zeros
+};
+
 struct MlpLayout {
     Norm ln2;
     Affine up, down;
@@ -46,7 +51,7 @@ struct Layout : Blocks {
     Block embedding;  // a row per token, then a row per position
     std::vector<LayerLayout> layers;
     Norm ln_final;
-    Block unembedding;  // [token, width]
+    Unembedding unembedding;
 
     explicit Layout(const Shape& shape) {
         const int width = shape.width, inner = shape.inner();
@@ -58,7 +63,7 @@ struct Layout : Blocks {
                 layers.back().mlp = MlpLayout{norm(width), affine(width, 4 * width), affine(4 * width, width)};
         }
         ln_final = norm(width);
-        unembedding = next(shape.vocabulary, width);
+        unembedding = {next(shape.vocabulary, width), std::nullopt};
     }
 
 private:
@@ -71,16 +76,15 @@ struct LstmLayerLayout { Affine input, recurrent; };
 struct LstmLayout : Blocks {
     Block embedding;
     std::vector<LstmLayerLayout> layers;
-    Block unembedding;  // [answer, hidden]
-    Block answer_bias;  // two numbers, padded to a vector with zeros
+    Unembedding unembedding;
 
     explicit LstmLayout(const Shape& shape) {
         const int hidden = shape.hidden;
         embedding = next(shape.vocabulary, shape.width);
         for (int layer = 0; layer < shape.layers; layer++)
             layers.push_back({affine(layer ? hidden : shape.width, 4 * hidden), affine(hidden, 4 * hidden)});
-        unembedding = next(2, hidden);
-        answer_bias = next(1, LANES);
+        const int logits = shape.unembeds_answers_alone() ? shape.answers : shape.vocabulary;
+        unembedding = {next(logits, hidden), next(1, whole_vectors(logits))};
     }
 };
 

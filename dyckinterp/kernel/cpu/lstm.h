@@ -145,10 +145,13 @@ struct Lstm {
     LstmLayout layout;
     int hidden, widest, most_nodes;
     int most_rows;  // of an input, which in the first layer has a row for each token
-    bool reads_padding;
+    int most_read;
+    bool reads_padding, reads_every_position;
     Parameters p;
     LstmScratch s;
-    Matrix d_unembedding;  // [answer, hidden]
+    Readout readout;
+    std::vector<int> read;    // the node of each target
+    Matrix states, d_states;  // [target, hidden]
     std::vector<LstmLayer> layers;
     Levels trie;
     const String* batch = nullptr;
@@ -157,7 +160,8 @@ struct Lstm {
     Lstm(const Job& job, int strings)
         : layout(job.shape), hidden(job.shape.hidden), widest(std::max(hidden, job.shape.width)),
           most_nodes(strings * job.shape.context), most_rows(std::max(most_nodes, job.shape.vocabulary)),
-          reads_padding(job.shape.reads_padding),
+          most_read(job.reads_every_position() ? most_nodes : strings), reads_padding(job.shape.reads_padding),
+          reads_every_position(job.reads_every_position()),
           p{{job.weights, job.first, job.second, nullptr, false, false, {}, {}}, nullptr},
           s{Panels(std::max(widest, most_rows), 4 * hidden, arena),
             arena.matrix(strings, hidden),
@@ -167,7 +171,8 @@ struct Lstm {
             arena.matrix(1, 4 * hidden),
             arena.matrix(most_rows + 1, widest),
             arena.matrix(most_nodes + 1, hidden)},
-          d_unembedding(arena.matrix(2, hidden)) {
+          readout(job, layout.unembedding, most_read, arena), read(most_read),
+          states(arena.matrix(most_read, hidden)), d_states(arena.matrix(most_read, hidden)) {
         trie.context = job.shape.context;
         for (const LstmLayerLayout& at : layout.layers)
             layers.emplace_back(at, layers.empty(), most_nodes, job.shape.vocabulary, arena);
@@ -181,35 +186,24 @@ struct Lstm {
         for (size_t i = 0; i < layers.size(); i++) layers[i].forward(p, trie, input_of(i), s);
     }
 
-    float logit(int string, int answer) const {
-        const float* state = layers.back().output[trie.answer[string]];
-        return dot(state, p[layout.unembedding][answer], hidden) + p[layout.answer_bias][0][answer];
-    }
+    const float* state_of(int string) const { return layers.back().output[trie.answer[string]]; }
 
-    // Learns from the strings just run, each with weight `share`. Returns the sum of their losses.
-    double backward(const uint8_t* labels, float share) {
-        const Matrix unembedding = p[layout.unembedding];
-        double loss = 0;
-        float d_bias[LANES] = {}, lanes[LANES];
-        clear(d_unembedding, 2, hidden);
-        clear(s.d_output, trie.count(), hidden);
+    // Learns from the strings just run, each target with weight `share`. Returns the sum of the targets' losses.
+    double backward(float share) {
+        int rows = 0;
+        readout.targets.clear();
         for (int string = 0; string < size; string++) {
-            const int right = labels[batch[string].index], wrong = 1 - right, node = trie.answer[string];
-            const float margin = logit(string, right) - logit(string, wrong);
-            loss += cross_entropy(margin);
-            const Vec error = sigmoid_of_negative(splat(margin)) * splat(share);
-            store(lanes, error);
-            d_bias[wrong] += lanes[0];
-            d_bias[right] -= lanes[0];
-            for (int c = 0; c < hidden; c += LANES) {
-                add(s.d_output[node] + c, error * (load(unembedding[wrong] + c) - load(unembedding[right] + c)));
-                const Vec push = error * load(layers.back().output[node] + c);
-                add(d_unembedding[wrong] + c, push);
-                add(d_unembedding[right] + c, splat(0) - push);
+            const int last = batch[string].length - 1, first = reads_every_position ? 0 : last;
+            for (int position = last, node = trie.answer[string]; position >= first; position--, node = trie.parent[node]) {
+                std::copy_n(layers.back().output[node], hidden, states[rows]);
+                readout.targets.push_back({rows, batch[string].token_after(position)});
+                read[rows++] = node;
             }
         }
-        p.learn(layout.unembedding, d_unembedding);
-        p.learn(layout.answer_bias, {d_bias, 0});
+        const double loss = readout.backward(p, states, rows, share, d_states);
+        clear(s.d_output, trie.count(), hidden);
+        for (int r = 0; r < rows; r++)
+            for (int c = 0; c < hidden; c += LANES) add(s.d_output[read[r]] + c, load(d_states[r] + c));
         for (size_t i = layers.size(); i-- > 0;) layers[i].backward(p, trie, input_of(i), s);
         p.learn(layout.embedding, s.d_output);
         return loss;

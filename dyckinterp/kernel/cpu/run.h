@@ -6,6 +6,7 @@
 #include "layers.h"
 #include "attention.h"
 #include "end_attention.h"
+#include "readout.h"
 #include "transformer.h"
 #include "lstm.h"
 
@@ -27,9 +28,11 @@ void score(const Job& job) {
             model.p.learner.weights = weights_of(v);
             if (first_change[v] < 0) model.forward(&strings[first], count, false);
             else if constexpr (HAS_VARIANTS) model.forward_from(first_change[v], false);
-            for (int s = 0; s < count; s++)
-                for (int answer = 0; answer < 2; answer++)
-                    job.out[2 * (v * job.strings + strings[first + s].index) + answer] = model.logit(s, answer);
+            for (int s = 0; s < count; s++) {
+                float* logits = job.out + (v * job.strings + strings[first + s].index) * job.shape.answers;
+                for (int answer = 0; answer < job.shape.answers; answer++)
+                    logits[answer] = model.readout.logit(model.p, model.state_of(s), answer);
+            }
         }
     }
 }
@@ -45,15 +48,17 @@ void train(const Job& job) {
     for (int64_t step = 0; step < job.strings / job.batch; step++) {
         sort_strings(job, step * job.batch, job.batch, strings.data());
         learner.adam = Adam(job, job.step + step + 1);
+        int64_t targets = 0;
+        for (const String& string : strings) targets += job.reads_every_position() ? string.length : 1;
         double loss = 0;
         for (int64_t first = 0; first < job.batch; first += part) {
             learner.add_held = first > 0;
             learner.update = first + part >= job.batch && !clips;
             model.forward(&strings[first], int(std::min<int64_t>(part, job.batch - first)), true);
-            loss += model.backward(job.labels, 1.0f / float(job.batch));
+            loss += model.backward(1.0f / float(targets));
         }
         if (clips) learn_clipped(learner, model.layout, float(job.clip));
-        job.out[step] = float(loss / double(job.batch));
+        job.out[step] = float(loss / double(targets));
     }
 }
 

@@ -55,26 +55,27 @@ struct Layer {
 struct Transformer {
     Arena arena;
     Layout layout;
-    int width, vocabulary, most_rows;
+    int width, vocabulary, most_rows, most_read;
     Parameters p;
     Batch batch;
-    std::vector<Layer<Attention>> early;
-    Layer<EndAttention> last;
+    std::vector<Layer<Attention>> full;        // the layers that run at every node
+    std::optional<Layer<EndAttention>> at_end;  // the last layer, where only END is read
     LayerNorm norm;
+    Readout readout;
     Matrix embedded, table;  // [cell, width], [token or position, width]
     Gradients d;
 
     Transformer(const Job& job, int strings)
         : layout(job.shape), width(job.shape.width), vocabulary(job.shape.vocabulary),
-          most_rows(strings * job.shape.context), batch(job.shape),
-          last(layout.layers.back(), EndAttention(job.shape, layout.layers.back().qkv, strings, arena), most_rows,
-               strings, arena),
-          norm(layout.ln_final, strings, arena), embedded(arena.matrix(most_rows, width)),
-          table(arena.matrix(layout.embedding.rows, width)) {
+          most_rows(strings * job.shape.context), most_read(job.reads_every_position() ? most_rows : strings),
+          batch(job), norm(layout.ln_final, most_read, arena), readout(job, layout.unembedding, most_read, arena),
+          embedded(arena.matrix(most_rows, width)), table(arena.matrix(layout.embedding.rows, width)) {
         const int inner = job.shape.inner();
-        for (int i = 0; i + 1 < job.shape.layers; i++) {
-            const Attention heads(job.shape, layout.layers[i].qkv, strings, most_rows, arena);
-            early.emplace_back(layout.layers[i], heads, most_rows, most_rows, arena);
+        for (const LayerLayout& at : layout.layers) {
+            if (&at != &layout.layers.back() || job.reads_every_position())
+                full.emplace_back(at, Attention(job.shape, at.qkv, strings, most_rows, arena), most_rows, most_rows, arena);
+            else
+                at_end.emplace(at, EndAttention(job.shape, at.qkv, strings, arena), most_rows, strings, arena);
         }
         d = {arena.matrix(most_rows, width), arena.matrix(most_rows, width), arena.matrix(most_rows, inner),
              arena.matrix(most_rows, width)};
@@ -83,6 +84,7 @@ struct Transformer {
     }
 
     const Rows& input_of(size_t layer) const { return layer == 0 ? batch.cells : batch.nodes; }
+    int rows_read() const { return at_end ? batch.size : batch.nodes.count; }
 
     void forward(const String* strings, int count, bool training) {
         batch.pack(strings, count);
@@ -95,9 +97,10 @@ struct Transformer {
     }
 
     void forward_from(size_t layer, bool training) {
-        Matrix x = layer == 0 ? embedded : early[layer - 1].out;
-        for (size_t i = layer; i < early.size(); i++) x = early[i].forward(p, batch, input_of(i), x, training);
-        norm.forward(p, last.forward(p, batch, input_of(early.size()), x, training), batch.size);
+        Matrix x = layer == 0 ? embedded : full[layer - 1].out;
+        for (size_t i = layer; i < full.size(); i++) x = full[i].forward(p, batch, input_of(i), x, training);
+        if (at_end) x = at_end->forward(p, batch, input_of(full.size()), x, training);
+        norm.forward(p, x, rows_read());
     }
 
     // The first layer in which two sets of weights differ, or else the last. It is -1 if their embeddings differ.
@@ -110,30 +113,25 @@ struct Transformer {
         return layer;
     }
 
-    float logit(int s, int answer) const { return dot(norm.out[s], p[layout.unembedding][answer], width); }
+    // What the unembedding reads at a string's END, when scoring.
+    const float* state_of(int s) const { return norm.out[s]; }
 
-    // Learns from the strings just run, each with weight `share`. Returns the sum of their losses.
-    double backward(const uint8_t* labels, float share) {
-        const Matrix unembedding = p[layout.unembedding];
-        double loss = 0;
-        clear(table, vocabulary, width);
+    // Learns from the strings just run, each target with weight `share`. Returns the sum of the targets' losses.
+    double backward(float share) {
+        readout.targets.clear();
         for (int s = 0; s < batch.size; s++) {
-            const int right = labels[batch.strings[s].index], wrong = 1 - right;
-            const float margin = logit(s, right) - logit(s, wrong);
-            loss += cross_entropy(margin);
-            const Vec error = sigmoid_of_negative(splat(margin)) * splat(share);
-            for (int c = 0; c < width; c += LANES) {
-                store(d.spare[s] + c, error * (load(unembedding[wrong] + c) - load(unembedding[right] + c)));
-                const Vec push = error * load(norm.out[s] + c);
-                add(table[wrong] + c, push);
-                add(table[right] + c, splat(0) - push);
-            }
+            const String& string = batch.strings[s];
+            if (at_end)
+                readout.targets.push_back({s, string.label});
+            else
+                for (int position = 0; position < string.length; position++)
+                    readout.targets.push_back({batch.nodes.path[s][position], string.token_after(position)});
         }
-        p.learn(layout.unembedding, table);
-        clear(d.stream, batch.size, width);
-        norm.backward(p, d.spare, d.stream, batch.size);
-        last.backward(p, batch, input_of(early.size()), d);
-        for (size_t i = early.size(); i-- > 0;) early[i].backward(p, batch, input_of(i), d);
+        const double loss = readout.backward(p, norm.out, rows_read(), share, d.spare);
+        clear(d.stream, rows_read(), width);
+        norm.backward(p, d.spare, d.stream, rows_read());
+        if (at_end) at_end->backward(p, batch, input_of(full.size()), d);
+        for (size_t i = full.size(); i-- > 0;) full[i].backward(p, batch, input_of(i), d);
 
         clear(table, layout.embedding.rows, width);
         for (int r = 0; r < batch.cells.count; r++) {
