@@ -24,8 +24,8 @@ bool runs(const char* isa, Shape shape, int batch, int fixed_length) {
         for (int left = fixed_length < 0 ? draw() % (shape.context - 1) : fixed_length; left > 0; left--)
             row[length++] = FIRST_SYMBOL + draw() % (shape.vocabulary - FIRST_SYMBOL);
         row[length++] = END;
-        if (shape.next_token && s % 2)
-            for (int left = draw() % (shape.context - length + 1); left > 0; left--) row[length++] = draw() % shape.vocabulary;
+        const int output = shape.next_token && s % 2 ? draw() % (shape.context - length + 1) : 0;
+        for (int i = 0; i < output; i++) row[length++] = draw() % shape.vocabulary;
         lengths[s] = length;
         labels[s] = draw() % (shape.next_token ? shape.vocabulary : shape.answers);
     }

@@ -194,7 +194,8 @@ struct Lstm {
         readout.targets.clear();
         for (int string = 0; string < size; string++) {
             const int last = batch[string].length - 1, first = reads_every_position ? 0 : last;
-            for (int position = last, node = trie.answer[string]; position >= first; position--, node = trie.parent[node]) {
+            int node = trie.answer[string];
+            for (int position = last; position >= first; position--, node = trie.parent[node]) {
                 std::copy_n(layers.back().output[node], hidden, states[rows]);
                 readout.targets.push_back({rows, batch[string].token_after(position)});
                 read[rows++] = node;

@@ -71,8 +71,8 @@ private:
         const int size = int(choices.size());
         const Along unembedding{p[at.matrix], choices.data()};
         for (int first = 0; first < rows; first += LANES) {
-            const Matrix logits = errors.from_column(first);
-            rows_to_lanes(std::min(LANES, rows - first), width, RowsOf{{states[first], states.stride}}, StoreIn{in_lanes});
+            const Matrix logits = errors.from_column(first), group{states[first], states.stride};
+            rows_to_lanes(std::min(LANES, rows - first), width, RowsOf{group}, StoreIn{in_lanes});
             product(size, LANES, width, unembedding, RowsOf{in_lanes}, StoreIn{logits});
             if (at.bias)
                 for (int i = 0; i < size; i++) add(logits[i], splat(p[*at.bias][0][choices[i]]));

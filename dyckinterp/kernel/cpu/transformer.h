@@ -58,7 +58,7 @@ struct Transformer {
     int width, vocabulary, most_rows, most_read;
     Parameters p;
     Batch batch;
-    std::vector<Layer<Attention>> full;        // the layers that run at every node
+    std::vector<Layer<Attention>> full;         // the layers that run at every node
     std::optional<Layer<EndAttention>> at_end;  // the last layer, where only END is read
     LayerNorm norm;
     Readout readout;
@@ -72,10 +72,12 @@ struct Transformer {
           embedded(arena.matrix(most_rows, width)), table(arena.matrix(layout.embedding.rows, width)) {
         const int inner = job.shape.inner();
         for (const LayerLayout& at : layout.layers) {
-            if (&at != &layout.layers.back() || job.reads_every_position())
-                full.emplace_back(at, Attention(job.shape, at.qkv, strings, most_rows, arena), most_rows, most_rows, arena);
-            else
+            if (&at == &layout.layers.back() && !job.reads_every_position()) {
                 at_end.emplace(at, EndAttention(job.shape, at.qkv, strings, arena), most_rows, strings, arena);
+            } else {
+                const Attention heads(job.shape, at.qkv, strings, most_rows, arena);
+                full.emplace_back(at, heads, most_rows, most_rows, arena);
+            }
         }
         d = {arena.matrix(most_rows, width), arena.matrix(most_rows, width), arena.matrix(most_rows, inner),
              arena.matrix(most_rows, width)};
