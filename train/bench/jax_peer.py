@@ -117,7 +117,7 @@ def seconds_per_step(
     config = TwinConfig(n_layers=shape.layers, n_heads=shape.heads, d_model=shape.width)
     sizes = shapes_for(config, shape.vocabulary, shape.context)
     weights = [
-        {name: np.float32(name.endswith(".w") + 0.02 * random.normal(size=size)) for name, size in sizes.items()}
+        {name: name.endswith(".w") + random.normal(0, 0.02, size).astype(np.float32) for name, size in sizes.items()}
         for _ in range(twins)
     ]
     order = random.randint(len(rows.tokens), size=(twins, steps, batch))
