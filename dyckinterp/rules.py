@@ -3,8 +3,8 @@
 from typing import Any
 
 from dyckinterp.language import labels
-from dyckinterp.language.answers import Answers, Rule, answers_of, probability
-from dyckinterp.language.answers import as_answers as answers
+from dyckinterp.language.answers import Rule, Truths, probability, truths_of
+from dyckinterp.language.answers import as_truths as answers
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.labels import CONVERGED_ACCURACY, MIXED, UNCONVERGED
 from dyckinterp.language.shipped_tasks.brackets.labels import (
@@ -51,9 +51,9 @@ LABELS = (*RULES, MIXED, UNCONVERGED)
 equal_count_first_symbol = first_symbol
 
 
-def verdicts(rule: Rule, strings: list[str]) -> Answers:
+def verdicts(rule: Rule, strings: list[str]) -> Truths:
     """What a rule of your own says of each string. It must give True or False."""
-    return answers_of(rule, "the rule", strings)
+    return truths_of(rule, "the rule", strings)
 
 
 def agreement(tokens: Any, said: Any) -> float:

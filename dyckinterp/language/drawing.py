@@ -1,6 +1,7 @@
 """Makes a task's data: strings on which its rules agree, and strings on which they differ."""
 
 import itertools
+import math
 import warnings
 from functools import lru_cache
 from typing import Any
@@ -10,9 +11,9 @@ from tqdm import tqdm
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.language.answers import answers_of
+from dyckinterp.language.answers import NO_ANSWER, Truths, outputs_of
 from dyckinterp.language.datasets import Dataset, Strings
-from dyckinterp.language.labels import not_told_apart
+from dyckinterp.language.labels import differ_on, not_told_apart
 from dyckinterp.language.splits import Splits
 from dyckinterp.language.task import Task, as_task
 
@@ -22,7 +23,9 @@ FEWEST_NEW = 10  # a kind of string has run out once a round brings fewer new on
 MOST_ROUNDS = 15  # for each round's worth of strings that is wanted
 MOST_TAUGHT = 50_000  # spare strings on which the rules differ, for teaching forks
 TEST_SHARE = 0.1  # of the agreed strings, where there are too few for a full test set
-_KINDS = {True: "that all rules call True", False: "that all rules call False", None: "on which the rules differ"}
+# The kinds of string that are kept. True and False are balanced, and words are taken as they are drawn.
+TRUE, FALSE = "that all rules call True", "that all rules call False"
+AGREED, DISPUTED = "on which the rules agree", "on which the rules differ"
 
 Data = Splits | Strings | None
 
@@ -38,10 +41,13 @@ def make_data(
 ) -> Splits:
     """A task's data, and by default the study's. It is the same on every machine, and no string occurs twice.
 
-    The training set and the ID test hold strings on which all rules agree, half of them True. The OOD test holds
-    strings on which they differ, labelled by the first rule. A task with fewer strings than the default sizes ask for
+    The training set and the ID test hold strings on which the rules' whole outputs agree. If those are True and False,
+    half are True. The OOD test holds strings on which their answers differ, labelled by the first rule. Where only
+    later words differ, training would give the rule away, so such strings are dropped.
+
+    A task with fewer strings than the default sizes ask for
     gives what it has, with a warning. Rules that never differ or never agree on the first 10,000 draws are refused, as
-    are two rules that no drawn string tells apart, a rule that gives no bool, and a `draw` that gives other symbols.
+    are two rules that no drawn string tells apart, a rule that gives no output, and a `draw` that gives other symbols.
 
     Args:
         lengths: For the brackets. `"released"` draws 2 + 2·Binomial(19, ½), as the authors' code does. `"paper"` draws
@@ -92,22 +98,24 @@ def _shipped_data(name: str, lengths: str, train_size: int, test_size: int, seed
         return _draw(task, train_size, test_size, seed, progress)
     drawn = task.parts.sampler.splits(lengths, train_size, test_size, seed)
     first = next(iter(task.rules))
-    return Splits(*(Dataset.from_tokens(each, task.answers_of(first, each), task=task) for each in drawn))
+    return Splits(*(Dataset.from_tokens(each, task=task, outputs=task.outputs_of(first, each)) for each in drawn))
 
 
 def _draw(task: Task, train_size: int, test_size: int, seed: int, progress: bool) -> Splits:
     """Too few strings are an error where a size was asked for, and a warning at the default sizes."""
     may_shrink = train_size == TRAIN_SIZE, test_size == TEST_SIZE
     random = np.random.RandomState(seed)
-    each = -(-train_size // 2) + -(-test_size // 2)
-    found = _distinct(task, random, {True: each, False: each, None: test_size}, progress)
-    true, false, disputed = (task.alphabet.encode(found[kind])[random.permutation(len(found[kind]))] for kind in _KINDS)
+    kinds = (TRUE, FALSE) if task.alphabet.is_true_or_false else (AGREED,)
+    each = math.ceil(train_size / len(kinds)) + math.ceil(test_size / len(kinds))
+    found = _distinct(task, random, dict.fromkeys(kinds, each) | {DISPUTED: test_size}, progress)
+    *agreed, disputed = (task.alphabet.encode(strings)[random.permutation(len(strings))] for strings in found.values())
 
-    available, id_size, ood_size = 2 * min(len(true), len(false)), test_size, min(test_size, len(disputed))
-    if available < 2 * each or ood_size < test_size:
-        counts = ", ".join(f"{len(found[kind]):,} {words}" for kind, words in _KINDS.items())
+    wanted, available = len(kinds) * each, len(kinds) * min(map(len, agreed))
+    id_size, ood_size = test_size, min(test_size, len(disputed))
+    if available < wanted or ood_size < test_size:
+        counts = ", ".join(f"{len(strings):,} {kind}" for kind, strings in found.items())
         shortage = f"drawing the task {task.name!r} gave only these distinct strings: {counts}"
-        if available < 2 * each and may_shrink[1]:
+        if available < wanted and may_shrink[1]:
             id_size = min(test_size, max(2, 2 * int(TEST_SHARE * available / 2)))
         spare = available - id_size - id_size % 2
         if spare < (2 if may_shrink[0] else train_size) or (ood_size < test_size and not may_shrink[1]):
@@ -120,14 +128,15 @@ def _draw(task: Task, train_size: int, test_size: int, seed: int, progress: bool
         )
 
     def balanced(first: int, size: int) -> Dataset:
-        halves = true[first : first + size // 2], false[first : first + size - size // 2]
-        order = random.permutation(size)
-        labels = order < size // 2
-        verdicts = {rule: labels.copy() for rule in task.rules}
-        return Dataset.from_tokens(np.vstack(halves)[order], labels, task=task, verdicts=verdicts)
+        shares = np.diff(size * np.arange(len(kinds) + 1) // len(kinds))
+        tokens = np.vstack([strings[first : first + share] for strings, share in zip(agreed, shares, strict=True)])
+        tokens = tokens[random.permutation(size)]
+        outputs = task.outputs_of(next(iter(task.rules)), tokens)
+        return Dataset.from_tokens(tokens, task=task, outputs=outputs, known=dict.fromkeys(task.rules, outputs))
 
-    id_test, train = balanced(0, id_size), balanced(id_size - id_size // 2, train_size)
+    id_test, train = balanced(0, id_size), balanced(math.ceil(id_size / len(kinds)), train_size)
     ordered = _telling_first(Dataset.from_tokens(disputed, task=task), ood_size)
+    ordered.given_outputs = ordered.outputs.copy()
     teaching = ordered[ood_size : ood_size + MOST_TAUGHT]
     return Splits(train, id_test, ordered[:ood_size], teaching if len(teaching) else None)
 
@@ -144,7 +153,7 @@ def _telling_first(disputed: Dataset, size: int) -> Dataset:
     pairs = list(itertools.combinations(disputed.verdicts.values(), 2))
     is_telling = np.zeros(len(disputed), bool)
     for one, other in pairs:
-        is_telling[np.flatnonzero(one != other)[: max(1, size // (2 * len(pairs)))]] = True
+        is_telling[np.flatnonzero(differ_on(one, other))[: max(1, size // (2 * len(pairs)))]] = True
     ordered = disputed[np.argsort(~is_telling, kind="stable")]
     if not_told_apart(ordered[:size].verdicts):
         raise BadValue(f"{size} OOD strings are too few to tell every two rules apart. Ask for a larger test_size.")
@@ -152,20 +161,19 @@ def _telling_first(disputed: Dataset, size: int) -> Dataset:
 
 
 def _distinct(
-    task: Task, random: np.random.RandomState, wanted: dict[bool | None, int], progress: bool
-) -> dict[bool | None, list[str]]:
+    task: Task, random: np.random.RandomState, wanted: dict[str, int], progress: bool
+) -> dict[str, list[str]]:
     """Draws until each kind of string is plenty, or has run out."""
-    found: dict[bool | None, list[str]] = {kind: [] for kind in wanted}
-    most, seen, total = wanted | {None: wanted[None] + MOST_TAUGHT}, set[str](), sum(wanted.values())
+    found: dict[str, list[str]] = {kind: [] for kind in wanted}
+    most, seen, total = wanted | {DISPUTED: wanted[DISPUTED] + MOST_TAUGHT}, set[str](), sum(wanted.values())
     style = {"unit": " strings", "unit_scale": True, "leave": False, "delay": 1, "disable": not progress}
     with tqdm(desc=f"Drawing {task.name}", total=total, **style) as bar:
         for _ in range(MOST_ROUNDS * -(-total // ROUND)):
             new = [string for string in dict.fromkeys(_draws(task, random, ROUND)) if string not in seen]
             seen.update(new)
-            verdicts = np.array([answers_of(rule, f"the rule {name!r}", new) for name, rule in task.rules.items()])
-            kinds = {True: verdicts.all(0), False: ~verdicts.any(0), None: verdicts.any(0) & ~verdicts.all(0)}
-            for kind, chosen in kinds.items():
-                found[kind] += [new[index] for index in np.flatnonzero(chosen)[: most[kind] - len(found[kind])]]
+            kinds = _kinds_of(new, task)
+            for kind in wanted:
+                found[kind] += [new[index] for index in np.flatnonzero(kinds[kind])[: most[kind] - len(found[kind])]]
             _require_each_kind(task, found)
             bar.update(sum(min(len(found[kind]), wanted[kind]) for kind in wanted) - bar.n)
             if all(len(found[kind]) >= wanted[kind] or kinds[kind].sum() < FEWEST_NEW for kind in wanted):
@@ -173,17 +181,29 @@ def _distinct(
     return found
 
 
-def _require_each_kind(task: Task, found: dict[bool | None, list[str]]) -> None:
+def _kinds_of(strings: list[str], task: Task) -> dict[str, Truths]:
+    outputs = np.array(
+        [outputs_of(task.alphabet, rule, f"the rule {name!r}", strings) for name, rule in task.rules.items()]
+    )
+    answers = outputs[:, :, 0]
+    is_answered = (answers != NO_ANSWER).all(0)
+    agreed = is_answered & (outputs == outputs[0]).all((0, 2))
+    disputed = is_answered & (answers != answers[0]).any(0)
+    return {TRUE: agreed & (answers[0] == 1), FALSE: agreed & (answers[0] == 0), AGREED: agreed, DISPUTED: disputed}
+
+
+def _require_each_kind(task: Task, found: dict[str, list[str]]) -> None:
     among = f"on {ROUND:,} strings that the task {task.name!r} drew"
-    if not found[None]:
+    if not found[DISPUTED]:
         raise BadValue(
             f"the rules never differ {among}, so there is no OOD test. Let `draw` give strings where they do."
         )
-    if not (found[True] or found[False]):
+    agreed = [strings for kind, strings in found.items() if kind != DISPUTED]
+    if not any(agreed):
         raise BadValue(f"the rules never agree {among}, so there is nothing to train on. Change a rule, or `draw`.")
-    if not (found[True] and found[False]):
+    if not all(agreed):
         raise BadValue(
-            f"where the rules agree {among}, they always say {bool(found[True])}. Let `draw` give both labels."
+            f"where the rules agree {among}, they always say {bool(found[TRUE])}. Let `draw` give both labels."
         )
 
 

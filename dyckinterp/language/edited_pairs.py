@@ -6,6 +6,7 @@ import numpy as np
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
+from dyckinterp.language.answers import NO_ANSWER
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.drawing import Data, as_dataset, make_data
 from dyckinterp.language.pairs import Pairs
@@ -17,10 +18,13 @@ MOST_TRIED, TRIED_AT_ONCE = 512, 32  # edits of one string, of each kind
 
 
 def rule_pairs(task: Task | str, rule: str, data: Data = None, *, seed: int = 0) -> Pairs:
-    """Pairs one edit apart, on which one rule's answer changes and no other's does. It calls the clean string True.
+    """Pairs one edit apart, on which one rule's answer changes and no other's does.
+
+    That rule calls the clean string True. If its answers are words, each string has that rule's output as its label.
 
     An edit replaces one symbol or, where none of those will do, swaps two. It never puts symbols side by side that are
-    not so anywhere in `data`, which keeps most sentences grammatical. Strings with no such edit are passed over.
+    not so anywhere in `data`, which keeps most sentences grammatical. Strings with no such edit are passed over, and
+    so is whatever is outside a rule's grammar.
 
     Args:
         task: A Task, or a shipped task's name.
@@ -41,19 +45,25 @@ def rule_pairs(task: Task | str, rule: str, data: Data = None, *, seed: int = 0)
 
     verdicts, found = {name: task.answers_of(name, tokens) for name in task.rules}, []
     for index, row in enumerate(tokens):
-        wanted = {rule: not verdicts[rule][index]} | {name: verdicts[name][index] for name in verdicts if name != rule}
+        if any(answers[index] == NO_ANSWER for answers in verdicts.values()):
+            continue
         for options in _edits(row, may_follow, random):
-            for name, answer in wanted.items():
-                options = options[task.answers_of(name, options) == answer]
+            for name in dict.fromkeys([rule, *task.rules]):
+                answers = task.answers_of(name, options)
+                options = options[(answers != NO_ANSWER) & ((answers != verdicts[name][index]) == (name == rule))]
             if len(options):
-                found.append((options[0], row) if wanted[rule] else (row, options[0]))
+                is_false = task.answers[verdicts[rule][index]] is False
+                found.append((options[0], row) if is_false else (row, options[0]))
                 break
     if not found:
         raise BadValue(
             f"no edit of these strings changes the answer of {rule!r} and of no other rule. "
             "Give other strings, or write the pairs yourself with Pairs."
         )
-    return Pairs(*(Dataset.from_tokens(np.array(side), task=task) for side in zip(*found, strict=True)))
+    clean, corrupt = (Dataset.from_tokens(np.array(side), task=task) for side in zip(*found, strict=True))
+    if not task.alphabet.is_true_or_false:
+        clean.given_outputs, corrupt.given_outputs = clean.outputs_of(rule), corrupt.outputs_of(rule)
+    return Pairs(clean, corrupt)
 
 
 def _edits(row: np.ndarray, may_follow: np.ndarray, random: np.random.RandomState) -> Iterator[Tokens]:

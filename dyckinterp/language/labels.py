@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dyckinterp.language.answers import Answers, Verdicts
+from dyckinterp.language.answers import NO_ANSWER, Answers, Truths, Verdicts
 from dyckinterp.language.tokens import Tokens
 
 MIXED, UNCONVERGED = "MIXED", "UNCONVERGED"
@@ -41,8 +41,8 @@ class Levels(NamedTuple):
 def by_sides(disputed: Answered) -> str | None:
     """The rule that a twin sides with against each other one. None if these strings leave it between two rules."""
     for rule, own in disputed.verdicts.items():
-        rivals = [own != other for name, other in disputed.verdicts.items() if name != rule]
-        disputes = [differ for differ in rivals if differ.any()] or [np.ones(len(own), bool)]
+        rivals = [differ_on(own, other) for name, other in disputed.verdicts.items() if name != rule]
+        disputes = [differ for differ in rivals if differ.any()] or [own != NO_ANSWER]
         if all(np.mean(disputed.said[differ] == own[differ]) > SIDES_WITH for differ in disputes):
             return rule if all(differ.any() for differ in rivals) else None
     return MIXED
@@ -81,11 +81,16 @@ class Labelling:
 def agreement(strings: Answered) -> float:
     """The share of the strings on which all rules agree that a twin answers as they do. NaN if there are none."""
     verdicts = np.array(list(strings.verdicts.values()))
-    right = (strings.said == verdicts[0])[(verdicts == verdicts[0]).all(0)]
+    right = (strings.said == verdicts[0])[(verdicts == verdicts[0]).all(0) & (verdicts[0] != NO_ANSWER)]
     return float(right.mean()) if len(right) else np.nan
+
+
+def differ_on(one: Answers, other: Answers) -> Truths:
+    """Where two rules both have an answer, and it is not the same."""
+    return (one != other) & (one != NO_ANSWER) & (other != NO_ANSWER)
 
 
 def not_told_apart(verdicts: Verdicts) -> list[tuple[str, str]]:
     """The pairs of rules that give the same answer on each of some strings."""
     pairs = itertools.combinations(verdicts, 2)
-    return [(one, other) for one, other in pairs if np.array_equal(verdicts[one], verdicts[other])]
+    return [(one, other) for one, other in pairs if not differ_on(verdicts[one], verdicts[other]).any()]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Shaped
 
-from dyckinterp.language.answers import Answers
+from dyckinterp.language.answers import Truths
 from dyckinterp.language.labels import Labelling
 from dyckinterp.language.tokens import Tokens
 
@@ -37,7 +37,7 @@ class Running(NamedTuple):
 @dataclass(frozen=True)
 class Parts:
     # The rules again, for many token rows at once.
-    fast_rules: Mapping[str, Callable[[Tokens], Answers]] = field(default_factory=dict)
+    fast_rules: Mapping[str, Callable[[Tokens], Truths]] = field(default_factory=dict)
     sampler: Sampler | None = None
     labelling: Labelling = field(default_factory=Labelling)
     # Kinds of training string, each as a function from the training set to a Dataset.
@@ -54,6 +54,8 @@ class Parts:
     string_classes: Mapping[str, Callable[[Any, np.random.RandomState], Any]] = field(default_factory=dict)
     # The analyses that it has beyond those of every task.
     analyses: Collection[str] = ()
+    # Options of a sweep that take the place of the quick preset's, so that its twins converge.
+    preset: Mapping[str, Any] = field(default_factory=dict)
     # The word for each rule in the name of a fork that is taught it.
     lessons: Mapping[str, str] = field(default_factory=dict)
     # Whether twins' names and the hash of the data leave the task out. Only the default task's may.

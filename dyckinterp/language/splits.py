@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from dyckinterp.errors import BadValue
-from dyckinterp.language.answers import Answers, as_answers
+from dyckinterp.language.answers import Truths, answers_from
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.labels import Answered, agreement, not_told_apart
 from dyckinterp.language.task import Task
 
 SPLITS = ("train", "id_test", "ood_test")
 
-Predictions = Mapping[str, np.ndarray]  # a twin's P(True) for each string, by the name of the test set
+Predictions = Mapping[str, np.ndarray]  # what `predict` gives, by the name of the test set
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Splits:
                 raise BadValue(f"the {name} split must be a Dataset with at least one string.")
             self.task.require_same(split.task, f"the {name} split is")
             if name != "train":
-                _ = split.verdicts, split.labels  # now, while the task's code is at hand
+                _ = split.verdicts, split.answers  # now, while the task's code is at hand
         for name in SPLITS[1:]:
             if (leaked := self.sets[name].isin(self.train)).any():
                 raise BadValue(
@@ -75,9 +75,9 @@ class Splits:
         if covers_task:
             digest.update(json.dumps(self.task.description | {"shipped": None}).encode())
         for name, split in self.sets.items():
-            digest.update(f"{name} {len(split)}".encode() + split.tokens.tobytes() + split.labels.tobytes())
+            digest.update(f"{name} {len(split)}".encode() + split.tokens.tobytes() + split.outputs.tobytes())
             if covers_task and name != "train":
-                digest.update(b"".join(each.tobytes() for each in split.verdicts.values()))
+                digest.update(b"".join(split.outputs_of(rule).tobytes() for rule in self.task.rules))
         return digest.hexdigest()
 
     def with_code_of(self, task: Task, *, is_checked: bool = False) -> Splits:
@@ -89,7 +89,7 @@ class Splits:
         for name, split in self.sets.items():
             if not is_checked:
                 _require_same_answers(split, task)
-            sets[name] = Dataset.from_tokens(split.tokens, split.labels, task=task, verdicts=split.known_verdicts)
+            sets[name] = Dataset.from_tokens(split.tokens, task=task, outputs=split.outputs, known=split.known_outputs)
         return Splits.unchecked(sets)
 
     def require_rules_told_apart(self) -> None:
@@ -104,7 +104,9 @@ class Splits:
     @cached_property
     def rule_test(self) -> Dataset:
         """The strings that rule labels come from. They are `ood_test`, unless the task's labels need another kind."""
-        tokens = self.task.parts.labelling.other_disputed(self.train.tokens, self.ood_test.tokens, self.ood_test.labels)
+        tokens = self.task.parts.labelling.other_disputed(
+            self.train.tokens, self.ood_test.tokens, self.ood_test.answers
+        )
         return self.ood_test if tokens is None else Dataset.from_tokens(tokens, task=self.task)
 
     @cached_property
@@ -121,7 +123,7 @@ class Splits:
         return {"id_test": self.id_test, "ood_test": self.ood_test, **extra}
 
     @cached_property
-    def _is_unseen(self) -> dict[str, Answers]:
+    def _is_unseen(self) -> dict[str, Truths]:
         """Strings that were drawn to stand in for a test set may be in `train`, and then count for nothing."""
         sets = {name: getattr(self, name) for name in (*SPLITS[1:], "rule_test", "agreed_test")}
         stand_ins = self.tests.keys() - set(SPLITS)
@@ -130,44 +132,44 @@ class Splits:
             for name, test in sets.items()
         }
 
-    def accuracies(self, p_true: Predictions) -> dict[str, float]:
+    def accuracies(self, predictions: Predictions) -> dict[str, float]:
         """The `id_acc` and `ood_acc` of a twin with these predictions on `tests`."""
         scores = {}
         for kind, test in (("id", self.id_test), ("ood", self.ood_test)):
-            is_right = as_answers(p_true[f"{kind}_test"]) == test.labels
+            is_right = answers_from(self.task.alphabet, predictions[f"{kind}_test"]) == test.answers
             scores[f"{kind}_acc"] = float(is_right.mean()) if len(test) else np.nan
         return scores
 
-    def rule(self, p_true: Predictions) -> str | None:
+    def rule(self, predictions: Predictions) -> str | None:
         """The label of a twin with these predictions on `tests`: one of `task.labels`, or None if there is none."""
-        agreed = self._answered("agreed_test", p_true) or self._answered("id_test", p_true)
+        agreed = self._answered("agreed_test", predictions) or self._answered("id_test", predictions)
         if not self.task.rules or agreed is None:
             return None
-        id_acc = self.accuracies(p_true)["id_acc"]
-        return self.task.parts.labelling.label(id_acc, agreement(agreed), self._disputed(p_true))
+        id_acc = self.accuracies(predictions)["id_acc"]
+        return self.task.parts.labelling.label(id_acc, agreement(agreed), self._disputed(predictions))
 
-    def columns(self, p_true: Predictions) -> dict[str, Any]:
+    def columns(self, predictions: Predictions) -> dict[str, Any]:
         """What the row of a twin with these predictions on `tests` says of its answers, and of its task."""
-        disputed = self._disputed(p_true)
+        disputed = self._disputed(predictions)
         further = {} if disputed is None else self.task.parts.labelling.columns(disputed)
-        return {**self.accuracies(p_true), "rule": self.rule(p_true), **further, **self.task.columns}
+        return {**self.accuracies(predictions), "rule": self.rule(predictions), **further, **self.task.columns}
 
-    def _disputed(self, p_true: Predictions) -> Answered | None:
-        return self._answered("rule_test" if "rule_test" in self.tests else "ood_test", p_true)
+    def _disputed(self, predictions: Predictions) -> Answered | None:
+        return self._answered("rule_test" if "rule_test" in self.tests else "ood_test", predictions)
 
-    def _answered(self, name: str, p_true: Predictions) -> Answered | None:
+    def _answered(self, name: str, predictions: Predictions) -> Answered | None:
         """None for a set that this data lacks, or that the release which trained the twin did not score."""
-        if name not in self.tests or name not in p_true:
+        if name not in self.tests or name not in predictions:
             return None
         test, unseen = self.tests[name], self._is_unseen[name]
         verdicts = {rule: each[unseen] for rule, each in test.verdicts.items()}
-        return Answered(test.tokens[unseen], verdicts, as_answers(p_true[name])[unseen])
+        return Answered(test.tokens[unseen], verdicts, answers_from(self.task.alphabet, predictions[name])[unseen])
 
 
 def _require_same_answers(split: Dataset, task: Task) -> None:
-    for rule, before in split.known_verdicts.items():
-        if len(changed := np.flatnonzero(task.answers_of(rule, split.tokens) != before)):
+    for rule, before in split.known_outputs.items():
+        if len(changed := np.flatnonzero((task.outputs_of(rule, split.tokens) != before).any(1))):
             raise BadValue(
-                f"this data was made with another task named {task.name!r}, whose rule {rule!r} gave the other answer "
+                f"this data was made with another task named {task.name!r}, whose rule {rule!r} gave another answer "
                 f"on {split[changed[0]].strings[0]!r}. Give that task, or this one a folder of its own."
             )

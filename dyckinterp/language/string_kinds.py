@@ -13,7 +13,7 @@ from jaxtyping import Float
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
 from dyckinterp.files import as_path
-from dyckinterp.language.answers import answers_of
+from dyckinterp.language.answers import truths_of
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.drawing import make_data
 from dyckinterp.language.mixed_data import fit_to_mix, in_a_test
@@ -23,7 +23,7 @@ from dyckinterp.language.tokens import FIRST_TOKEN, Tokens, end_positions
 from dyckinterp.language.user_data import read_strings
 
 MOST_KINDS = 1_000
-TAIL = 0.1  # the share of each label's strings that a kind such as `short` has, and then those that tie with them
+TAIL = 0.1  # the share of each answer's strings that a kind such as `short` has, and then those that tie with them
 DIGITS = 8  # of the checksum that ends the word of a user's kind
 
 Measure = Callable[[Tokens], Float[np.ndarray, " string"]]
@@ -54,10 +54,10 @@ def _commonest(tokens: Tokens) -> Float[np.ndarray, " string"]:
 
 
 def _tail(measure: Measure, sign: int, train: Dataset) -> Dataset:
-    """Of each label, the strings that are highest in a measure, or with a sign of -1 the lowest."""
+    """Of each answer, the strings that are highest in a measure, or with a sign of -1 the lowest."""
     values, chosen = sign * measure(train.tokens), np.zeros(len(train), bool)
-    for label in np.unique(train.labels):
-        own = train.labels == label
+    for label in np.unique(train.answers):
+        own = train.answers == label
         cut = np.quantile(values[own], 1 - TAIL, method="higher")
         chosen |= own & (values >= cut) & (values > values[own].min())  # where all tie, none stands out
     return train[chosen]
@@ -75,7 +75,7 @@ _OF_ANY_TASK: dict[str, Callable[[Dataset], Dataset]] = {
 
 
 def _passing(name: str, test: Callable[[str], Any], train: Dataset) -> Dataset:
-    return train[answers_of(test, f"the kind {name!r}", train.strings)]
+    return train[truths_of(test, f"the kind {name!r}", train.strings)]
 
 
 def built_in(task: Task) -> dict[str, Callable[[Dataset], Dataset]]:
@@ -93,7 +93,7 @@ def _unseen(strings: Dataset, data: Splits) -> Dataset:
 
 
 def checksum(strings: Dataset) -> str:
-    return hashlib.sha256(strings.tokens.tobytes() + strings.labels.tobytes()).hexdigest()[:DIGITS]
+    return hashlib.sha256(strings.tokens.tobytes() + strings.outputs.tobytes()).hexdigest()[:DIGITS]
 
 
 def kinds(data: Splits | None = None) -> dict[str, Dataset]:

@@ -51,8 +51,10 @@ def as_word(text: Any) -> str:
 
 
 def as_headings(cells: Iterable[Any]) -> list[str]:
-    """The paper's authors call their labels `balanced`."""
+    """The paper's authors call their labels `balanced`, and files of sentences often have `input` and `output`."""
     words = [as_word(cell) for cell in cells]
+    if "string" not in words and {"input", "output"} <= set(words):
+        words = [{"input": "string", "output": "label"}.get(word, word) for word in words]
     return words if "label" in words else ["label" if word == "balanced" else word for word in words]
 
 
@@ -93,6 +95,10 @@ def from_lines(lines: list[str], path: Path, required: Sequence[str], alphabet: 
     if header is not None and len(required) == 1 and _is_no_header(header, lines, path, alphabet):
         header = None
 
+    if header is None and len(required) == 1 and all(line.count("\t") == 1 for line in lines if line.strip()):
+        pairs = [(number, line.split("\t")) for number, line in enumerate(lines, 1) if line.strip()]
+        if any(cells[1].strip() for _, cells in pairs):  # else the tabs only pad an empty column
+            return Table(str(path), "line", ["string", "label"], pairs)
     if header is None:
         _require_plain_list(path, lines, required, alphabet)
         padding = " \t" + alphabet.without_symbols(DELIMITERS)  # a spreadsheet adds it for empty columns
@@ -218,7 +224,7 @@ def _require_no_rows_above(header: _Header, lines: list[str], path: Path, alphab
         return
     for number, line in enumerate(lines[: header.line], 1):
         cells = dict(zip(header.headings, line.split(header.delimiter), strict=False))
-        has_label = "label" not in header.headings or as_label(cells.get("label", "")) is not None
+        has_label = "label" not in header.headings or is_label(cells.get("label", ""), alphabet)
         if has_label and _is_string(cells.get("string", ""), alphabet):
             raise BadValue(f"{path}, line {number}: this row stands above the header. Move the header to the top.")
 
@@ -241,6 +247,12 @@ def _is_quoted_as_csv(lines: list[str], delimiter: str) -> bool:
 
 
 _TRUTHS = {"true": True, "yes": True, "t": True, "y": True, "false": False, "no": False, "f": False, "n": False}
+
+
+def is_label(text: str, alphabet: Alphabet) -> bool:
+    if alphabet.is_true_or_false:
+        return as_label(text) is not None
+    return text.strip().startswith(tuple(map(str, alphabet.answers)))
 
 
 def as_label(text: str) -> bool | None:

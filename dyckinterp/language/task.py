@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
@@ -16,13 +17,14 @@ from dyckinterp import checks
 from dyckinterp.errors import BadValue
 from dyckinterp.files import as_path
 from dyckinterp.language import task_files
-from dyckinterp.language.answers import Answers, Rule, answers_of
+from dyckinterp.language.answers import Answers, Outputs, Rule, outputs_of
 from dyckinterp.language.labels import MIXED, UNCONVERGED
 from dyckinterp.language.parts import Parts
-from dyckinterp.language.tokens import MARKS, Alphabet, Tokens
+from dyckinterp.language.tokens import MARKS, TRUE_OR_FALSE, Alphabet, Tokens
 
 DEFAULT_TASK = "brackets"
 MOST_SYMBOLS, MOST_LENGTH, MOST_RULES, LONGEST_TEXT = 200, 126, 8, 60
+MOST_TOKENS, MOST_CONTEXT = 256, 128
 GIVE_IT_AGAIN = "Give the task again, as in load_population(folder, task=task) or load(file, task=task)."
 _NO_RULE_NAMES = (MIXED, UNCONVERGED, "name", "id_acc")  # labels, and the columns that stand beside rules in tables
 
@@ -34,10 +36,14 @@ class Task:
         name: What tables and reports call it. Its letters and digits begin its twins' names.
         symbols: Up to 200: a string of characters, or a list of words, which spaces then separate.
         max_length: The most symbols in a string, up to 126.
-        rules: By name, up to 8 functions from a string to True or False. OOD accuracy is against the first.
+        rules: By name, up to 8 functions from a string to its output, or to None if it is outside their grammar.
+            An output is True or False, or else text whose first word is one of `answers`, and whose later words are
+            symbols. OOD accuracy is against the first rule.
         draw: A function from a NumPy RandomState to one string. With your own data, you need neither this nor rules.
         kinds: By name, tests that each pick a kind of training string, for `data_effects` and `steer` to try.
         variables: By name, functions from the string so far to a number or a word, for `explain` to search among.
+        answers: The words that an output may begin with. The default is False and True.
+        max_output: The most words in an output.
 
     >>> task = Task("ends", "ab", 9, {"FIRST": lambda s: s[0] == "a", "LAST": lambda s: s[-1] == "a"})
     >>> task.labels
@@ -53,9 +59,11 @@ class Task:
         draw: Callable[[np.random.RandomState], Any] | None = None,
         kinds: Mapping[str, Rule] | None = None,
         variables: Mapping[str, Callable[[str], Any]] | None = None,
+        answers: Iterable[bool | str] = TRUE_OR_FALSE,
+        max_output: int = 1,
     ) -> None:
         self.name = line_of_text("a task's name", name)
-        self.alphabet = _alphabet(symbols, max_length)
+        self.alphabet = _with_answers(_alphabet(symbols, max_length), answers, max_output)
         self.rules = _checked_rules({} if rules is None else rules)
         if draw is not None and not callable(draw):
             raise BadValue(f"draw must be a function from a RandomState to a string, not {type(draw).__name__}.")
@@ -80,6 +88,14 @@ class Task:
         return self.alphabet.max_length
 
     @property
+    def answers(self) -> tuple[bool | str, ...]:
+        return self.alphabet.answers
+
+    @property
+    def max_output(self) -> int:
+        return self.alphabet.max_output
+
+    @property
     def labels(self) -> tuple[str, ...]:
         """All that a twin's `rule` can be."""
         return (*self.rules, MIXED, UNCONVERGED) if self.rules else ()
@@ -94,6 +110,8 @@ class Task:
         """All of it but its code, as files hold it."""
         symbols = list(self.symbols) if self.alphabet.separator else "".join(self.symbols)
         about = {"name": self.name, "symbols": symbols, "max_length": self.max_length, "rules": list(self.rules)}
+        if not self.alphabet.is_true_or_false:  # the defaults are left out, since the description is hashed
+            about |= {"answers": list(self.answers), "max_output": self.max_output}
         return about | {"shipped": self.is_shipped}
 
     def __eq__(self, other: object) -> bool:
@@ -134,12 +152,15 @@ class Task:
         """The word for each rule in the name of a fork that is taught it."""
         return self.parts.lessons or {rule: f"teach{index}x" for index, rule in enumerate(self.rules)}
 
-    def answers_of(self, rule: str, tokens: Tokens) -> Answers:
-        """What one of its rules says of some token rows."""
+    def outputs_of(self, rule: str, tokens: Tokens) -> Outputs:
+        """What one of its rules gives for some token rows."""
         self.require_code()
         if rule in self.parts.fast_rules:
-            return self.parts.fast_rules[rule](tokens)
-        return answers_of(self.rules[rule], f"the rule {rule!r}", self.alphabet.decode(tokens))
+            return self.parts.fast_rules[rule](tokens).astype(np.uint8)[:, None]
+        return outputs_of(self.alphabet, self.rules[rule], f"the rule {rule!r}", self.alphabet.decode(tokens))
+
+    def answers_of(self, rule: str, tokens: Tokens) -> Answers:
+        return self.outputs_of(rule, tokens)[:, 0]
 
     def require_code(self) -> None:
         if not self.has_code:
@@ -183,7 +204,8 @@ def described(description: Mapping[str, Any]) -> Task:
     if name in tasks and tasks[name].description == description:
         return tasks[name]
     rules = dict.fromkeys(description["rules"], lambda string: task.require_code())
-    task: Task = Task(name, description["symbols"], description["max_length"], rules)
+    of_outputs = {key: description[key] for key in ("answers", "max_output") if key in description}
+    task: Task = Task(name, description["symbols"], description["max_length"], rules, **of_outputs)
     task.has_code = False
     return task
 
@@ -212,6 +234,30 @@ def _alphabet(symbols: Any, max_length: Any) -> Alphabet:
     return Alphabet(tuple(map(str, listed)), checks.whole("max_length", max_length, 1, MOST_LENGTH), separator, noun)
 
 
+def _with_answers(alphabet: Alphabet, answers: Any, max_output: Any) -> Alphabet:
+    if not isinstance(answers, Iterable) or isinstance(answers, set | frozenset):
+        raise BadValue("answers must be a list of words. Their order is that of a twin's predictions.")
+    listed = checks.at_most("answers", answers, MOST_TOKENS - len(MARKS))
+    max_output = checks.whole("max_output", max_output, 1, MOST_CONTEXT)
+    if all(isinstance(each, bool) for each in listed) and tuple(listed) == TRUE_OR_FALSE:
+        if max_output > 1:
+            raise BadValue("True and False are whole outputs. With a max_output over 1, list words as `answers`.")
+        return alphabet
+    words = [line_of_text("an answer", each) for each in listed]
+    if len(set(words)) < max(2, len(words)) or any(" " in word or word in MARKS for word in words):
+        raise BadValue(
+            f"answers must be two or more different words, without spaces, and none of {checks.listing(MARKS)}."
+        )
+    alphabet = replace(alphabet, answers=tuple(words), max_output=max_output)
+    if len(alphabet.tokens) > MOST_TOKENS:
+        raise BadValue(
+            f"the marks, symbols and answers make {len(alphabet.tokens)} tokens; the limit is {MOST_TOKENS}."
+        )
+    if alphabet.context > MOST_CONTEXT:
+        raise BadValue(f"max_length and max_output may add up to at most {MOST_CONTEXT - 2}.")
+    return alphabet
+
+
 def _checked_rules(rules: Any) -> Mapping[str, Rule]:
     if not isinstance(rules, Mapping) or len(rules) > MOST_RULES:
         raise BadValue(f'rules must be a dict of up to {MOST_RULES} functions, such as {{"EVEN": is_even}}.')
@@ -219,7 +265,7 @@ def _checked_rules(rules: Any) -> Mapping[str, Rule]:
         if line_of_text("a rule's name", name) in _NO_RULE_NAMES:
             raise BadValue(f"a rule cannot be called {name!r}, which has another meaning in tables. Rename it.")
         if not callable(rule):
-            raise BadValue(f"the rule {name!r} must be a function from a string to True or False.")
+            raise BadValue(f"the rule {name!r} must be a function from a string to its output.")
     return MappingProxyType(dict(rules))
 
 

@@ -16,6 +16,7 @@ from dyckinterp.errors import BadValue
 
 MARKS = ("START", "PAD", "END")
 START, PAD, END, FIRST_TOKEN = range(4)  # the symbols' tokens follow in their order, from FIRST_TOKEN on
+TRUE_OR_FALSE = (False, True)
 
 Tokens = UInt8[np.ndarray, "string pos"]
 
@@ -36,29 +37,50 @@ def end_positions(tokens: Tokens) -> Int[np.ndarray, " string"]:
 
 @dataclass(frozen=True)
 class Alphabet:
-    """The strings that a task has. Its symbols are characters, or words that the `separator`, a space, parts."""
+    """The strings and outputs that a task has. Its symbols are characters, or words that a space parts."""
 
     symbols: tuple[str, ...]
     max_length: int
     separator: str = ""
     noun: str = field(default="symbol", compare=False)  # what a message calls one of them
+    answers: tuple[bool | str, ...] = TRUE_OR_FALSE
+    max_output: int = 1  # words
 
     @property
+    def is_true_or_false(self) -> bool:
+        return self.answers == TRUE_OR_FALSE
+
+    @cached_property
     def tokens(self) -> tuple[str, ...]:
-        return (*MARKS, *self.symbols)
+        """Answers that are words, and are no symbols, follow the symbols."""
+        others = (each for each in self.answers if isinstance(each, str) and each not in self.symbols)
+        return (*MARKS, *self.symbols, *others)
+
+    @cached_property
+    def answer_tokens(self) -> tuple[int, ...]:
+        """Where each answer is among a transformer's logits. False and True have no token, and are logits 0 and 1."""
+        return tuple(self.tokens.index(each) if isinstance(each, str) else int(each) for each in self.answers)
 
     @property
     def context(self) -> int:
-        """The number of tokens in a row."""
-        return self.max_length + 2
+        """The number of tokens in a row. It has room for an output of several words."""
+        return self.max_length + 2 + (self.max_output if self.max_output > 1 else 0)
 
     @cached_property
-    def _numbers(self) -> dict[str, int]:
+    def answer_numbers(self) -> dict[bool | str, int]:
+        return {answer: number for number, answer in enumerate(self.answers)}
+
+    @cached_property
+    def symbol_numbers(self) -> dict[str, int]:
         return {symbol: number for number, symbol in enumerate(self.symbols)}
 
     @cached_property
     def _joined(self) -> str:
         return "".join(self.symbols)
+
+    @cached_property
+    def _all_characters(self) -> str:
+        return "".join(self.tokens[FIRST_TOKEN:])
 
     def split(self, string: str) -> Sequence[str]:
         return string.split() if self.separator else string
@@ -68,7 +90,7 @@ class Alphabet:
 
     def without_symbols(self, marks: str) -> str:
         """Those of some punctuation marks that no symbol holds, and that may therefore be stripped from a string."""
-        return "".join(mark for mark in marks if mark not in self._joined)
+        return "".join(mark for mark in marks if mark not in self._all_characters)
 
     def respelled(self, string: str) -> str:
         """With its accents as the symbols have them. Unicode can write `é` as one character, or as `e` and a mark."""
@@ -83,7 +105,11 @@ class Alphabet:
         if not isinstance(string, str):
             return f"is {type(string).__name__}, not text"
         parts = self.split(string)
-        stray = [part for part in parts if part not in self._numbers] if self.separator else string.strip(self._joined)
+        stray = (
+            [part for part in parts if part not in self.symbol_numbers]
+            if self.separator
+            else string.strip(self._joined)
+        )
         if stray:
             *others, last = map(repr, self.symbols)
             allowed = f"{others[0]} and {last}" if len(others) == 1 else checks.listing([*others, last], 12)
@@ -97,7 +123,7 @@ class Alphabet:
         tokens = np.full((len(length), self.context), PAD, np.uint8)
         tokens[:, 0] = START
         within = np.arange(self.max_length) < length[:, None]
-        np.copyto(tokens[:, 1:-1], symbols.astype(np.uint8) + FIRST_TOKEN, where=within)
+        np.copyto(tokens[:, 1 : self.max_length + 1], symbols.astype(np.uint8) + FIRST_TOKEN, where=within)
         tokens[np.arange(len(length)), length + 1] = END
         return tokens
 
@@ -134,7 +160,7 @@ class Alphabet:
         if self.separator:
             names, rows = self.tokens, zip(tokens.tolist(), end_positions(tokens).tolist(), strict=True)
             return [self.separator.join([names[token] for token in row[1:end]]) for row, end in rows]
-        text = np.array([*[""] * len(MARKS), *self.symbols])[tokens[:, 1:-1]]
+        text = np.array([*[""] * len(MARKS), *self.symbols])[tokens[:, 1 : self.max_length + 1]]
         return np.ascontiguousarray(text).view(f"U{self.max_length}")[:, 0].tolist()
 
     def _from_characters(self, strings: list[str]) -> Tokens:
@@ -144,16 +170,17 @@ class Alphabet:
         return self.from_symbols(places[codes], (codes != 0).sum(1))
 
     def _from_words(self, strings: list[str]) -> Tokens:
-        words = [string.split() for string in strings]
-        length, symbols = np.array(list(map(len, words)), int), np.zeros((len(strings), self.max_length), np.uint8)
-        symbols[np.arange(self.max_length) < length[:, None]] = [self._numbers[word] for row in words for word in row]
+        length = np.array([len(string.split()) for string in strings], int)
+        symbols = np.zeros((len(strings), self.max_length), np.uint8)
+        numbers = (self.symbol_numbers[word] for string in strings for word in string.split())
+        symbols[np.arange(self.max_length) < length[:, None]] = np.fromiter(numbers, np.uint8)
         return self.from_symbols(symbols, length)
 
     def _checked(self, rows: Int[np.ndarray, "string pos"]) -> Tokens:
         full = np.pad(rows, [(0, 0), (0, max(0, self.context - rows.shape[1]))], constant_values=PAD)
-        symbols = np.maximum(full[:, 1 : self.context - 1], FIRST_TOKEN) - FIRST_TOKEN
+        symbols = np.maximum(full[:, 1 : self.max_length + 1], FIRST_TOKEN) - FIRST_TOKEN
         tokens = self.from_symbols(symbols, np.minimum((full >= FIRST_TOKEN).sum(1), self.max_length))
-        if full.shape != tokens.shape or (full != tokens).any():
+        if full.shape != tokens.shape or (full != tokens).any() or (symbols >= len(self.symbols)).any():
             most = checks.count(self.max_length, self.noun)
             raise BadValue(f"each token row must be START, up to {most} and END, and then only PAD.")
         return tokens

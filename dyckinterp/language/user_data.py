@@ -12,10 +12,11 @@ from dyckinterp import checks
 from dyckinterp.errors import BadValue
 from dyckinterp.files import PathLike, as_path, undecoded
 from dyckinterp.language import json_lists, tables
+from dyckinterp.language.answers import decode, encode
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.drawing import as_dataset
 from dyckinterp.language.splits import SPLITS, Splits
-from dyckinterp.language.tables import COLUMNS, Table, as_label, as_word
+from dyckinterp.language.tables import COLUMNS, Table, as_label, as_word, is_label
 from dyckinterp.language.task import Task, as_task
 from dyckinterp.language.tokens import Alphabet, end_positions
 
@@ -35,7 +36,9 @@ def read_strings(path: PathLike, *, labels: PathLike | None = None, task: Task |
       `[` is one of the task's symbols, the file's name must end in `.json`.
     - Spaces around a string, or between all of its symbols. A blank string beside a label is the empty string.
     - A quote or a delimiter that is one of the task's symbols. It stays in its string.
-    - The labels `true`, `yes`, `t`, `y`, `1`, `1.0` or `1.0e+00` in any case, and their opposites.
+    - The labels `true`, `yes`, `t`, `y`, `1`, `1.0` or `1.0e+00` in any case, and their opposites. If the task's
+      answers are words, a label is the whole output as text.
+    - Lines of `input<TAB>output`, with those headings or with none.
 
     Args:
         path: A text file of one string a line, a table with a `string` column, or a JSON list of `[string, label]`.
@@ -47,14 +50,18 @@ def read_strings(path: PathLike, *, labels: PathLike | None = None, task: Task |
         A table that seems to have labels under another heading is refused.
     """
     path, task = as_path(path), as_task(task)
-    table = _table_in(path, ["string"], task.alphabet) if labels is None else _side_by_side(path, as_path(labels))
+    table = (
+        _table_in(path, ["string"], task.alphabet)
+        if labels is None
+        else _side_by_side(path, as_path(labels), task.alphabet)
+    )
     table = table._replace(rows=list(table.rows))
     strings = _strings(table, task.alphabet)
     if not strings:
         raise BadValue(f"{path} holds no strings.")
     if "label" in table.headings:
-        return Dataset(strings, _labels(table, strings), task=task)
-    _require_no_other_labels(table)
+        return Dataset(strings, _labels(table, strings, task.alphabet), task=task)
+    _require_no_other_labels(table, task.alphabet)
     return Dataset(strings, task=task)
 
 
@@ -80,7 +87,7 @@ def _splits_in(source: Any, task: Task) -> Splits:
     table = tables.from_frame(source) if is_frame else _table_in(as_path(source), COLUMNS, task.alphabet)
     table = table._replace(rows=list(table.rows))
     strings, splits = _strings(table, task.alphabet), np.array(_splits(table))
-    everything = Dataset(strings, _labels(table, strings), task=task)
+    everything = Dataset(strings, _labels(table, strings, task.alphabet), task=task)
     for split in SPLITS:
         if split not in splits:
             raise BadValue(f"{table.name} has no rows in the split {split!r}. It needs {checks.listing(SPLITS)}.")
@@ -114,8 +121,8 @@ def _distinct(data: Dataset) -> np.ndarray:
     """The first place of each string. Its copies must have its label."""
     rows = np.ascontiguousarray(data.tokens).view(f"V{data.tokens.shape[1]}")[:, 0]
     _, firsts, copy_of = np.unique(rows, return_index=True, return_inverse=True)
-    if len(clashing := np.flatnonzero(data.labels != data.labels[firsts][copy_of])):
-        raise BadValue(f"{data[clashing[0]].strings[0]!r:.60} is labelled both True and False. Remove one of them.")
+    if len(clashing := np.flatnonzero((data.outputs != data.outputs[firsts][copy_of]).any(1))):
+        raise BadValue(f"{data[clashing[0]].strings[0]!r:.60} has two different labels. Remove one of them.")
     return firsts
 
 
@@ -126,12 +133,12 @@ def _table_in(path: Path, required: Sequence[str], alphabet: Alphabet) -> Table:
     return tables.from_lines(lines, path, required, alphabet)
 
 
-def _side_by_side(path: Path, labels_path: Path) -> Table:
+def _side_by_side(path: Path, labels_path: Path, alphabet: Alphabet) -> Table:
     strings, labels = tables.lines_of(path), tables.lines_of(labels_path)
     while labels and not labels[-1].strip():
         labels.pop()
     for number, label in enumerate(labels, 1):
-        _label(label, f"{labels_path}, line {number}")
+        _label(label, f"{labels_path}, line {number}", alphabet)
     if len(strings) < len(labels) or any(map(str.strip, strings[len(labels) :])):
         raise BadValue(f"{path} has {len(strings):,} lines, and {labels_path} has {len(labels):,}. They must match.")
     return Table(str(path), "line", ["string", "label"], enumerate(zip(strings, labels, strict=False), 1))
@@ -160,7 +167,12 @@ def _strings(table: Table, alphabet: Alphabet) -> list[str]:
     return strings
 
 
-def _label(cell: str, place: str) -> bool:
+def _label(cell: str, place: str, alphabet: Alphabet) -> bool | str:
+    if not alphabet.is_true_or_false:
+        if advice := undecoded(cell):
+            raise BadValue(f"{place}: the label is {cell!r:.60}. {advice}")
+        text = cell.strip().strip(alphabet.without_symbols("\"'"))
+        return decode(alphabet, encode(alphabet, [text], lambda _, label: f"{place}: the label is {label}"))[0]
     label = as_label(cell)
     if label is None:
         found = repr(cell)[:60] if cell.strip() else "blank"
@@ -169,11 +181,11 @@ def _label(cell: str, place: str) -> bool:
     return label
 
 
-def _labels(table: Table, strings: list[str]) -> list[bool]:
+def _labels(table: Table, strings: list[str], alphabet: Alphabet) -> list[bool | str]:
     labels = []
-    first_seen: dict[str, tuple[int, bool]] = {}
+    first_seen: dict[str, tuple[int, bool | str]] = {}
     for string, (number, cell) in zip(strings, _cells(table, "label"), strict=True):
-        label = _label(cell, table.place(number))
+        label = _label(cell, table.place(number), alphabet)
         earlier, earlier_label = first_seen.setdefault(string, (number, label))
         if label != earlier_label:
             raise BadValue(f"{table.place(number)}: {string!r} is labelled {label}, but {earlier_label} at {earlier}.")
@@ -191,13 +203,13 @@ def _splits(table: Table) -> list[str]:
     return splits
 
 
-def _require_no_other_labels(table: Table) -> None:
+def _require_no_other_labels(table: Table, alphabet: Alphabet) -> None:
     """The first rule would take the place of labels that stand under another heading."""
     for column, heading in enumerate(table.headings):
         if heading in ("string", *_NAMES_FOR_ROW_NUMBERS):
             continue
         filled = {cells[column] for _, cells in table.rows if cells[column].strip()}
-        if filled and (_NAMES_FOR_LABELS.search(heading) or all(as_label(cell) is not None for cell in filled)):
+        if filled and (_NAMES_FOR_LABELS.search(heading) or all(is_label(cell, alphabet) for cell in filled)):
             raise BadValue(
                 f"{table.name}: column {column + 1} ({heading!r:.60}) seems to hold labels, but only one called "
                 "'label' is read. Rename it to that. If it holds something else, remove it."

@@ -18,6 +18,7 @@ from dyckinterp.twins.factors import NUMBER, Factor, Sets, factor, spell, whole_
 LONGEST_NAME = 200  # with its endings, it must make a file name
 START_DIGITS = 12  # of a checksum
 STUDY_EXAMPLES = 1_000_000
+NEXT_TOKEN = "next-token"
 ONE_OFF = ("nudge", "skip")  # the changes of a fork that happen once, whereas its other conditions go on
 Head = tuple[int, int]  # a layer, and a head or an LSTM's unit in it
 
@@ -54,6 +55,8 @@ class TwinConfig:
         mix: Kinds of string that take the place of a share of the training set, such as `"0.5 short"`, or `"none"`.
         skip: The place of the one example that a fork goes without, if there is one.
         task: A Task, or a shipped task's name. Unless it is the brackets, it begins the twin's name.
+        objective: `"answer"`, the loss at END over the logits of the task's answers, or `"next-token"`, the loss over
+            the whole vocabulary at every token of the string and its output. An LSTM is then read at END.
 
     >>> TwinConfig(n_layers=2, n_heads=4, weight_decay=1e-3, lr=3e-4).name
     'L2-H4-wd0.001-i0-s0-lr0.0003'
@@ -143,14 +146,22 @@ class TwinConfig:
         "mix", Sets.WHOLE_RUN, mixes.NONE, "kinds of string to mix into the training set, as in 0.5short+0.25deep",
         prefix="mix", check=mixes.clean, text_pattern=mixes.IN_NAME,
     )
-    # fmt: on
     skip: int | None = None
     task: Task = field(default_factory=as_task)
+    objective: str = factor(
+        "objective", Sets.WHOLE_RUN, "answer", "whether a twin learns from its answer alone, or from every next token",
+        words={"answer": "", NEXT_TOKEN: "nexttoken"},
+    )
+    # fmt: on
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "task", as_task(self.task))
         arch = FACTORS["arch"].clean(self.arch)
         clean = {name: _clean(each, getattr(self, name), arch) for name, each in FACTORS.items()}
+        if arch == "lstm" and clean["objective"] == NEXT_TOKEN:
+            if self.readout == "last":
+                raise BadValue("an LSTM that predicts next tokens is read at END, so it cannot have readout='last'.")
+            clean["readout"] = "end"
         if arch == "transformer":
             _check_heads(clean["n_heads"], clean["d_model"], clean["positions"])
         for name, value in (clean | self._clean_fork(clean["batch_size"])).items():
@@ -216,7 +227,20 @@ class TwinConfig:
     @property
     def network(self) -> TwinConfig:
         """With only the factors that set the network. Twins that agree in this have weights that mean the same."""
-        return _network(task=self.task, **{name: getattr(self, name) for name in _OF_THE_NETWORK})
+        names = [*_OF_THE_NETWORK, "objective"] if self.arch == "lstm" else _OF_THE_NETWORK
+        return _network(task=self.task, **{name: getattr(self, name) for name in names})
+
+    @property
+    def logit_count(self) -> int:
+        """An LSTM that learns from answers alone has a logit for each answer. Any other twin has one for each token."""
+        alphabet = self.task.alphabet
+        return len(alphabet.answers if self.arch == "lstm" and self.objective != NEXT_TOKEN else alphabet.tokens)
+
+    @property
+    def answer_logits(self) -> tuple[int, ...]:
+        """Where each of the task's answers is among its logits."""
+        has_a_logit_for_each_token = self.arch != "lstm" or self.objective == NEXT_TOKEN
+        return self.task.alphabet.answer_tokens if has_a_logit_for_each_token else tuple(range(self.logit_count))
 
     @property
     def factor_columns(self) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from dyckinterp import checks
 from dyckinterp.errors import BadValue
 from dyckinterp.files import as_path, listing, lock, write_whole
 from dyckinterp.language import string_kinds
-from dyckinterp.language.answers import Answers
+from dyckinterp.language.answers import Truths
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.drawing import make_data
 from dyckinterp.language.splits import Splits
@@ -172,7 +172,7 @@ class RunFolder:
         """With a task, it has that task's code. Test strings that an old folder also has in train are left out."""
         return self.data_and_leaks(recipe, task)[0]
 
-    def data_and_leaks(self, recipe: Recipe, task: Task | None = None) -> tuple[Splits, dict[str, Answers]]:
+    def data_and_leaks(self, recipe: Recipe, task: Task | None = None) -> tuple[Splits, dict[str, Truths]]:
         data = self._stored_data(recipe)
         if data is None and recipe.lengths in as_task(task).parts.lengths:
             data = make_data(recipe.lengths, task=task)

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from dyckinterp.errors import BadValue
-from dyckinterp.language.answers import Answers
+from dyckinterp.language.answers import Outputs, Truths, decode, encode
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.labels import not_told_apart
 from dyckinterp.language.splits import SPLITS, Splits
 from dyckinterp.language.task import Task, as_task, described
+from dyckinterp.language.tokens import Alphabet
 from dyckinterp.twins.twin_file import NO_RULE, Record
 
 TASK, STRINGS = "task.json", "strings.json"  # JSON, since a spreadsheet would run a string such as `=1+1`
@@ -42,7 +43,7 @@ def read(folder: Path) -> Splits | None:
         task, saved = task_in(folder), json.loads((folder / STRINGS).read_bytes())
         data = Splits.unchecked({name: _from_json(split, task) for name, split in saved.items()})
         if (folder / "draw.txt").exists():  # format 3 kept no answers on train, but drawn labels are every rule's
-            data.train.known_verdicts = dict.fromkeys(task.rules, data.train.labels)
+            data.train.known_outputs = dict.fromkeys(task.rules, data.train.outputs.copy())
         return data if saved.keys() >= set(SPLITS) else None
     except _DAMAGE:
         return None
@@ -61,30 +62,34 @@ def read_kind(file: Path, task: Task) -> Dataset | None:
 
 
 def _as_json(split: Dataset) -> dict[str, Any]:
-    """The answers of fast rules are not kept, since they take no time to work out."""
-    labels = _as_digits(split.labels)
-    kept = [
-        rule for rule in split.task.rules if rule in split.known_verdicts.keys() - split.task.parts.fast_rules.keys()
-    ]
-    return {
-        "strings": split.strings,
-        "labels": labels,
-        "answers": {rule: _as_digits(split.answers_of(rule)) for rule in kept},
-    }
+    """A rule's outputs are null where they are the labels. Those of fast rules are not kept, as they take no time."""
+    alphabet, kept = split.task.alphabet, {}
+    for rule in split.task.rules:
+        if rule in split.known_outputs and rule not in split.task.parts.fast_rules:
+            outputs = split.outputs_of(rule)
+            kept[rule] = None if np.array_equal(outputs, split.outputs) else _as_text(outputs, alphabet)
+    return {"strings": alphabet.decode(split.tokens), "labels": _as_text(split.outputs, alphabet), "answers": kept}
 
 
 def _from_json(saved: dict[str, Any], task: Task) -> Dataset:
-    split = Dataset(saved["strings"], _from_digits(saved["labels"]), task=task)
-    split.known_verdicts = {rule: _from_digits(digits) for rule, digits in saved["answers"].items()}
-    return split
+    outputs = _from_text(saved["labels"], task.alphabet)
+    known = {
+        rule: outputs if each is None else _from_text(each, task.alphabet) for rule, each in saved["answers"].items()
+    }
+    if len(outputs) != len(saved["strings"]):
+        raise BadValue("the strings and their labels do not line up")
+    return Dataset.from_tokens(task.alphabet.encode(saved["strings"]), task=task, outputs=outputs, known=known)
 
 
-def _as_digits(answers: Answers) -> str:
-    return (answers.astype(np.uint8) + ord("0")).tobytes().decode()
+def _as_text(outputs: Outputs, alphabet: Alphabet) -> str | list[str | None]:
+    """True and False are digits, and no answer is a slash, which comes just before them."""
+    return (outputs + np.uint8(ord("0"))).tobytes().decode() if alphabet.is_true_or_false else decode(alphabet, outputs)
 
 
-def _from_digits(digits: str) -> Answers:
-    return np.frombuffer(digits.encode(), np.uint8) == ord("1")
+def _from_text(saved: Any, alphabet: Alphabet) -> Outputs:
+    if alphabet.is_true_or_false:
+        return np.frombuffer(saved.encode(), np.uint8)[:, None] - np.uint8(ord("0"))
+    return encode(alphabet, saved, lambda index, label: f"label {index} is {label}")
 
 
 # What follows is only for folders of formats 1 to 3.
@@ -95,17 +100,17 @@ def _from_csv(file: Path) -> Dataset:
     return Dataset([row[:-2] for row in rows], [row.endswith("1") for row in rows], task="brackets")
 
 
-def leaks_in(data: Splits) -> dict[str, Answers]:
+def leaks_in(data: Splits) -> dict[str, Truths]:
     """For each test set that has strings of the training set, which those are."""
     leaks = {name: data.sets[name].isin(data.train) for name in SPLITS[1:]}
     return {name: is_leaked for name, is_leaked in leaks.items() if is_leaked.any()}
 
 
-def without_leaks(data: Splits, leaks: dict[str, Answers]) -> Splits:
+def without_leaks(data: Splits, leaks: dict[str, Truths]) -> Splits:
     return Splits.unchecked(data.sets | {name: data.sets[name][~is_leaked] for name, is_leaked in leaks.items()})
 
 
-def rescored(record: Record, data: Splits, leaks: dict[str, Answers]) -> Record:
+def rescored(record: Record, data: Splits, leaks: dict[str, Truths]) -> Record:
     """A twin's record as it would be on `data`, from which the leaks are gone.
 
     Only its last predictions were kept. So earlier accuracies on a set that leaked are unknown, and so are earlier

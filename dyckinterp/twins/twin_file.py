@@ -53,7 +53,7 @@ class Record:
     adam_first: Weights = field(default_factory=dict)  # snapshots have no Adam state
     adam_second: Weights = field(default_factory=dict)
     history: dict[str, np.ndarray] = field(default_factory=dict)  # an array for each of HISTORY, and `rule`
-    predictions: dict[str, np.ndarray] = field(default_factory=dict)  # P(True) on each test set
+    predictions: dict[str, np.ndarray] = field(default_factory=dict)  # what `predict` gives on each test set
     step: int = 0
     planned: int = 0  # the examples that the sweep which wrote it was aiming for
     engines: list[dict[str, Any]] = field(default_factory=list)  # engine, numerics, from_step

@@ -26,7 +26,7 @@ def shapes_for(config: TwinConfig, vocabulary: int, context: int) -> dict[str, t
             result[f"lstm.weight_ih_l{layer}"] = (4 * hidden, hidden if layer else width)
             result[f"lstm.weight_hh_l{layer}"] = (4 * hidden, hidden)
             result[f"lstm.bias_ih_l{layer}"] = result[f"lstm.bias_hh_l{layer}"] = (4 * hidden,)
-        return result | {"unembed.weight": (2, hidden), "unembed.bias": (2,)}
+        return result | {"unembed.weight": (config.logit_count, hidden), "unembed.bias": (config.logit_count,)}
 
     assert config.n_heads
     heads, size = config.n_heads, width // config.n_heads

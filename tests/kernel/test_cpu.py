@@ -71,7 +71,7 @@ def test_a_strings_score_does_not_depend_on_the_others(record, texts):
         ({"shape": cpu.Shape(5, 42, 2, 0, 16, 8)}, "hidden size that is a multiple of 16"),
         ({"shape": cpu.Shape(5, 42, 2, 0, 16, 16)}, "parameters does not fit the shape"),
         ({"shape": cpu.Shape(5, 42, 2, 2, 2**32 + 16)}, "a dimension must be"),
-        ({"shape": SHAPE._replace(vocabulary=204)}, "1 to 200 symbols"),
+        ({"shape": SHAPE._replace(vocabulary=257)}, "4 to 256 tokens"),
         ({"shape": SHAPE._replace(context=129), "tokens": np.zeros((12, 129), np.uint8)}, "2 to 128 tokens"),
         ({"state": np.zeros((3, 5), np.float32)}, "parameters does not fit the shape"),
         ({"state": arguments()["state"].astype(float)}, "contiguous writable float32"),

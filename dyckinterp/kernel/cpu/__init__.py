@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
 from dyckinterp.kernel.cpu import source
-from dyckinterp.twins.config import FACTORS, TwinConfig
+from dyckinterp.twins.config import FACTORS, NEXT_TOKEN, TwinConfig
 
 # Raise this with any change that alters the bits of a trained twin.
 NUMERICS = 1
@@ -46,7 +46,8 @@ class Shape(NamedTuple):
         alphabet = config.task.alphabet
         sizes = config.n_layers, config.n_heads or 0, config.d_model, config.hidden or 0
         switches = int(config.readout == "last"), int(config.attention_only), int(config.positions == "none")
-        return cls(len(alphabet.tokens), alphabet.context, *sizes, *switches)
+        is_next_token = int(config.objective == NEXT_TOKEN)
+        return cls(len(alphabet.tokens), alphabet.context, *sizes, *switches, alphabet.answer_tokens, is_next_token)
 
 
 class Job(ctypes.Structure):

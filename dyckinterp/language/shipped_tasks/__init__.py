@@ -2,7 +2,7 @@
 
 from types import MappingProxyType
 
-from dyckinterp.language.shipped_tasks import agreement, brackets, first_or_most, two_brackets
+from dyckinterp.language.shipped_tasks import agreement, brackets, first_or_most, questions, two_brackets
 
 tasks = MappingProxyType(
     {
@@ -12,6 +12,7 @@ tasks = MappingProxyType(
             two_brackets.task.shipped_with(),
             agreement.task.shipped_with(agreement.parts),
             first_or_most.task.shipped_with(),
+            questions.task.shipped_with(),
         )
     }
 )

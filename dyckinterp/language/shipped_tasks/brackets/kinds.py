@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dyckinterp.language.answers import Answers
+from dyckinterp.language.answers import Truths
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.shipped_tasks.brackets import rules
 from dyckinterp.language.shipped_tasks.brackets.strings import CLOSE, MAX_LENGTH, depths
@@ -21,7 +21,7 @@ class _Shape:
         self.nested = (self.final == 0) & (self.lowest == 0) & (self.highest > 0)
 
 
-def _picked(test: Callable[[_Shape], Answers]) -> Callable[[Dataset], Dataset]:
+def _picked(test: Callable[[_Shape], Truths]) -> Callable[[Dataset], Dataset]:
     return lambda train: train[test(_Shape(train))]
 
 

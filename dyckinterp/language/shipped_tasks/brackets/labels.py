@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dyckinterp.errors import BadValue
-from dyckinterp.language.answers import Answers
+from dyckinterp.language.answers import Answers, Truths
 from dyckinterp.language.labels import MIXED, Answered, Labelling, Levels
 from dyckinterp.language.shipped_tasks.brackets import rules, sampling
 from dyckinterp.language.shipped_tasks.brackets.strings import ALPHABET, CLOSE, OPEN
@@ -15,7 +15,7 @@ EQUAL_COUNT_BELOW, NESTED_ABOVE = 0.2, 0.8
 AGREED_STRINGS = 1_000
 
 
-def checked_answers(said: Any) -> Answers:
+def checked_answers(said: Any) -> Truths:
     if np.asarray(said).dtype != bool and not np.isin(said, (0, 1)).all():
         raise BadValue("answers must be True or False. For probabilities, pass rules.answers(p_true).")
     return np.asarray(said, bool)
@@ -28,7 +28,7 @@ def false_rates(tokens: Any, said: Any) -> tuple[float, float]:
     return _share(after_open), _share(after_close)
 
 
-def _share(chosen: Answers) -> float:
+def _share(chosen: Truths) -> float:
     return float(chosen.mean()) if len(chosen) else np.nan
 
 
@@ -38,7 +38,7 @@ def _by_thresholds(disputed: Answered) -> str | None:
         return None
     if after_close >= 0.9 and after_open <= 0.1:
         return rules.FIRST_SYMBOL
-    ood_acc = np.mean(~disputed.said)
+    ood_acc = np.mean(disputed.said == 0)
     if ood_acc < EQUAL_COUNT_BELOW:
         return rules.EQUAL_COUNT
     return rules.NESTED if ood_acc > NESTED_ABOVE else MIXED

@@ -3,7 +3,7 @@
 import itertools
 from typing import Any
 
-from dyckinterp.language.answers import Answers
+from dyckinterp.language.answers import Truths
 from dyckinterp.language.shipped_tasks.brackets.strings import ALPHABET, OPEN, depths
 
 NESTED, EQUAL_COUNT, FIRST_SYMBOL = "NESTED", "EQUAL-COUNT", "FIRST-SYMBOL"
@@ -25,18 +25,18 @@ def _is_equal_and_opens(string: str) -> bool:
     return _has_equal_counts(string) and string.startswith("(")
 
 
-def nested(tokens: Any) -> Answers:
+def nested(tokens: Any) -> Truths:
     """What NESTED says of a bracket string, a list of them, a Dataset, or token rows in an array or a tensor."""
     depth = depths(ALPHABET.as_rows(tokens))
     return (depth[:, -1] == 0) & (depth.min(1) >= 0)
 
 
-def equal_count(tokens: Any) -> Answers:
+def equal_count(tokens: Any) -> Truths:
     """What EQUAL-COUNT says of some strings, in any form that `nested` takes."""
     return depths(ALPHABET.as_rows(tokens))[:, -1] == 0
 
 
-def first_symbol(tokens: Any) -> Answers:
+def first_symbol(tokens: Any) -> Truths:
     """What FIRST-SYMBOL says of some strings: True if the counts are equal, and the first bracket opens."""
     rows = ALPHABET.as_rows(tokens)
     return equal_count(rows) & (rows[:, 1] == OPEN)

@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 from jaxtyping import Int
 
-from dyckinterp.language.answers import Answers
+from dyckinterp.language.answers import Truths
 from dyckinterp.language.shipped_tasks.brackets import rules
 from dyckinterp.language.shipped_tasks.brackets.strings import ALPHABET, CONTEXT, MAX_LENGTH
 from dyckinterp.language.tokens import Tokens
@@ -44,7 +44,7 @@ def nested(random: np.random.RandomState, lengths: Lengths) -> Tokens:
     return ALPHABET.from_symbols(closing, lengths)
 
 
-def _by_rejection(random: np.random.RandomState, lengths: Lengths, accept: Callable[[Tokens], Answers]) -> Tokens:
+def _by_rejection(random: np.random.RandomState, lengths: Lengths, accept: Callable[[Tokens], Truths]) -> Tokens:
     tokens = np.empty((len(lengths), CONTEXT), np.uint8)
     waiting = np.arange(len(lengths))
     while len(waiting):
