@@ -8,7 +8,9 @@ from .circuits.circuit import Circuit as Circuit
 from .circuits.circuit_search import faithfulness as faithfulness
 from .circuits.circuit_search import find_circuit as find_circuit
 from .circuits.compare_twins import barrier as barrier
+from .circuits.compare_twins import interpolate as interpolate
 from .circuits.compare_twins import similarity as similarity
+from .circuits.compare_twins import transplant as transplant
 from .circuits.head_scores import head_scores as head_scores
 from .circuits.id_features import id_features as id_features
 from .circuits.interchange import Interchange as Interchange
@@ -16,8 +18,6 @@ from .circuits.interchange import interchange as interchange
 from .circuits.lesions import head_effects as head_effects
 from .circuits.localization.heads import localize as localize
 from .circuits.localization.result import Localization as Localization
-from .circuits.mixing import interpolate as interpolate
-from .circuits.mixing import transplant as transplant
 from .circuits.patching import patch as patch
 from .circuits.patching import path_patch as path_patch
 from .circuits.probes import probe as probe
@@ -64,7 +64,7 @@ from .programs.tuning_curves import tuning as tuning
 from .programs.verification import Verification as Verification
 from .programs.verification import verify as verify
 from .report import write_report as write_report
-from .steering.effects import data_effects as data_effects
+from .steering.retraining import data_effects as data_effects
 from .steering.steer import Steering as Steering
 from .steering.steer import steer as steer
 from .sweeps.run import SweepFailed as SweepFailed

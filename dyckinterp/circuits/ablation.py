@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -10,9 +10,8 @@ import torch
 from dyckinterp import checks
 from dyckinterp.circuits.lesions import METHODS, NOT_IN_WEIGHTS
 from dyckinterp.errors import BadValue
-from dyckinterp.interventions.edits import Edit, HeadOutput, Means, MlpOutput, Neuron, Site, Unit
+from dyckinterp.interventions.edits import Edit, HeadOutput, Means, MlpOutput, Neuron, Site, Unit, place_of
 from dyckinterp.interventions.graph import head_name, mlp_name
-from dyckinterp.interventions.in_hooks import place_of
 from dyckinterp.interventions.in_weights import edit_weights
 from dyckinterp.interventions.runner import Runner, means_of
 from dyckinterp.interventions.sites import Heads, heads_in, mlps_in, neurons_in, units_in
@@ -20,13 +19,10 @@ from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.drawing import Data, as_dataset
 from dyckinterp.language.splits import Splits
 from dyckinterp.models import any_model, naming
-from dyckinterp.models.examination import Examined, examine, sample_of
+from dyckinterp.models.examination import AnyModel, Examined, HookedLSTM, examine, sample_of
 from dyckinterp.models.inference import accuracy, logits_of
-from dyckinterp.models.lstm import HookedLSTM
-from dyckinterp.models.transformer import HookedTransformer
 
 Method = Literal["mean", "zero", "uniform"]
-AnyModel = TypeVar("AnyModel", HookedTransformer, HookedLSTM)
 NOTABLE_LOSS = 0.01  # of ID accuracy
 _DONE = {"mean": "mean-ablated", "zero": "zeroed", "uniform": "made uniform"}
 
@@ -59,7 +55,6 @@ def ablate(
     Always read OOD accuracy beside ID accuracy: a broken model that says False to everything looks NESTED.
 
     Args:
-        model: A twin's model, as `load` returns it.
         head: `(layer, head)`, `"0.1"`, `"L0H1"`, a list of those, `"all"`, or a bare int when there is one layer.
         method: One of those three. If you name none, and the mean costs ID accuracy that zeroing does not, there is a
             warning.

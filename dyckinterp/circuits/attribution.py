@@ -9,12 +9,10 @@ from torch import Tensor
 
 from dyckinterp.language.drawing import Data, named_tests
 from dyckinterp.models import any_model
-from dyckinterp.models.caching import run_with_cache
+from dyckinterp.models.caching import hook_names, in_every_layer, run_with_cache
 from dyckinterp.models.devices import full_float32
-from dyckinterp.models.examination import examine
-from dyckinterp.models.hook_names import hook_names, in_every_layer
+from dyckinterp.models.examination import HookedTransformer, examine
 from dyckinterp.models.inference import batches, finite
-from dyckinterp.models.transformer import HookedTransformer
 
 Part = tuple[str, str, int | None, int | None]  # component, kind, layer, head
 
@@ -24,14 +22,7 @@ def attribute(model: HookedTransformer, data: Data = None) -> pd.DataFrame:
 
     One string's parts sum to its logit difference. The final LayerNorm's scale is held at its actual value, and its
     gain and bias are applied, so folded and unfolded models both work. This is the *direct* path only: a head that
-    works through an MLP shows up as that MLP.
-
-    Args:
-        model: A transformer. Hooks on it take effect.
-        data: Splits, whose two test sets are used, or else strings or a Dataset. The default is the twin's own data.
-
-    Returns:
-        A row a string and component, with its part in `logit_diff`.
+    works through an MLP shows up as that MLP. There is a row a string and component, with its part in `logit_diff`.
     """
     any_model.transformer_only(model, "attribute")
     names = hook_names(model, ["hook_embed", "ln_final.hook_scale"]) + in_every_layer(model, "attn.hook_z")

@@ -15,7 +15,6 @@ class Circuit:
     """A few edges that carry the difference within some pairs. Every figure is from pairs that the search never saw.
 
     Attributes:
-        name: The twin's name.
         shape: Its layers and heads.
         edges: A row an edge: `source`, `target`, `kind`, and `effect`, the faithfulness lost without that edge.
         faithfulness: The share of the mean logit difference that these edges carry alone. It can pass 1.
@@ -75,8 +74,7 @@ class Circuit:
     def to_frame(self) -> pd.DataFrame:
         """The rows that `pop.map(find_circuit)` stacks, and `stats.circuits` sums up.
 
-        Returns:
-            `edges`, with the circuit's figures as further columns. A twin without a circuit has one row, with no edge.
+        They are `edges`, with the circuit's figures as further columns. A twin without a circuit has one row.
         """
         figures = {key: getattr(self, key) for key in ("depth", "faithfulness", "agreement", "told_apart", "note")}
         figures["faithfulness_low"], figures["faithfulness_high"] = self.faithfulness_interval

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,7 @@ from scipy.stats import bootstrap
 
 from dyckinterp import checks
 from dyckinterp.circuits.circuit import Circuit
-from dyckinterp.interventions.contrast import (
-    FEWEST_TOLD_APART,
-    Contrast,
-    Logits,
-    answers,
-    halves,
-    margins,
-    mean_metric,
-    one_way,
-    pairs_for,
-)
+from dyckinterp.interventions.contrast import FEWEST_TOLD_APART, Contrast, halves, mean_metric, one_way, pairs_for
 from dyckinterp.interventions.edits import Edit
 from dyckinterp.interventions.graph import EMBED, Edge
 from dyckinterp.interventions.runner import Runner
@@ -29,8 +20,9 @@ from dyckinterp.interventions.sites import graph_in
 from dyckinterp.language.drawing import Data
 from dyckinterp.language.pairs import Pairs
 from dyckinterp.models import any_model
+from dyckinterp.models.examination import HookedTransformer
+from dyckinterp.models.inference import Logits, answers, margins
 from dyckinterp.models.naming import name_of
-from dyckinterp.models.transformer import HookedTransformer
 
 SEARCH_PAIRS, HELD_OUT_PAIRS = 128, 512
 TOLD_APART_IN_SEARCH = 64  # the search takes more pairs until it can expect this many that the twin tells apart
@@ -62,9 +54,8 @@ class _Trial:
         return list(self._runner.scan(runs))
 
     def faithfulness(self, circuits: Sequence[Edges]) -> np.ndarray:
-        return (np.array([mean_metric(logits) for logits in self.logits(circuits)]) - self._empty) / (
-            self._full - self._empty
-        )
+        means = np.array([mean_metric(logits) for logits in self.logits(circuits)])
+        return (means - self._empty) / (self._full - self._empty)
 
     def interval(self, edges: Edges, seed: int) -> tuple[float, float]:
         """A 95% percentile bootstrap of one circuit's faithfulness. Pairs of one clean string are drawn together."""
@@ -92,17 +83,11 @@ def faithfulness(model: HookedTransformer, edges: Any, pairs: Pairs | str = "nes
 
     The clean strings are run with every other edge carrying its source's output on the corrupt string. The result is
     (circuit − empty) / (full − empty) of the mean logit difference, as in Mueller et al., arXiv 2504.13151.
+    It is 0 for no edge and 1 for all. Dropping edges that oppose the answer can take it past 1. It is NaN, with a
+    warning, if the twin hardly tells the pairs apart.
 
-    Args:
-        model: A transformer without hooks.
-        edges: `(source, target)` pairs, a table with those two columns, or a Circuit.
-        pairs: Pairs, or what to build from `data`: a rule's name, for its `rule_pairs`, or for the brackets also
-            `"first_symbol"`, `"count"` or `"nesting"`.
-        data: Splits or strings. The default is the twin's own data.
-
-    Returns:
-        0 for no edge and 1 for all. Dropping edges that oppose the answer can take it past 1. It is NaN, with a
-        warning, if the twin hardly tells the pairs apart.
+    `edges` are `(source, target)` pairs, a table with those two columns, or a Circuit. `pairs` and `data` are as for
+    `patch`. A model with hooks is refused.
     """
     any_model.transformer_only(model, "faithfulness")
     chosen = graph_in(model).edges_in(edges)
@@ -126,15 +111,10 @@ def find_circuit(
 
     The search sees 128 pairs, or as many more as it takes to hold 64 that the twin tells apart, and never over half of
     them. The result is measured on up to 512 of the others. The search is greedy, so a smaller circuit, or another as
-    good, may exist.
+    good, may exist. `pairs` and `data` are as for `patch`. A model with hooks is refused.
 
-    Args:
-        model: A transformer without hooks.
-        pairs: Pairs, or what to build from `data`: a rule's name, for its `rule_pairs`, or for the brackets also
-            `"first_symbol"`, `"count"` or `"nesting"`.
-        faithfulness: The circuit is the smallest found that comes as close to 1 as this does, from either side.
-        data: Splits or strings. The default is the twin's own data.
-        seed: The seed that splits the pairs and draws the random circuits.
+    The circuit is the smallest found that comes as close to 1 as `faithfulness` does, from either side. `seed` splits
+    the pairs and draws the random circuits.
 
     Returns:
         A Circuit, which a notebook shows as a picture. It has no edges, and there is a warning, if there is nothing to
@@ -146,24 +126,22 @@ def find_circuit(
     pairs = one_way(model, pairs_for(model, pairs, data), stacklevel=3)
     contrast = Contrast.of(model, pairs)
     search, held_out = (_Trial(model, half) for half in halves(pairs, seed, _search_size(contrast), HELD_OUT_PAIRS))
-    name, shape, told_apart = (name_of(model), (model.cfg.n_layers, model.cfg.n_heads), held_out.contrast.told_apart)
+    no_circuit = Circuit(
+        name=name_of(model),
+        shape=(model.cfg.n_layers, model.cfg.n_heads),
+        edges=_table([], []),
+        faithfulness=np.nan,
+        agreement=np.nan,
+        told_apart=held_out.contrast.told_apart,
+        random=pd.Series([], dtype=float),
+        curve=pd.DataFrame(columns=["edges", "faithfulness", "searched"], dtype=float),
+        note="",
+        faithfulness_interval=(np.nan, np.nan),
+        attention_only=model.cfg.attn_only,
+    )
     for trial in (held_out, search):
         if trial.contrast.is_slight:
-            note = trial.contrast.warn("there is no circuit")
-            no_curve = pd.DataFrame(columns=["edges", "faithfulness", "searched"], dtype=float)
-            return Circuit(
-                name,
-                shape,
-                _table([], []),
-                np.nan,
-                np.nan,
-                told_apart,
-                pd.Series([], dtype=float),
-                no_curve,
-                note,
-                (np.nan, np.nan),
-                model.cfg.attn_only,
-            )
+            return replace(no_circuit, note=trial.contrast.warn("there is no circuit"))
     contrast.warn_if_few()
 
     circuits, searched = _prune(search, tolerance)
@@ -176,18 +154,14 @@ def find_circuit(
     curve = pd.DataFrame(
         {"edges": list(map(len, circuits)), "faithfulness": scores[: len(circuits)], "searched": searched}
     )
-    return Circuit(
-        name,
-        shape,
-        _table(edges, scores[best] - held_out.without_each(edges)),
+    return replace(
+        no_circuit,
+        edges=_table(edges, scores[best] - held_out.without_each(edges)),
         faithfulness=float(scores[best]),
         agreement=float(np.mean(answers(held_out.logits([edges])[0]) == answers(held_out.contrast.clean))),
-        told_apart=told_apart,
         random=pd.Series(scores[len(circuits) :]),
         curve=curve[::-1].reset_index(drop=True),
-        note="",
         faithfulness_interval=held_out.interval(edges, seed),
-        attention_only=model.cfg.attn_only,
     )
 
 

@@ -1,6 +1,9 @@
-"""How alike two twins are: along the line between their weights, and in what their parts compute."""
+"""Two twins: models that are made from both, and how alike they are in their weights and in what they compute."""
 
 import itertools
+import warnings
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,20 +12,145 @@ from jaxtyping import Float
 from torch import Tensor
 
 from dyckinterp import checks
-from dyckinterp.circuits.mixing import between, require_comparable
-from dyckinterp.interventions.contrast import answers
-from dyckinterp.interventions.graph import head_name
+from dyckinterp.errors import BadValue
+from dyckinterp.interventions.graph import head_name, mlp_name
+from dyckinterp.interventions.sites import Heads, heads_in, mlps_in
 from dyckinterp.language.drawing import Data, named_tests
 from dyckinterp.language.tokens import Tokens
-from dyckinterp.models import any_model
-from dyckinterp.models.caching import activations
-from dyckinterp.models.examination import Model
-from dyckinterp.models.hook_names import in_every_layer
-from dyckinterp.models.inference import finite, logits_of
-from dyckinterp.models.lstm import HookedLSTM
+from dyckinterp.models import any_model, naming
+from dyckinterp.models.caching import activations, in_every_layer
+from dyckinterp.models.examination import AnyModel, HookedLSTM, HookedTransformer, Model, examine
+from dyckinterp.models.inference import answers, finite, logits_of, margins
+from dyckinterp.models.naming import name_of, origin_of
+from dyckinterp.models.structure import is_within
 
+PARTS = {"qk": ("W_Q", "b_Q", "W_K", "b_K"), "ov": ("W_V", "b_V", "W_O")}
+PARTS["all"] = PARTS["qk"] + PARTS["ov"]
+MLP_WEIGHTS = ("W_in", "b_in", "W_out", "b_out")
 Features = Float[np.ndarray, "string feature"]
 CONSTANT = 1e-6  # features that vary by less than this share of their size are rounding noise
+
+
+def require_comparable(a: Any, b: Any, what: str) -> None:
+    """They must have one task and one shape. It warns if they began from different weights."""
+    a, b = any_model.checked(a), any_model.checked(b)
+    any_model.task_of(a).require_same(any_model.task_of(b), "the second model is")
+    if _shape(a) != _shape(b):
+        raise BadValue(f"{what} needs two models of one shape, and these are {_shape(a)} and {_shape(b)}.")
+    inits = [origin_of(model).init for model in (a, b)]
+    if None not in inits and inits[0] != inits[1]:
+        warnings.warn(
+            f"these twins began from different initial weights ({inits[0]} and {inits[1]}), so their heads do not "
+            "correspond, and neither do their neurons or units. Compare twins that share an init seed.",
+            stacklevel=3,
+        )
+
+
+def _shape(model: Model) -> str:
+    cfg = model.cfg
+    layers = checks.count(cfg.n_layers, "layer")
+    if isinstance(model, HookedLSTM):
+        return f"an LSTM of {layers} of {model.cfg.hidden} (width {cfg.d_model}, readout {model.cfg.readout})"
+    folded = ", LayerNorm folded" if model.cfg.normalization_type == "LNPre" else ""
+    details = f"width {cfg.d_model}{folded}"
+    if model.cfg.attn_only:
+        details += ", attention-only"
+    if model.cfg.positional_embedding_type == "rotary":
+        details += ", rotary positions"
+    return f"a transformer of {layers} of {checks.count(model.cfg.n_heads, 'head')} ({details})"
+
+
+def interpolate(a: AnyModel, b: AnyModel, share: float = 0.5) -> AnyModel:
+    """A new model on the straight line between two of one shape. A `share` of 0 gives `a`, and 1 gives `b`.
+
+    It keeps any change that the two have in common. A model with hooks is refused.
+    """
+    require_comparable(a, b, "interpolate")
+    return between(a, b, checks.real("the share", share, 0, 1))
+
+
+@torch.no_grad()
+def between(a: Any, b: Any, share: float) -> Any:
+    for model in (a, b):
+        examine(model).require_no_hooks("only weights can be interpolated")
+    if share in (0, 1):
+        result = any_model.clone(b if share else a)
+    else:
+        _require_the_same_changes(a, b)
+        result = any_model.clone(a)
+        for name, weight in result.named_parameters():
+            weight.lerp_(b.get_parameter(name).to(weight), share)
+    return naming.named(result, f"the model {share:g} of the way from {name_of(a)} to {name_of(b)}")
+
+
+def _require_the_same_changes(a: Model, b: Model) -> None:
+    if isinstance(a, HookedLSTM) and [each.tolist() for each in a.blocks.buffers()] != [
+        each.tolist() for each in b.blocks.buffers()
+    ]:
+        raise BadValue("these LSTMs have different units ablated. Interpolate first, and then ablate.")
+    for one, other in ((a, b), (b, a)):
+        if unshared := _changes_only_in(one, other):
+            raise examine(one).refusal(
+                "only weights can be interpolated, so the two models must be changed alike or not at all. "
+                f"{name_of(one)} has a change that the other lacks",
+                unshared,
+            )
+
+
+def _changes_only_in(one: Model, other: Model) -> list[str]:
+    theirs = examine(other).changes
+    return [place for place, change in examine(one).changes.items() if change != theirs.get(place)]
+
+
+def _require_only_weights(donor: Model, host: Model, module: str) -> None:
+    """A part must not leave behind a change that makes it do what it does in the donor."""
+    bearing = [
+        place
+        for place in _changes_only_in(donor, host)
+        if is_within(place, module) or is_within(module, place) or is_within(place, "cfg")
+    ]
+    if bearing:
+        raise examine(donor).refusal(
+            f"only weights can be transplanted, and the donor's {module} has a change that the host's lacks", bearing
+        )
+
+
+@torch.no_grad()
+def transplant(
+    host: HookedTransformer,
+    donor: HookedTransformer,
+    head: Heads | None = None,
+    part: str = "all",
+    *,
+    mlp: int | str | Iterable[int] | None = None,
+) -> HookedTransformer:
+    """A copy of one twin, with some heads or MLPs taken from another. LayerNorms and embeddings stay the host's.
+
+    The two must have one shape and no hooks. The copy keeps any change that you made to the host. A donor's part that
+    has a change in it, which the host's lacks, is refused.
+    `head` and `mlp` are written as for `ablate`. `part="qk"` takes only where a head looks, `"ov"` only what it writes,
+    and `"all"` both.
+    """
+    require_comparable(any_model.transformer_only(host, "transplant"), donor, "transplant")
+    examine(donor).require_no_hooks("only weights can be transplanted")
+    checks.one_of("the part", part, PARTS)
+    if head is None and (mlp is None or part != "all"):
+        raise BadValue("say what to transplant: head=(layer, head), with a `part` if you like, or mlp=layer.")
+    result, taken = any_model.clone(host), []
+    ours, theirs = any_model.OwnWeights(result), any_model.OwnWeights(donor)
+    for layer, index in [] if head is None else heads_in(host, head):
+        _require_only_weights(donor, host, f"blocks.{layer}.attn")
+        for name in (f"blocks.{layer}.attn.{weight}" for weight in PARTS[part]):
+            ours[name][index].copy_(theirs[name][index])
+        taken.append(head_name(layer, index) if part == "all" else f"{head_name(layer, index)}'s {part.upper()}")
+    for layer in [] if mlp is None else mlps_in(host, mlp):
+        module = f"blocks.{layer}.mlp"
+        _require_only_weights(donor, host, module)
+        names = [name for name, _ in host.named_parameters(remove_duplicate=False) if is_within(name, module)]
+        for name in dict.fromkeys([*(f"{module}.{weight}" for weight in MLP_WEIGHTS), *names]):
+            ours[name].copy_(theirs[name])
+        taken.append(mlp_name(layer))
+    return naming.named(result, f"{name_of(host)} with {checks.listing(taken, 4)} from {name_of(donor)}")
 
 
 def barrier(a: Model, b: Model, data: Data = None, *, points: int = 11) -> pd.DataFrame:
@@ -31,11 +159,8 @@ def barrier(a: Model, b: Model, data: Data = None, *, points: int = 11) -> pd.Da
     The barrier is that of Entezari et al. (arXiv 2110.06296). Frankle et al. (arXiv 1912.05671), who began this, take
     the highest *error* less the mean of the two ends' errors, which you can compute from `id_acc`.
 
-    Args:
-        a: A transformer or an LSTM.
-        b: Another of the same shape, and with any changes that `a` has. Neither may have hooks.
-        data: Splits, whose two test sets are used, or else strings or a Dataset. The default is the data of `a`.
-        points: How many evenly spaced points to take, both ends included.
+    The two must have one shape, the same changes and no hooks. `data` defaults to that of `a`. The `points` are evenly
+    spaced, and include both ends.
 
     Returns:
         A row a point: its `share` of the way to `b`, the mean cross-entropy `loss` on the ID test set, `id_acc` and
@@ -49,8 +174,7 @@ def barrier(a: Model, b: Model, data: Data = None, *, points: int = 11) -> pd.Da
         model, row = between(a, b, float(share)), {"share": share}
         for split, test in tests.items():
             logits = finite(logits_of(model, test.tokens))
-            margins = np.where(test.labels, 1, -1) * (logits[:, 1] - logits[:, 0])
-            row.setdefault("loss", np.logaddexp(0, -margins).mean())
+            row.setdefault("loss", np.logaddexp(0, np.where(test.labels, -1, 1) * margins(logits)).mean())
             row[f"{split}_acc"] = np.mean(answers(logits) == test.labels)
         rows.append(row)
     table = pd.DataFrame(rows)
@@ -61,11 +185,7 @@ def similarity(a: Model, b: Model, data: Data = None) -> pd.DataFrame:
     """Linear CKA between what two twins' heads write at END, and between their layers' outputs there.
 
     It is 1 when two parts vary over the strings in the same way, up to a rotation and a scale (arXiv 1905.00414).
-
-    Args:
-        a: A transformer or an LSTM. An LSTM has layers alone.
-        b: Another of the same shape. Hooks on either take effect.
-        data: Splits, whose two test sets are pooled, or else strings or a Dataset. The default is the data of `a`.
+    The two must have one shape, and an LSTM has layers alone. The test sets are pooled, and default to those of `a`.
 
     Returns:
         A row a pair of parts: their `kind` (`head` or `layer`), their names `a` and `b`, and their `cka`. That is NaN

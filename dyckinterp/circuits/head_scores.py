@@ -11,10 +11,9 @@ from dyckinterp.language.drawing import Data, named_tests
 from dyckinterp.language.shipped_tasks.brackets.strings import CLOSE, CONTEXT, OPEN, depths
 from dyckinterp.language.tokens import PAD, Tokens
 from dyckinterp.models import any_model
-from dyckinterp.models.caching import activations
-from dyckinterp.models.hook_names import in_every_layer
+from dyckinterp.models.caching import activations, in_every_layer
+from dyckinterp.models.examination import HookedTransformer
 from dyckinterp.models.padding import by_position
-from dyckinterp.models.transformer import HookedTransformer
 
 
 def head_scores(model: HookedTransformer, data: Data = None) -> pd.DataFrame:
@@ -29,10 +28,6 @@ def head_scores(model: HookedTransformer, data: Data = None) -> pd.DataFrame:
     - `from_uniform`: total variation distance from uniform attention, 0 to 1.
 
     These describe attention. Whether a head *matters* is for `localize` and `head_effects`.
-
-    Args:
-        model: A transformer. Hooks on it take effect.
-        data: Splits, whose two test sets are used, or else strings or a Dataset. The default is the twin's own data.
     """
     any_model.require_analysis(any_model.transformer_only(model, "head_scores"), "head_scores")
     heads = pd.DataFrame(all_heads(model), columns=["layer", "head"])

@@ -16,9 +16,8 @@ from dyckinterp.language.shipped_tasks.brackets.strings import CLOSE, OPEN, dept
 from dyckinterp.language.splits import Splits
 from dyckinterp.language.tokens import PAD, Tokens, end_positions
 from dyckinterp.models import any_model
-from dyckinterp.models.caching import activations
-from dyckinterp.models.hook_names import in_every_layer
-from dyckinterp.models.transformer import HookedTransformer
+from dyckinterp.models.caching import activations, in_every_layer
+from dyckinterp.models.examination import HookedTransformer
 
 TRAINING_STRINGS = 10_000  # whose margins are read, since the test set has few of the telling kinds
 TENTHS = 10
@@ -43,13 +42,8 @@ def id_features(model: HookedTransformer, data: Splits | None = None) -> pd.Seri
     - `margin_shallow`: that chance among nested strings, for those that return to depth 0 more than twice.
     - `margin_uniform`: the share of the difference between True and False strings that uniform attention leaves.
 
-    Args:
-        model: A transformer. Hooks on it take effect.
-        data: Splits. Attention is read on the ID test set, and margins on that and 10,000 training strings. The
-            default is the twin's own data.
-
-    Returns:
-        A Series, which `pop.map` makes a row. A feature is NaN if the data has no string of the kind that it needs.
+    Attention is read on the ID test set of `data`, which must be Splits, and margins on that and 10,000 training
+    strings. A feature is NaN if the data has no string of the kind that it needs.
     """
     any_model.transformer_only(model, "id_features")
     any_model.require_analysis(model, "id_features")

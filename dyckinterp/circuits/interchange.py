@@ -12,7 +12,7 @@ from torch import Tensor
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
 from dyckinterp.interventions import in_hooks
-from dyckinterp.interventions.contrast import FEWEST_TOLD_APART, Contrast, answers, halves, pairs_for
+from dyckinterp.interventions.contrast import FEWEST_TOLD_APART, Contrast, halves, pairs_for
 from dyckinterp.interventions.edits import Edit, Positions, Subspace
 from dyckinterp.interventions.runner import Runner
 from dyckinterp.interventions.sites import positions_in
@@ -20,12 +20,10 @@ from dyckinterp.language.drawing import Data
 from dyckinterp.language.pairs import Pairs, turned
 from dyckinterp.language.tokens import Tokens
 from dyckinterp.models import any_model
-from dyckinterp.models.caching import cache
+from dyckinterp.models.caching import cache, hook_names
 from dyckinterp.models.devices import full_float32
-from dyckinterp.models.examination import Model
-from dyckinterp.models.hook_names import hook_names
-from dyckinterp.models.inference import logits_of
-from dyckinterp.models.lstm import HookedLSTM
+from dyckinterp.models.examination import HookedLSTM, Model
+from dyckinterp.models.inference import answers, logits_of
 from dyckinterp.models.padding import has_two_position_axes
 
 MOST_PAIRS = 512  # to learn from, and again to report on
@@ -77,19 +75,10 @@ class Interchange:
         return pd.DataFrame([{column: getattr(self, column) for column in columns}])
 
 
-@dataclass(frozen=True)
-class _Swaps:
-    """Each pair in both directions, with the donor's own answer. The twin must say True to every clean string."""
-
-    base: Tokens
-    donor: Tokens
-    wanted: np.ndarray
-
-    @classmethod
-    def of(cls, pairs: Pairs) -> "_Swaps":
-        clean, corrupt = pairs.clean.tokens, pairs.corrupt.tokens
-        wanted = np.repeat([True, False], len(pairs))
-        return cls(np.vstack([corrupt, clean]), np.vstack([clean, corrupt]), wanted)
+def _both_ways(pairs: Pairs) -> tuple[Tokens, Tokens, np.ndarray]:
+    """The strings to run, their donors, and each donor's own answer. The twin must say True to every clean string."""
+    clean, corrupt = pairs.clean.tokens, pairs.corrupt.tokens
+    return np.vstack([corrupt, clean]), np.vstack([clean, corrupt]), np.repeat([True, False], len(pairs))
 
 
 def interchange(
@@ -108,25 +97,17 @@ def interchange(
     It uses the pairs whose two strings the twin answers differently, learns on half, and reports on the other half.
     Each pair is swapped both ways. The loss is the cross-entropy of the swapped answer, plus the squared error against
     the donor's own logit difference, which keeps it from overshooting. A direction that carries the same signal and is
-    never read can mix in, and swapping everywhere does not say where the signal is.
+    never read can mix in, and swapping everywhere does not say where the signal is. `pairs` and `data` are as for
+    `patch`. If the twin hardly tells the pairs apart, the accuracies are NaN, and there is a warning.
 
     Args:
-        model: A transformer or an LSTM. Hooks on it take effect.
-        pairs: Pairs, or what to build from `data`: a rule's name, for its `rule_pairs`, or for the brackets also
-            `"first_symbol"`, `"count"` or `"nesting"`.
         at: One hook point. The default is the first layer's output, or in an LSTM its cell state.
         rank: The subspace's dimension.
-        data: Splits or strings. The default is the twin's own data.
         positions: Where to swap, as for `patch`. The default is everywhere.
         steps: Steps of Adam. It starts from the directions in which the pairs differ most.
         seed: The seed of the split, the batches and the random subspaces.
-
-    Returns:
-        An Interchange. If the twin hardly tells the pairs apart, its accuracies are NaN, and there is a warning.
     """
-    hook = _one_hook(
-        model, at or ("blocks.0.hook_cell" if isinstance(model, HookedLSTM) else "blocks.0.hook_resid_post")
-    )
+    hook = _one_hook(model, at)
     pairs, chosen = pairs_for(model, pairs, data), positions_in(model, positions)
     width = cache(model, pairs.clean[:BATCH_SIZE], hook)[hook][0, 0].numel()
     rank, steps = checks.whole("rank", rank, 1, width), checks.whole("steps", steps, 0, 100_000)
@@ -141,22 +122,23 @@ def interchange(
     true_first = turned(pairs, ~answers(contrast.clean))  # so the way that a pair was written makes no difference
     training, held_out = halves(true_first[contrast.differs], seed, MOST_PAIRS, MOST_PAIRS)
     random = np.random.RandomState(seed)
-    learned = _learn(model, _Swaps.of(training), hook, chosen, rank, steps, random)
+    learned = _learn(model, training, hook, chosen, rank, steps, random)
     controls = [_orthonormal(torch.from_numpy(random.normal(size=(width, rank)))) for _ in range(RANDOM_SUBSPACES)]
 
-    swaps = _Swaps.of(held_out)
+    base, donor, wanted = _both_ways(held_out)
     everything = torch.eye(width, device="cpu")
     runs = [[Edit(Subspace(hook, basis), "donor", chosen)] for basis in (learned, everything, *controls)]
     accuracy, full, *by_chance = (
-        float(np.mean(answers(logits) == swaps.wanted)) for logits in Runner(model, swaps.base, swaps.donor).scan(runs)
+        float(np.mean(answers(logits) == wanted)) for logits in Runner(model, base, donor).scan(runs)
     )
     return Interchange(
         hook, learned.numpy(), accuracy, float(np.mean(by_chance)), full, contrast.told_apart, len(held_out)
     )
 
 
-def _one_hook(model: Model, at: str) -> str:
-    names = hook_names(model, at)
+def _one_hook(model: Model, at: str | None) -> str:
+    default = "blocks.0.hook_cell" if isinstance(model, HookedLSTM) else "blocks.0.hook_resid_post"
+    names = hook_names(model, at or default)
     if len(names) > 1:
         raise BadValue(f"`at` must name one hook point. Valid: {checks.listing(names, 80)}.")
     if has_two_position_axes(names[0]):
@@ -172,17 +154,18 @@ def _orthonormal(directions: Float[Tensor, "feature rank"]) -> Float[Tensor, "fe
 @torch.enable_grad()
 @full_float32()
 def _learn(
-    model: Model, swaps: _Swaps, hook: str, positions: Positions, rank: int, steps: int, random: np.random.RandomState
+    model: Model, pairs: Pairs, hook: str, positions: Positions, rank: int, steps: int, random: np.random.RandomState
 ) -> Float[Tensor, "feature rank"]:
     if any(tensor.is_inference() for tensor in (*model.parameters(), *model.buffers())):
         model = any_model.clone(model)  # no gradient can pass through a model that was made in inference mode
-    base, donor = cache(model, swaps.base, hook), cache(model, swaps.donor, hook)
+    base_tokens, donor_tokens, said = _both_ways(pairs)
+    base, donor = cache(model, base_tokens, hook), cache(model, donor_tokens, hook)
     differences = (donor[hook] - base[hook]).flatten(2)[base.mask].float().cpu()
     largest = torch.linalg.eigh(differences.T @ differences).eigenvectors[:, -rank:]
     # A little noise lets it leave a start that is exactly at right angles to what matters.
     directions = (largest + 0.01 * torch.from_numpy(random.normal(size=largest.shape)).float()).requires_grad_()
-    adam, wanted = torch.optim.Adam([directions], RATE), torch.from_numpy(swaps.wanted).long()
-    margins = torch.from_numpy(np.diff(logits_of(model, swaps.donor))[:, 0]).float()
+    adam, wanted = torch.optim.Adam([directions], RATE), torch.from_numpy(said).long()
+    margins = torch.from_numpy(np.diff(logits_of(model, donor_tokens))[:, 0]).float()
     for _ in range(steps):
         rows = random.randint(len(wanted), size=BATCH_SIZE)
         edit = Edit(Subspace(hook, _orthonormal(directions)), "donor", positions)

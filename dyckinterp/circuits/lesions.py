@@ -7,19 +7,16 @@ import numpy as np
 import pandas as pd
 
 from dyckinterp import checks
-from dyckinterp.interventions.contrast import answers
 from dyckinterp.interventions.edits import Edit, HeadOutput, Unit
-from dyckinterp.interventions.in_hooks import mean_patterns
-from dyckinterp.interventions.runner import Runner, means_of
+from dyckinterp.interventions.runner import Runner, mean_patterns, means_of
 from dyckinterp.interventions.sites import all_heads
 from dyckinterp.language.answers import Answers
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.drawing import Data, named_tests
 from dyckinterp.language.tokens import Tokens, end_positions
 from dyckinterp.models import any_model
-from dyckinterp.models.examination import Model
-from dyckinterp.models.lstm import HookedLSTM
-from dyckinterp.models.transformer import HookedTransformer
+from dyckinterp.models.examination import HookedLSTM, HookedTransformer, Model
+from dyckinterp.models.inference import answers
 from dyckinterp.twins.config import Head
 
 METHODS = ("mean", "zero", "uniform")
@@ -95,9 +92,8 @@ def _others(test: Dataset, pool: Tokens, seed: int) -> Tokens:
     """For each string, one of its length from the pool, or random symbols where the pool has none."""
     random, ends, pool_ends = np.random.RandomState(checks.seed(seed)), end_positions(test.tokens), end_positions(pool)
     alphabet = test.task.alphabet
-    others = alphabet.from_symbols(
-        random.randint(len(alphabet.symbols), size=(len(test), alphabet.max_length)), ends - 1
-    )
+    symbols = random.randint(len(alphabet.symbols), size=(len(test), alphabet.max_length))
+    others = alphabet.from_symbols(symbols, ends - 1)
     for end in np.intersect1d(ends, pool_ends):
         others[ends == end] = pool[random.choice(np.flatnonzero(pool_ends == end), np.sum(ends == end))]
     return others
@@ -118,8 +114,6 @@ def head_effects(
     follow-up study, so END gets the mean of all queries at its position.
 
     Args:
-        model: A transformer. Hooks on it take effect.
-        data: Splits, whose two test sets are used, or else strings or a Dataset. The default is the twin's own data.
         methods: Any of the methods of `ablate`; `"resample"`, which takes the head's output from another string of
             the same length; and `"mean_attention"`, which fixes its attention at its mean pattern.
         means_from: The strings to take means and resamples from. The default is the ID test set, even when other

@@ -18,8 +18,7 @@ from dyckinterp.language.drawing import Data
 from dyckinterp.language.pairs import Pairs
 from dyckinterp.language.tokens import end_positions
 from dyckinterp.models import any_model
-from dyckinterp.models.examination import Model
-from dyckinterp.models.lstm import HookedLSTM
+from dyckinterp.models.examination import HookedLSTM, Model
 
 OVER = ("heads", "mlps", "residual", "edges", "inputs", "neurons")
 Place = tuple[dict[str, Any], list[Site]]  # a row's labels, and what is patched for it
@@ -44,11 +43,11 @@ def patch(
     difference within the pairs that it tells apart would still cancel.
 
     Args:
-        model: A twin's model. Hooks on it take effect. Over edges and inputs, a model with hooks is refused.
         pairs: Pairs, or what to build from `data`: a rule's name, for its `rule_pairs`, or for the brackets also
             `"first_symbol"`, `"count"` or `"nesting"`.
         over: `"heads"`, `"mlps"`, `"neurons"`, `"edges"`, `"inputs"` (each head's q, k and v) or `"residual"` (the
-            stream before each layer, one position at a time). For an LSTM there is `"units"`.
+            stream before each layer, one position at a time). For an LSTM there is `"units"`. Over edges and inputs, a
+            model with hooks is refused.
         data: Splits or strings. The default is the twin's own data.
         direction: `"restore"` patches the clean string's activation into the corrupt run, and shows what suffices.
             `"break"` does the reverse, and shows what is needed.
@@ -99,18 +98,9 @@ def path_patch(
     The first node's output comes from the pair's other string, and is passed along the path alone. Whatever follows
     the last node is computed anew, so a path of two is `patch` on that edge. End it with `"logits"` to shut that out.
 
-    Args:
-        model: A transformer without hooks.
-        pairs: As for `patch`.
-        path: A source and then targets, such as `["L0H1", "L0MLP", "L1H2.v"]`. A head within the path is entered by
-            the input named, and left by its output.
-        data: As for `patch`.
-        direction: As for `patch`.
-        metric: As for `patch`.
-        positions: Where the first node's output is patched, as for `patch`.
-
-    Returns:
-        That share, which is `restored` in `patch`.
+    `path` is a source and then targets, such as `["L0H1", "L0MLP", "L1H2.v"]`. A head within it is entered by the input
+    named, and left by its output. `positions` says where the first node's output is patched. The other arguments are
+    as for `patch`, and the result is its `restored`. A model with hooks is refused.
     """
     graph = graph_in(any_model.transformer_only(model, "path_patch"))
     steps = [] if isinstance(path, str) or not isinstance(path, Iterable) else list(path)

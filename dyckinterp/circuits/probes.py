@@ -1,6 +1,7 @@
 """Linear probes: what can be read from an activation, whether or not the model uses it."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,17 +12,16 @@ from sklearn.preprocessing import StandardScaler
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.interventions.points import Where, gather
+from dyckinterp.interventions.sites import Where, gather
 from dyckinterp.language import variables
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.drawing import Data, named_tests
 from dyckinterp.language.task import Task
-from dyckinterp.language.tokens import END
+from dyckinterp.language.tokens import END, Tokens
 from dyckinterp.language.variables import Variable, Variables
 from dyckinterp.models import any_model
-from dyckinterp.models.examination import Model
-from dyckinterp.models.hook_names import Names, hook_names
-from dyckinterp.models.lstm import HookedLSTM
+from dyckinterp.models.caching import Names, hook_names
+from dyckinterp.models.examination import HookedLSTM, Model
 
 
 def probe(
@@ -38,19 +38,14 @@ def probe(
     A target is a variable from `di.variables()`, or your own function of the string so far. It is read at every symbol,
     or at END if it is `length` or `first_symbol`. So are the brackets' `count` (the final depth) and `ever_negative`,
     and any task's rules. Numbers are scored by R², where chance is 0, and all else by balanced accuracy.
+    A row has one hook point and target, with its cross-validated `score` and a `control` on shuffled labels.
 
     Args:
-        model: A twin's model, as `load` returns it. Hooks on it take effect.
         names: Hook points, as for `cache`. The default is each layer's output, or an LSTM's cell state.
         targets: Any of those. The default is `count`, `depth`, `ever_negative` and `first_symbol`, or on another task
             its rules.
-        data: Splits, whose two test sets are used, or else strings or a Dataset. The default is the twin's own data.
         folds: The number of folds. No string is in two of them.
         seed: The seed of the folds, and of the control's shuffle.
-
-    Returns:
-        A row a hook point and target: the probe's cross-validated `score`, beside its `control`, which is the same
-        probe on shuffled labels.
     """
     default = "cell" if isinstance(any_model.checked(model), HookedLSTM) else "resid_post"
     hooks = hook_names(model, default if names is None else names)
@@ -69,7 +64,7 @@ def probe(
             where = variables.at_symbols(tokens) if running else tokens == END
             if running not in features:
                 features[running] = gather(model, tokens, hook, where)
-            labels, groups = _truth(tests, target, where), np.broadcast_to(string_ids, where.shape)[where]
+            labels, groups = _truth(tests, tokens, target, where), np.broadcast_to(string_ids, where.shape)[where]
             rows.append({"hook": hook, "target": name} | _fit(features[running], labels, groups, name, folds, seed))
     return pd.DataFrame(rows)
 
@@ -90,9 +85,8 @@ def _targets(task: Task, given: Variables | None) -> list[str | Variable]:
     return found
 
 
-def _truth(tests: list[Dataset], target: str | Variable, where: Where) -> np.ndarray:
+def _truth(tests: list[Dataset], tokens: Tokens, target: str | Variable, where: Where) -> np.ndarray:
     """Floats for what is scored by R². Classes are numbered."""
-    tokens = np.vstack([test.tokens for test in tests])
     if isinstance(target, Variable):
         values = variables.table_of([target], tokens, where)[target.name]
         return (
@@ -116,22 +110,8 @@ def _fit(
     metric = "balanced_accuracy" if classes else "r2"
     reader = LogisticRegression(max_iter=2000, class_weight="balanced") if classes else Ridge()
     splitter = (StratifiedGroupKFold if classes else GroupKFold)(folds, shuffle=True, random_state=seed)
-    scores, control = (
-        cross_val_score(
-            make_pipeline(StandardScaler(), reader),
-            features,
-            y,
-            groups=groups,
-            cv=splitter,
-            scoring=metric,
-            error_score="raise",
-        )
-        for y in (labels, np.random.RandomState(seed).permutation(labels))
-    )
-    return {
-        "metric": metric,
-        "score": scores.mean(),
-        "score_sd": scores.std(ddof=1),
-        "control": control.mean(),
-        "n": len(labels),
-    }
+    pipeline = make_pipeline(StandardScaler(), reader)
+    scores_on = partial(cross_val_score, pipeline, features, groups=groups, cv=splitter, scoring=metric)
+    scores = scores_on(labels, error_score="raise")
+    control = scores_on(np.random.RandomState(seed).permutation(labels), error_score="raise").mean()
+    return dict(metric=metric, score=scores.mean(), score_sd=scores.std(ddof=1), control=control, n=len(labels))

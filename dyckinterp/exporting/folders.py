@@ -1,4 +1,4 @@
-"""Writes twins as Hugging Face folders. It stands among the sweeps, since it regrows the study's twins as needed."""
+"""Writes twins as Hugging Face folders. The study's twins are regrown as needed."""
 
 import csv
 import io
@@ -25,7 +25,7 @@ from dyckinterp.twins.weights import checksum
 
 
 def export(twins: Any, folder: PathLike, *, data: Splits | None = None, progress: bool = True) -> Path:
-    """Write twins as standard Hugging Face folders, which open without dyckinterp. Nothing is uploaded or replaced.
+    """Write twins as standard Hugging Face folders, and return `folder`. Nothing is uploaded or replaced.
 
     Args:
         twins: A model, edited or not, a Twin, or a Population, whose twins each get a folder of their name. Twins of
@@ -34,10 +34,6 @@ def export(twins: Any, folder: PathLike, *, data: Splits | None = None, progress
         folder: A new or empty folder. The same call resumes in it. A file there that differs from what this call
             would write is an error.
         data: The Splits that the model card's figures are measured on. The default is the twins' own data.
-        progress: Whether to show progress.
-
-    Returns:
-        The folder.
     """
     folder = as_path(folder)
     if data is not None and not isinstance(data, Splits):
@@ -91,8 +87,7 @@ def _export_twins(twins: dict[Path, Twin], data: Splits | None, progress: bool) 
             raise BadValue(f"{twin.name} {reason}, which a GPT-2 cannot express. di.save can store it.")
     if absent := [twin.name for twin in twins.values() if not twin.row.get("shipped", True)]:
         regrow(absent, quiet=not progress)
-    style = {"desc": "Exporting", "unit": "twin", "leave": False, "delay": 3, "disable": not progress}
-    for folder, twin in tqdm(twins.items(), **style):
+    for folder, twin in tqdm(twins.items(), "Exporting", unit="twin", leave=False, delay=3, disable=not progress):
         _export_model(twin.load(), folder, data)
 
 

@@ -10,6 +10,7 @@ import tokenizers
 
 from dyckinterp.errors import BadValue
 from dyckinterp.language.tokens import END, MARKS, PAD, START, Alphabet
+from dyckinterp.models.text_input import core_tokenizer
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.twin_file import Record
 from dyckinterp.twins.weights import POSITIONS, Weights
@@ -66,23 +67,14 @@ def _model_config(config: TwinConfig) -> dict[str, Any]:
 
 
 def _tokenizer(alphabet: Alphabet) -> tokenizers.Tokenizer:
-    tokens = [*SPACED_MARKS, *alphabet.symbols, UNKNOWN]
-    numbers = {token: number for number, token in enumerate(tokens)}
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(numbers, UNKNOWN))
+    tokenizer = core_tokenizer(alphabet, SPACED_MARKS, UNKNOWN)
     if alphabet.separator:
-        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
         one_symbol, no_symbol = r"\s*\S++", max(alphabet.symbols, key=len) + "?"
     else:
-        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Split(tokenizers.Regex("."), "isolated")
-        tokenizer.decoder = tokenizers.decoders.Fuse()
         one_symbol, no_symbol = ".", " "
     # TransformerLens would cut a long string short, and answer for the rest. So such a string gets an unknown token.
     too_long = tokenizers.Regex(rf"\A(?:{one_symbol}){{{alphabet.max_length + 1}}}")
     tokenizer.normalizer = tokenizers.normalizers.Replace(too_long, no_symbol)
-    start, _, end = SPACED_MARKS
-    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
-        single=[start, "$A", end], special_tokens=[(start, START), (end, END)]
-    )
     return tokenizer
 
 

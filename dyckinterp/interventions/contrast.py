@@ -11,16 +11,15 @@ from jaxtyping import Float
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.language.answers import Answers, as_answers, probability
+from dyckinterp.language.answers import Answers, probability
 from dyckinterp.language.drawing import Data
 from dyckinterp.language.edited_pairs import rule_pairs
 from dyckinterp.language.pairs import Pairs, turned
 from dyckinterp.models import any_model
 from dyckinterp.models.examination import Model
-from dyckinterp.models.inference import finite, logits_of
+from dyckinterp.models.inference import Logits, answers, finite, logits_of, margins
 
 Metric = Callable[[Float[torch.Tensor, "string 2"]], Any]
-Logits = Float[np.ndarray, "string 2"]
 SMALLEST_DIFFERENCE = 0.01  # in logits; a share of less than this is noise
 FEWEST_TOLD_APART = 0.05
 SMALLEST_CHANGE = 0.001  # in a typical pair's P(True)
@@ -51,7 +50,8 @@ def one_way(model: Model, pairs: Pairs, stacklevel: int = 4) -> Pairs:
     """
     names = pairs.clean.task.rules if pairs.clean.task.has_code else ()
     sides = [(pairs.clean.answers_of(rule), pairs.corrupt.answers_of(rule)) for rule in names]
-    by_rule = [_minority(clean) for clean, corrupt in sides if (clean != corrupt).all()]
+    # Under each rule, these are the pairs whose clean string has the rarer answer. In a tie, that is False.
+    by_rule = [clean != (clean.mean() >= 0.5) for clean, corrupt in sides if (clean != corrupt).all()]
     backward = min(by_rule, key=np.sum, default=np.zeros(len(pairs), bool))
 
     contrast = Contrast.of(model, turned(pairs, backward))
@@ -73,11 +73,6 @@ def one_way(model: Model, pairs: Pairs, stacklevel: int = 4) -> Pairs:
     return turned(pairs, backward)
 
 
-def _minority(said: Answers) -> Answers:
-    """Where the rarer answer is given. In a tie, that is False."""
-    return said != (said.mean() >= 0.5)
-
-
 def halves(pairs: Pairs, seed: int, most_first: int, most_second: int) -> tuple[Pairs, Pairs]:
     """Pairs to choose on, and pairs to report on. No clean string is in both."""
     _, groups = np.unique(pairs.clean.tokens, axis=0, return_inverse=True)
@@ -87,10 +82,6 @@ def halves(pairs: Pairs, seed: int, most_first: int, most_second: int) -> tuple[
     rank = random.permutation(groups.max() + 1)[groups.ravel()]
     order, cut = random.permutation(len(pairs)), min(most_first, (groups.max() + 1) // 2)
     return pairs[order[rank[order] < cut][:most_first]], pairs[order[rank[order] >= cut][:most_second]]
-
-
-def margins(logits: Logits) -> Float[np.ndarray, " string"]:
-    return logits[:, 1] - logits[:, 0]
 
 
 def mean_metric(logits: Logits, metric: Metric | None = None) -> float:
@@ -106,10 +97,6 @@ def mean_metric(logits: Logits, metric: Metric | None = None) -> float:
             f"and it gave shape {list(values.shape)}. An example is `lambda logits: logits.softmax(-1)[:, 1]`."
         )
     return float(values.mean())
-
-
-def answers(logits: Logits) -> Answers:
-    return as_answers(probability(logits))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What an intervention is: a site, what replaces its value, and at which positions."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -15,6 +15,7 @@ from dyckinterp.language.tokens import END, PAD
 Replacement = Literal["donor", "mean", "zero", "uniform", "mean_attention", "intact"]
 Positions = tuple[int, ...] | None  # None is all of them
 Means = dict[str, Tensor]  # by hook name
+_ALL = slice(None)
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,27 @@ class Edit:
         return isinstance(self.site, Subspace) or self.replacement == "mean_attention"
 
 
+def place_of(edit: Edit) -> tuple[str, tuple[Any, ...]]:
+    """The hook point, and the site's index within one position's activation."""
+    site = edit.site
+    if isinstance(site, HeadOutput) and edit.replacement in ("uniform", "mean_attention"):
+        return f"blocks.{site.layer}.attn.hook_pattern", (site.head,)
+    if isinstance(site, HeadOutput):
+        return f"blocks.{site.layer}.attn.hook_z", (site.head, _ALL)
+    if isinstance(site, MlpOutput):
+        return f"blocks.{site.layer}.hook_mlp_out", (_ALL,)
+    if isinstance(site, Neuron):
+        return f"blocks.{site.layer}.mlp.hook_post", (site.index,)
+    if isinstance(site, Residual):
+        return f"blocks.{site.layer}.hook_resid_pre", (_ALL,)
+    if isinstance(site, Unit):
+        return f"blocks.{site.layer}.hook_hidden", (site.index,)
+    assert isinstance(site, Subspace)  # no hook point is an edge
+    return site.hook, ()
+
+
 def chosen_places(tokens: Int[Tensor, "string pos"], positions: tuple[int, ...]) -> Bool[Tensor, "string pos"]:
-    """Position 0 is START and 1 the first bracket. END is -1 and never any other number, and -2 the last bracket."""
+    """Position 0 is START and 1 the first symbol. END is -1 and never any other number, and -2 the last symbol."""
     index = torch.arange(tokens.shape[1], device=tokens.device).expand_as(tokens)
     from_back = index - (tokens == END).int().argmax(1, keepdim=True) - 1
     wanted = torch.tensor(positions, device=tokens.device)

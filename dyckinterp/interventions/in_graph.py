@@ -14,16 +14,7 @@ from cachetools import LRUCache
 from jaxtyping import Float
 from torch import Tensor
 
-from dyckinterp.interventions.edits import (
-    Edit,
-    HeadOutput,
-    Means,
-    MlpOutput,
-    Neuron,
-    Positions,
-    Residual,
-    chosen_places,
-)
+from dyckinterp.interventions.edits import Edit, HeadOutput, Means, MlpOutput, Neuron, Positions, Residual
 from dyckinterp.interventions.graph import LOGITS, Edge, Node, head_name, mlp_name
 from dyckinterp.interventions.intact import IntactRun, Rows
 
@@ -129,7 +120,7 @@ class EditedRuns:
             before = self.intact.outputs[term.source]
             now = before if term.output is None else self._output(term.output)
             if term.replacement is not None:
-                now = self._where(term.positions, self._replacement(term.source, term.replacement), now)
+                now = self.intact.where(term.positions, self._replacement(term.source, term.replacement), now)
             return now - before
 
         return self._kept(term, compute)
@@ -140,16 +131,15 @@ class EditedRuns:
         for edit in recipe.edits:
             if edit.replacement == "uniform":
                 to_key, to_value = map(self._normed, recipe.inputs[1:])
-                inner = self._where(edit.positions, self.intact.attend(node, None, to_key, to_value), inner)
+                inner = self.intact.where(edit.positions, self.intact.attend(node, None, to_key, to_value), inner)
             elif isinstance(edit.site, Neuron):
                 inner, index = inner.clone(), edit.site.index
-                inner[:, index] = self._where(
-                    edit.positions, self._neuron(node, index, edit.replacement), inner[:, index]
-                )
+                replaced = self._neuron(node, index, edit.replacement)
+                inner[:, index] = self.intact.where(edit.positions, replaced, inner[:, index])
         output = self.intact.project(node, inner)
         for edit in recipe.edits:
             if edit.replacement != "uniform" and not isinstance(edit.site, Neuron):
-                output = self._where(edit.positions, self._replacement(node.name, edit.replacement), output)
+                output = self.intact.where(edit.positions, self._replacement(node.name, edit.replacement), output)
         return output
 
     def _inner(self, node: Node, inputs: tuple[_Input, ...]) -> Rows:
@@ -175,10 +165,3 @@ class EditedRuns:
         if replacement == "mean":
             return self.means()[f"blocks.{node.layer}.mlp.hook_post"][index].expand_as(intact)
         return torch.zeros_like(intact)
-
-    def _where(self, positions: Positions, replaced: Tensor, rest: Tensor) -> Tensor:
-        if positions is None:
-            return replaced
-        chosen = chosen_places(self.intact.tokens, positions)[self.intact.real]
-        chosen = chosen if len(chosen) == len(rest) else self.intact.at_ends(chosen)
-        return torch.where(chosen.view(-1, *[1] * (rest.ndim - 1)), replaced, rest)

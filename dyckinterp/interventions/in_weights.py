@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import torch
 
 from dyckinterp.interventions.edits import Edit, HeadOutput, Means, MlpOutput, Neuron
-from dyckinterp.models.plain import Tensors
+from dyckinterp.models.inference import Tensors
 
 
 @torch.no_grad()

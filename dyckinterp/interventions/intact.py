@@ -5,17 +5,16 @@ layer a row for each string's END alone.
 """
 
 import math
-from collections import defaultdict
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional
 
-from dyckinterp.interventions.edits import Means
+from dyckinterp.interventions.edits import Means, Positions, chosen_places
 from dyckinterp.interventions.graph import EMBED, LOGITS, Node, graph_of, mlp_name, node_of
 from dyckinterp.language.tokens import END, PAD
-from dyckinterp.models.plain import Tensors
+from dyckinterp.models.inference import Tensors
 from dyckinterp.models.rotary import rotated
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.weights import POSITIONS
@@ -42,14 +41,16 @@ class IntactRun:
         self.normed: dict[tuple[int, bool], Rows] = {}
         stream = self.outputs[EMBED]
         for layer in range(config.n_layers):
-            heads = [node for node in self.graph.nodes.values() if node.layer == layer and node.head is not None]
             normed = self._read((layer, False), stream)
             stream = (self.at_ends(stream) if layer == self.last else stream) + weights[f"blocks.{layer}.attn.b_O"]
-            for node in heads:
+            for node in self._heads(layer):
                 stream += self._write(node, self.attend(node, normed, normed, normed))
             if mlp := self.graph.nodes.get(mlp_name(layer)):
                 stream = stream + self._write(mlp, self.neurons(mlp, self._read((layer, True), stream)))
         self.logits = self.unembed(self._read(self.reader(LOGITS), stream))
+
+    def _heads(self, layer: int) -> list[Node]:
+        return [node for node in self.graph.nodes.values() if node.layer == layer and node.head is not None]
 
     def _read(self, reader: tuple[int, bool], stream: Rows) -> Rows:
         self.streams[reader], self.normed[reader] = stream, self.norm(reader, stream)
@@ -68,6 +69,14 @@ class IntactRun:
 
     def at_ends(self, rows: Tensor) -> Tensor:
         return rows if len(rows) == len(self.end_rows) else rows.index_select(0, self.end_rows)
+
+    def where(self, positions: Positions, replaced: Tensor, rest: Tensor) -> Tensor:
+        """The rows of `replaced` at those positions, and of `rest` elsewhere."""
+        if positions is None:
+            return replaced
+        chosen = chosen_places(self.tokens, positions)[self.real]
+        chosen = chosen if len(chosen) == len(rest) else self.at_ends(chosen)
+        return torch.where(chosen.view(-1, *[1] * (rest.ndim - 1)), replaced, rest)
 
     def norm(self, reader: tuple[int, bool], stream: Rows) -> Rows:
         layer, is_mlp = reader
@@ -119,16 +128,12 @@ class IntactRun:
     def averaged(self) -> dict[str, Tensor]:
         """The activations whose means can replace a site, under their hook names."""
         found: dict[str, Tensor] = {}
-        by_head: dict[int, list[Tensor]] = defaultdict(list)
-        for name, node in self.graph.nodes.items():
-            at = f"blocks.{node.layer}"
-            if node.head is None:
-                found |= {f"{at}.mlp.hook_post": self.inner[name], f"{at}.hook_mlp_out": self.outputs[name]}
-            else:
-                by_head[node.layer].append(self.inner[name])
-        for layer, heads in by_head.items():
-            found[f"blocks.{layer}.attn.hook_z"] = torch.stack(heads, dim=1)
-            found[f"blocks.{layer}.hook_resid_pre"] = self.streams[layer, False]
+        for layer in range(self.last + 1):
+            at, mlp = f"blocks.{layer}", mlp_name(layer)
+            found[f"{at}.hook_resid_pre"] = self.streams[layer, False]
+            found[f"{at}.attn.hook_z"] = torch.stack([self.inner[head.name] for head in self._heads(layer)], dim=1)
+            if mlp in self.graph.nodes:
+                found |= {f"{at}.mlp.hook_post": self.inner[mlp], f"{at}.hook_mlp_out": self.outputs[mlp]}
         return found
 
     def mean_output(self, source: str, means: Means) -> Float[Tensor, " d_model"]:

@@ -15,10 +15,10 @@ from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.drawing import Data, as_dataset
 from dyckinterp.language.splits import Splits
 from dyckinterp.models import devices, lstm, naming, transformer
-from dyckinterp.models.copying import unhooked_copy
 from dyckinterp.models.examination import Model, examine
 from dyckinterp.models.lstm import HookedLSTM
 from dyckinterp.models.padding import at_end, left_as_computed
+from dyckinterp.models.structure import unhooked_copy
 from dyckinterp.models.text_input import reads_padding, task_of
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.origin import Origin
@@ -89,7 +89,7 @@ def strings_for(model: Model, data: Data) -> Dataset:
 
 
 def require_analysis(model: Model, analysis: str) -> None:
-    task_of(model).require(analysis, "head_effects, patch or find_circuit, which work on any task")
+    task_of(checked(model)).require(analysis, "head_effects, patch or find_circuit, which work on any task")
 
 
 def to_numpy(values: Tensor) -> np.ndarray:

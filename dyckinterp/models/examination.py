@@ -19,7 +19,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -31,15 +31,15 @@ from dyckinterp.errors import BadValue
 from dyckinterp.language.task import Task
 from dyckinterp.language.tokens import END, FIRST_TOKEN, Tokens
 from dyckinterp.models import lstm, transformer
-from dyckinterp.models.copying import has_hooks, unhooked_copy
 from dyckinterp.models.lstm import HookedLSTM
 from dyckinterp.models.padding import left_as_computed
-from dyckinterp.models.structure import Change, Structure, differences, structure_of
+from dyckinterp.models.structure import Change, Structure, differences, has_hooks, structure_of, unhooked_copy
 from dyckinterp.models.text_input import task_of
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.weights import initial_weights
 
 Model = HookedTransformer | HookedLSTM
+AnyModel = TypeVar("AnyModel", HookedTransformer, HookedLSTM)  # for a function that returns the kind that it takes
 _SAMPLE_LENGTHS = np.array([0.3, 0.05, 0.1, 1, 0.15, 0.3, 0.5, 0.7])  # as shares of the longest
 
 
@@ -95,7 +95,8 @@ def examine(model: Any) -> Examined:
     if shape is None:
         changes = {"cfg": Change("cfg has a shape that no twin has", found)}
     else:
-        changes = differences(found, _fresh_structure(shape, _is_folded(model.cfg), next(model.parameters()).dtype))
+        is_folded = getattr(model.cfg, "normalization_type", None) == "LNPre"
+        changes = differences(found, _fresh_structure(shape, is_folded, next(model.parameters()).dtype))
     if torch.nn.modules.module._global_forward_hooks or torch.nn.modules.module._global_forward_pre_hooks:
         changes["every module"] = Change("every module has one of torch's global hooks")
     _register_new_hook_points(model)
@@ -117,10 +118,6 @@ def _shape_of(cfg: Any, task: Task) -> TwinConfig | None:
         return cfg.network if isinstance(cfg, TwinConfig) else transformer.network_of(cfg, task)
     except ValueError:
         return None
-
-
-def _is_folded(cfg: Any) -> bool:
-    return getattr(cfg, "normalization_type", None) == "LNPre"
 
 
 @lru_cache(maxsize=32)

@@ -1,6 +1,7 @@
-"""Running a model on strings: through the kernel, or in batches of like length with the padding trimmed."""
+"""Running a model on strings: a plain twin through the kernel, and any other in batches with the padding trimmed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -10,29 +11,33 @@ from torch import Tensor
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.language.answers import as_answers, probability
+from dyckinterp.kernel import cpu, packing
+from dyckinterp.language.answers import Answers, as_answers, probability
 from dyckinterp.language.datasets import Dataset, Strings
 from dyckinterp.language.drawing import as_dataset
 from dyckinterp.language.splits import Splits
 from dyckinterp.language.task import MOST_LENGTH, MOST_SYMBOLS, Task, as_task, described
 from dyckinterp.language.tokens import Alphabet, Tokens, end_positions, numbers_in
-from dyckinterp.models import any_model, plain
-from dyckinterp.models.copying import has_hooks
+from dyckinterp.models import any_model
 from dyckinterp.models.examination import Model, examine
+from dyckinterp.models.structure import has_hooks
+from dyckinterp.twins.config import TwinConfig
+from dyckinterp.twins.weights import shapes
 
+Logits = Float[np.ndarray, "string 2"]
+Margins = Float[np.ndarray, " string"]
+Hook = tuple[str, Callable[..., Tensor]]
+HookMaker = Callable[[np.ndarray, int], Hook]  # from a batch's rows and its width
 BATCH_SIZE = 128
 _ANY_TASK = Alphabet(tuple(map(str, range(MOST_SYMBOLS))), MOST_LENGTH, " ")  # it takes the token rows of all tasks
+Tensors = dict[str, Tensor]
 
 
 def to_tokens(strings: Strings, *, task: Task | str | None = None) -> Int[Tensor, "batch pos"]:
     """Token rows for a model: START 0, PAD 1, END 2, and then the task's symbols, such as `(` 3 and `)` 4.
 
-    Args:
-        strings: A string, a list of them, or a Dataset.
-        task: A Task, or a shipped task's name. The default is the Dataset's, or else the brackets.
-
-    Returns:
-        A tensor of [string, position], padded to the full width, which is the task's `max_length` plus 2.
+    They are padded to the full width, which is the task's `max_length` plus 2. `task` is a Task or a shipped task's
+    name. Its default is the Dataset's, or else the brackets.
 
     >>> to_tokens(["()"])[0, :6].tolist()
     [0, 3, 4, 2, 1, 1]
@@ -43,18 +48,13 @@ def to_tokens(strings: Strings, *, task: Task | str | None = None) -> Int[Tensor
 def logit_diff(
     logits: Float[Tensor, "string pos logit"], tokens: Any, model: Model | None = None
 ) -> Float[Tensor, " string"]:
-    """The logit of True less that of False, where each string is read.
+    """The logit of True less that of False, where each string is read. Gradients flow through it.
 
     As a metric for `transformer_lens.patching`, it is `lambda logits: di.logit_diff(logits, tokens).mean()`.
 
-    Args:
-        logits: What the model returned, at every position.
-        tokens: What the model was given: token rows, strings or a Dataset.
-        model: The model. It is needed for bare strings of a task other than the brackets, and for an LSTM's logits that
-            have been copied or sliced since it returned them, since an LSTM may be read after the padding.
-
-    Returns:
-        A value for each string. Gradients flow through it.
+    `logits` is what the model returned at every position, and `tokens` is what it was given: token rows, strings or a
+    Dataset. `model` is needed for bare strings of a task other than the brackets, and for an LSTM's logits that have
+    been copied or sliced since it returned them, since an LSTM may be read after the padding.
     """
     task = None if model is None else any_model.task_of(model)
     if task is None and hasattr(logits, "task"):  # an LSTM's have its description, which torch can save with them
@@ -107,20 +107,21 @@ def batches(
             yield rows, torch.from_numpy(tokens[rows, :width]).to(any_model.device_of(model), torch.long)
 
 
-def logits_of(model: Model, tokens: Tokens, batch_size: int = BATCH_SIZE) -> Float[np.ndarray, "string 2"]:
+def logits_of(model: Model, tokens: Tokens, batch_size: int = BATCH_SIZE) -> Logits:
     """From the kernel if it computes this model exactly, and otherwise from the model's own forward pass."""
     checks.whole("batch_size", batch_size, 1, 10**9)
     config = examine(model).plain
-    if config is not None and plain.kernel_can_score(config, tensors := plain.tensors_of(model, config)):
-        return plain.kernel_logits(config, [tensors], tokens)[0]
+    if config is not None and kernel_can_score(config, tensors := tensors_of(model, config)):
+        return kernel_logits(config, [tensors], tokens)[0]
     return torch_logits(model, tokens, batch_size)
 
 
 @torch.no_grad()
-def torch_logits(model: Model, tokens: Tokens, batch_size: int = BATCH_SIZE) -> Float[np.ndarray, "string 2"]:
+def torch_logits(model: Model, tokens: Tokens, batch_size: int = BATCH_SIZE, hooks: Sequence[HookMaker] = ()) -> Logits:
     result = np.empty((len(tokens), 2))
     for rows, batch in batches(model, tokens, batch_size):
-        result[rows] = any_model.answer_logits(model, batch).cpu().double().numpy()
+        with model.hooks([make(rows, batch.shape[1]) for make in hooks]) if hooks else nullcontext():
+            result[rows] = any_model.answer_logits(model, batch).cpu().double().numpy()
     return result
 
 
@@ -130,26 +131,24 @@ def finite(logits: Float[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
     return logits
 
 
+def margins(logits: Logits) -> Margins:
+    """The logit of True less that of False."""
+    return logits[:, 1] - logits[:, 0]
+
+
+def answers(logits: Logits) -> Answers:
+    return as_answers(probability(logits))
+
+
 def predict(model: Model, strings: Strings, *, batch_size: int = BATCH_SIZE) -> Float[np.ndarray, " string"]:
-    """Run a model on strings. Hooks that you attached to it take effect.
-
-    Args:
-        model: A twin's model, as `load` returns it.
-        strings: A string, a list of them, or a Dataset.
-        batch_size: How many strings torch runs at once.
-
-    Returns:
-        P(True) for each string, in the order given.
-    """
+    """P(True) for each string, in the order given. `batch_size` is how many strings torch runs at once."""
     return probability(finite(logits_of(model, as_dataset(strings, task=any_model.task_of(model)).tokens, batch_size)))
 
 
 def accuracy(model: Model, dataset: Strings | Splits) -> float:
-    """The share of strings that a model answers as labelled. Hooks that you attached to it take effect.
+    """The share of strings that a model answers as labelled.
 
-    Args:
-        model: A twin's model, as `load` returns it.
-        dataset: A Dataset, or plain strings, which the task's first rule labels. Of Splits, it takes the ID test set.
+    Plain strings are labelled by the task's first rule. Of Splits, it takes the ID test set.
     """
     data = any_model.strings_for(model, dataset)
     return float(np.mean(as_answers(predict(model, data)) == data.labels))
@@ -159,3 +158,28 @@ def label_and_rule(model: Model, data: Splits) -> tuple[str | None, str | None]:
     """The twin's label, and the rule to hold it to: that of its label, or else the task's first, if it has any."""
     label = data.rule({name: predict(model, test) for name, test in data.tests.items()})
     return label, label if label in data.task.rules else next(iter(data.task.rules), None)
+
+
+def tensors_of(model: Model, config: TwinConfig) -> Tensors:
+    """A plain model's present weights, not copied. A LayerNorm that is folded away has gain 1 and bias 0."""
+    tensors = {name: parameter.detach() for name, parameter in model.named_parameters()}
+    like = next(iter(tensors.values()))
+    for name in shapes(config).keys() - tensors.keys():
+        tensors[name] = like.new_full((config.d_model,), float(name.endswith(".w")))
+    return tensors
+
+
+def kernel_can_score(config: TwinConfig, tensors: Tensors) -> bool:
+    in_float32 = all(each.dtype == torch.float32 and each.device.type == "cpu" for each in tensors.values())
+    return in_float32 and not torch.is_autocast_enabled("cpu") and not (packing.unsupported(config) or cpu.why_not())
+
+
+def kernel_logits(
+    config: TwinConfig, variants: Sequence[Tensors], tokens: Tokens
+) -> Float[np.ndarray, "variant string 2"]:
+    shape = cpu.Shape.of(config)
+    flat = packing.pack(shape, *({name: tensor.numpy() for name, tensor in each.items()} for each in variants))
+    logits = cpu.score_variants(cpu.pick_isa(None), shape, flat, np.ascontiguousarray(tokens)).astype(np.float64)
+    if config.arch == "transformer":  # the kernel has no output bias
+        logits += np.array([each["unembed.b_U"][None, :2].numpy() for each in variants])
+    return logits

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor, nn
 from transformer_lens import ActivationCache, HookedRootModule
 from transformer_lens.hook_points import HookPoint
@@ -104,9 +104,7 @@ class HookedLSTM(HookedRootModule):
     def tokenizer(self) -> Any:
         return text_input.make_tokenizer(self.task.alphabet)
 
-    def to_tokens(self, input: Any, prepend_bos: bool | None = None) -> Int[Tensor, "batch pos"]:
-        """Token rows for strings or a Dataset. `prepend_bos=False` leaves out START and END."""
-        return text_input.to_tokens(self, input, prepend_bos)
+    to_tokens = text_input.to_tokens
 
     def to_str_tokens(self, input: Any, prepend_bos: bool | None = None) -> list[Any]:
         """Each token's name: a list for one string, and a list of such lists for several."""
@@ -210,16 +208,9 @@ class HookedLSTM(HookedRootModule):
             names = [names_filter] if isinstance(names_filter, str) else list(dict.fromkeys(names_filter))
         return stacked, [(name, keep) for name in names], []
 
-    def add_caching_hooks(
-        self,
-        names_filter: Any = None,
-        incl_bwd: bool = False,
-        device: Any = None,
-        remove_batch_dim: bool = False,
-        cache: dict[str, Tensor] | None = None,
-    ) -> dict[str, Tensor]:
+    def add_caching_hooks(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         """Attach the hooks of `get_caching_hooks` until `reset_hooks`. Each pass fills the dict that this returns."""
-        cache, hooks, _ = self.get_caching_hooks(names_filter, incl_bwd, device, remove_batch_dim, cache)
+        cache, hooks, _ = self.get_caching_hooks(*args, **kwargs)
         for name, hook in hooks:
             self.add_hook(name, hook)
         return cache
@@ -236,9 +227,9 @@ class HookedLSTM(HookedRootModule):
         logits, cache = super().run_with_cache(
             tokens, names_filter=names_filter, remove_batch_dim=remove_batch_dim, **options
         )
-        return logits, ActivationCache(
-            cache, self, has_batch_dim=not remove_batch_dim
-        ) if return_cache_object else cache
+        if return_cache_object:
+            cache = ActivationCache(cache, self, has_batch_dim=not remove_batch_dim)
+        return logits, cache
 
 
 def build(config: TwinConfig, weights: Weights, device: str = "cpu") -> HookedLSTM:

@@ -9,8 +9,9 @@ import numpy as np
 from dyckinterp.errors import BadValue
 from dyckinterp.files import PathLike, as_path
 from dyckinterp.language.splits import Splits
-from dyckinterp.models import any_model, naming, plain
+from dyckinterp.models import any_model, naming
 from dyckinterp.models.examination import Model, examine
+from dyckinterp.models.inference import tensors_of
 from dyckinterp.models.lstm import HookedLSTM
 from dyckinterp.twins import twin_file
 from dyckinterp.twins.origin import Origin
@@ -22,10 +23,8 @@ from dyckinterp.twins.weights import POSITIONS, shapes
 def save(model: Model, path: PathLike) -> Path:
     """Store a model, however its weights were edited or mixed, for `load` and `init_from`. Returns the path.
 
-    Args:
-        model: A transformer or an LSTM. Its weights are stored as float32. One with a hook, a tied weight, or
-            another module or setting is refused, since the file could not hold that.
-        path: The file to write, such as `mixed.safetensors`. A saved model there is replaced, and a trained twin never.
+    The weights are stored as float32, in a file such as `mixed.safetensors`. A saved model there is replaced, and a
+    trained twin never. A model with a hook, a tied weight, or another module or setting is refused.
     """
     record, path = record_of(model, "save"), as_path(path)
     if path.exists() and not _is_saved_model(path):
@@ -49,7 +48,7 @@ def record_of(model: Model, what: str, data: Splits | None = None) -> Record:
         raise examined.refusal(
             f"{what} takes a model's weights alone, and would lose a change to a module or a setting"
         )
-    tensors = plain.tensors_of(model, shape)
+    tensors = tensors_of(model, shape)
     if isinstance(model, HookedLSTM):
         tensors |= dict(model.named_buffers())
     arrays = {name: tensor.float().cpu().numpy().copy() for name, tensor in tensors.items()}

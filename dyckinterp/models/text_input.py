@@ -1,5 +1,6 @@
 """Lets a model take strings, as every TransformerLens tutorial expects, and arrays and Datasets too."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -21,18 +22,25 @@ def task_of(model: Any) -> Task:
     return as_task(getattr(model, "task", None))
 
 
-def make_tokenizer(alphabet: Alphabet) -> PreTrainedTokenizerFast:
-    """A Hugging Face tokenizer of a task's tokens, which needs no network."""
-    numbers = {token: number for number, token in enumerate(alphabet.tokens)}
-    core = tokenizers.Tokenizer(tokenizers.models.WordLevel(numbers))
+def core_tokenizer(alphabet: Alphabet, marks: Sequence[str], unknown: str | None = None) -> tokenizers.Tokenizer:
+    """It splits text into a task's symbols, between START and END. `marks` are the names of START, PAD and END."""
+    tokens = [*marks, *alphabet.symbols, *([unknown] if unknown else [])]
+    numbers = {token: number for number, token in enumerate(tokens)}
+    core = tokenizers.Tokenizer(tokenizers.models.WordLevel(numbers, unknown or "<unk>"))
     if alphabet.separator:
         core.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     else:
         core.pre_tokenizer = tokenizers.pre_tokenizers.Split(tokenizers.Regex("."), "isolated")
         core.decoder = tokenizers.decoders.Fuse()
     core.post_processor = tokenizers.processors.TemplateProcessing(
-        single=f"{MARKS[START]} $A {MARKS[END]}", special_tokens=[(MARKS[START], START), (MARKS[END], END)]
+        single=[marks[START], "$A", marks[END]], special_tokens=[(marks[START], START), (marks[END], END)]
     )
+    return core
+
+
+def make_tokenizer(alphabet: Alphabet) -> PreTrainedTokenizerFast:
+    """A Hugging Face tokenizer of a task's tokens, which needs no network."""
+    core = core_tokenizer(alphabet, MARKS)
     start, pad, end = (
         tokenizers.AddedToken(mark, special=True, single_word=bool(alphabet.separator)) for mark in MARKS
     )

@@ -8,7 +8,7 @@ import pandas as pd
 from dyckinterp import checks
 from dyckinterp.circuits.bootstrap import mean_with_interval
 from dyckinterp.errors import BadValue
-from dyckinterp.interventions.points import margins, points_in
+from dyckinterp.interventions.sites import margins_under, points_in
 from dyckinterp.language.answers import Answers, answers_of, as_answers
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.enumeration import every_string, longest_within
@@ -17,16 +17,15 @@ from dyckinterp.language.task import Task
 from dyckinterp.language.tokens import Alphabet, end_positions
 from dyckinterp.language.variables import Variable, Variables, built_in, chosen
 from dyckinterp.models import any_model
-from dyckinterp.models.examination import Model
-from dyckinterp.models.hook_names import in_every_layer
+from dyckinterp.models.caching import in_every_layer
+from dyckinterp.models.examination import HookedLSTM, Model
 from dyckinterp.models.inference import label_and_rule, predict
-from dyckinterp.models.lstm import HookedLSTM
 from dyckinterp.models.naming import name_of
 from dyckinterp.programs import fitting, source
+from dyckinterp.programs.fitting import POSITION, TOKEN, Strings
 from dyckinterp.programs.program import Program
 from dyckinterp.programs.scrubbing import Scrubber, scrub_sets
 from dyckinterp.programs.string_classes import ID, OOD, sets_of
-from dyckinterp.programs.terms import POSITION, TOKEN, Strings
 
 MOST_ADDED = 3  # variables, beyond the token and the position
 FEW_ERRORS = 0.08  # a program with more, on the strings that it was fitted on, sends the search to the next layer
@@ -38,7 +37,7 @@ SHORTEST_STRINGS, MOST_EXAMPLES = 2**13, 100
 
 
 def explain(model: Model, data: Splits | None = None, *, variables: Variables | None = None, seed: int = 0) -> Program:
-    """Say what a twin computes, as a short program that predicts its mistakes.
+    """Say what a twin computes, as a short program that predicts its mistakes. Check `.fits` before you rely on it.
 
     1. It scrubs the first layer's output to `token` and `position`, and adds up to three variables that help most. It
        drops those that add under 0.01 in agreement, or remove under 15% of the disagreement. If step 2 then errs on 8%
@@ -57,30 +56,23 @@ def explain(model: Model, data: Splits | None = None, *, variables: Variables | 
        and strings that are `odd in length`, or even if the data is mostly odd. The last three hold each pattern of
        the rules' answers as evenly as they can.
 
-    Hooks on the model take effect.
-
     Args:
-        model: A transformer or an LSTM.
-        data: Splits, from which the strings are taken or made. The default is the twin's own data.
+        data: Splits, from which the strings are taken or made, at random by `seed`.
         variables: The variables to search among, beside `token` and `position`. The default is those of the task,
             without the counts if it has over 8 symbols.
             A program calls a variable that was given as a function by name, so its source then needs `.functions`.
-        seed: The seed that picks the strings.
-
-    Returns:
-        A Program. Print it, and check `.fits` before you rely on it.
     """
     name, task, splits = name_of(model), any_model.task_of(model), any_model.data_for(model, data)
     if not isinstance(splits, Splits):
         raise BadValue("explain needs both ID and OOD strings. Give it Splits, such as make_data() returns.")
     known, candidates = _candidates(task, variables)
-    sets = sets_of(splits, checks.seed(seed))
-    where, used, strings, fits = _search(model, known, candidates, sets.fitted)
-    tests = {each: sets.tested[each] for each in (ID, OOD)}
-    scrub = scrub_sets(model, {where: used}, tests, sets.fitted.tokens[:MOST_OTHERS], "mean", seed)
+    tested, fitted = sets_of(splits, checks.seed(seed))
+    where, used, strings, short, closest = _search(model, known, candidates, fitted)
+    tests = {each: tested[each] for each in (ID, OOD)}
+    scrub = scrub_sets(model, {where: used}, tests, fitted.tokens[:MOST_OTHERS], "mean", seed)
 
     label, rule = label_and_rule(model, splits)
-    answered = {each: _answers(model, rule, test) for each, test in sets.tested.items()}
+    answered = {each: _answers(model, rule, test) for each, test in tested.items()}
     shortest = np.vstack(list(every_string(task.alphabet, longest_within(task.alphabet, SHORTEST_STRINGS))))
     tried = pd.concat([_answers(model, rule, Dataset(shortest, task=splits.task)), *answered.values()])
     tried = tried.drop_duplicates("string").sort_values("length", kind="stable").set_index("string")
@@ -112,7 +104,7 @@ def explain(model: Model, data: Splits | None = None, *, variables: Variables | 
             closest=closest,
         )
 
-    return program_of(fits.short, program_of(fits.closest, None))
+    return program_of(short, program_of(closest, None))
 
 
 def _candidates(task: Task, given: Variables | None) -> tuple[dict[str, Variable], list[Variable]]:
@@ -136,7 +128,8 @@ class _Attempt(NamedTuple):
     where: str
     used: list[Variable]
     strings: Strings
-    fits: fitting.Fits
+    short: fitting.Fit
+    closest: fitting.Fit
 
 
 def _search(model: Model, known: dict[str, Variable], candidates: list[Variable], fitted: Dataset) -> _Attempt:
@@ -153,8 +146,8 @@ def _search(model: Model, known: dict[str, Variable], candidates: list[Variable]
         before, used = used, _used(model, where, used, [each for each in candidates if each not in used], fitted)
         if not attempts or used != before:
             strings = Strings(used, weighted.tokens)
-            fits = fitting.fit(strings, said)
-            attempts.setdefault(np.mean(fits.short.answers(strings) != said), _Attempt(where, used, strings, fits))
+            short, closest = fitting.fit(strings, said)
+            attempts.setdefault(np.mean(short.answers(strings) != said), _Attempt(where, used, strings, short, closest))
         if min(attempts) < FEW_ERRORS:
             break
     return attempts[min(attempts)]
@@ -166,12 +159,13 @@ def _used(
     """Adds the variable that helps most, again and again, and then drops those that turn out to help little."""
     (point,), count = points_in(model, where), min(SCRUBBED_STRINGS, len(fitted) // 4)
     tokens, others = fitted.tokens[:count], fitted.tokens[count : count + MOST_OTHERS]
-    scrubber, intact = Scrubber(model, tokens, others), margins(model, tokens) > 0
+    scrubber, intact = Scrubber(model, tokens, others), margins_under(model, tokens) > 0
     scores: dict[frozenset[str], float] = {}
 
     def agreement(added: list[Variable]) -> float:
         if (key := frozenset(each.name for each in added)) not in scores:
-            scores[key] = float(np.mean((scrubber.run({point: always + added}).margins > 0) == intact))
+            margins, _ = scrubber.run({point: always + added})
+            scores[key] = float(np.mean((margins > 0) == intact))
         return scores[key]
 
     added: list[Variable] = []

@@ -24,10 +24,8 @@ class Program:
     """A short program that answers much as a twin does. Calling it on a string gives its answer.
 
     Attributes:
-        name: The twin's name.
         source: Plain Python with no import, which defines `answer(string)`.
         functions: The variables that you or the task gave as functions, by the names under which the source calls them.
-        task: The task whose strings it takes.
         description: What the source does, in words.
         outline: Its tests, and what its vote is on. Programs that differ only in the vote's terms have the same one.
         numbers: Its fitted numbers, by what each is for.
@@ -84,12 +82,8 @@ class Program:
     def __repr__(self) -> str:
         title = self.name if self.label is None else f"{self.name}, labelled {self.label}"
         if self.fits:
-            parts = [
-                _filled(f"{title}. {self.description}"),
-                self._network(),
-                "Fitted to its answers:",
-                self._indented(),
-            ]
+            listing = textwrap.indent(self.source.rstrip(), "    ")
+            parts = [_filled(f"{title}. {self.description}"), self._network(), "Fitted to its answers:", listing]
         else:
             best = f"The best one, in `.source`, agrees with it on under {GOOD_ENOUGH:.0%} of the ID or OOD strings."
             parts = [_filled(f"{title}. No short program fits it. {best}"), self._network()]
@@ -130,9 +124,6 @@ class Program:
             )
         left = ", ".join(self.variables)
         return _filled(f"Shown by scrubbing: with nothing left in {point} but {left}, the twin keeps {kept}")
-
-    def _indented(self) -> str:
-        return textwrap.indent(self.source.rstrip(), "    ")
 
     def _scores(self) -> str:
         table = self.table.set_index("strings").rename_axis(None)

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ from scipy.special import expit, log_expit
 from dyckinterp import checks
 from dyckinterp.circuits.bootstrap import mean_with_interval
 from dyckinterp.errors import BadValue
-from dyckinterp.interventions.points import Point, Replacement, gather, margins, points_in
+from dyckinterp.interventions.sites import Point, Replacement, gather, margins_under, points_in
 from dyckinterp.language import variables
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.drawing import Data, named_tests
@@ -21,6 +20,7 @@ from dyckinterp.language.tokens import Tokens
 from dyckinterp.language.variables import Variable, Variables
 from dyckinterp.models import any_model
 from dyckinterp.models.examination import Model
+from dyckinterp.models.inference import Margins
 from dyckinterp.models.naming import name_of
 from dyckinterp.models.padding import has_two_position_axes
 
@@ -30,22 +30,23 @@ LEAST_LOSS = 1e-3  # if the control loses less than this, in nats, there is noth
 MOST_PLACES = 1_000_000  # whose activations are kept
 
 Claims = Mapping[Point, Sequence[Variable]]
-Margins = Float[np.ndarray, " string"]
 
 
 @dataclass(frozen=True, eq=False)
 class Scrub:
     """How a twin answers when a part of it is left nothing but some variables.
 
+    `agreement`, `control`, `loss_recovered` and `unmatched` are those of all the strings together.
+
     Attributes:
-        name: The twin's name.
         claims: The names of the variables, by hook point or node.
         table: A row for each set of `data`, and a last one for `all`. It has the number of `strings`, the `agreement`
             with its 95% interval, the `control`, `loss_recovered`, and how many of the `places` were `unmatched`.
             `agreement` is the share of strings that are answered as by the intact twin, and `control` the same with
             the variables shuffled among the places that values come from. `loss_recovered` is the share of the
-            control's KL divergence from the intact twin that the variables remove. A place is unmatched if no other
-            string has its values. It is scrubbed as if there were no variables, which counts against the claim.
+            control's KL divergence from the intact twin that the variables remove, or NaN if it has none. A place is
+            unmatched if no other string has its values. It is scrubbed as if there were no variables, which counts
+            against the claim.
     """
 
     name: str
@@ -54,22 +55,18 @@ class Scrub:
 
     @property
     def agreement(self) -> float:
-        """The share of strings that the scrubbed twin answers as the intact one does."""
         return float(self.table["agreement"].iloc[-1])
 
     @property
     def control(self) -> float:
-        """The same share, when the variables are shuffled among the places that values are taken from."""
         return float(self.table["control"].iloc[-1])
 
     @property
     def loss_recovered(self) -> float:
-        """How much of the control's KL divergence from the intact twin the variables remove. NaN if it has none."""
         return float(self.table["loss_recovered"].iloc[-1])
 
     @property
     def unmatched(self) -> int:
-        """The places whose values no other string had. They were scrubbed as if there were no variables."""
         return int(self.table["unmatched"].iloc[-1])
 
     def __repr__(self) -> str:
@@ -81,12 +78,6 @@ class Scrub:
         return self.table
 
 
-class Outcome(NamedTuple):
-    margins: Margins
-    places: Int[np.ndarray, " string"]
-    unmatched: Int[np.ndarray, " string"]
-
-
 class Scrubber:
     """Scrubs fixed strings under one claim after another, with the activations of some `others`."""
 
@@ -94,14 +85,12 @@ class Scrubber:
         self.model, self.tokens, self.others, self.method, self.seed = model, tokens, others, method, seed
         self._activations: dict[Point, np.ndarray] = {}
 
-    def run(self, claims: Claims, shuffled: bool = False) -> Outcome:
+    def run(self, claims: Claims, shuffled: bool = False) -> tuple[Margins, Int[np.ndarray, " string"]]:
+        """Each string's margin, and how many of its places are unmatched."""
         random = np.random.RandomState(self.seed)
         made = [self._replacement(point, wanted, shuffled, random) for point, wanted in claims.items()]
-        return Outcome(
-            margins(self.model, self.tokens, [replacement.hook_for for replacement, _ in made]),
-            np.sum([point.places(self.tokens).sum(1) for point in claims], axis=0),
-            np.sum([unmatched.sum(1) for _, unmatched in made], axis=0),
-        )
+        margins = margins_under(self.model, self.tokens, [replacement.hook_for for replacement, _ in made])
+        return margins, np.sum([unmatched.sum(1) for _, unmatched in made], axis=0)
 
     def _replacement(
         self, point: Point, wanted: Sequence[Variable], shuffled: bool, random: np.random.RandomState
@@ -163,9 +152,7 @@ def scrub(
     END is averaged over END alone.
 
     Args:
-        model: A transformer or an LSTM.
         claims: The variables, by hook point or by node, as in `{"L0MLP": ["token", "position", "depth"]}`.
-        data: Splits, whose two test sets are used, or else strings or a Dataset. The default is the twin's own data.
         method: `"mean"`, or `"resample"`, which takes one of those places at random (Chan et al. 2022).
         means_from: The other strings, less any that are in `data`. By default each half of `data` serves the other.
         seed: The seed of the halves, of the resampling and of the control.
@@ -207,12 +194,12 @@ def scrub_sets(
     else:
         turns = [(np.ones(len(tokens), bool), others)]
 
-    found = pd.DataFrame({"intact": margins(model, tokens)})
+    found = pd.DataFrame({"intact": margins_under(model, tokens)})
+    found["places"] = sum(point.places(tokens).sum(1) for point in by_point)
     for rows, donors in turns:
         scrubber = Scrubber(model, tokens[rows], donors, method, seed)
-        outcome, control = scrubber.run(by_point), scrubber.run(by_point, shuffled=True)
-        for column, values in (outcome._asdict() | {"control": control.margins}).items():
-            found.loc[rows, column] = values
+        found.loc[rows, "margins"], found.loc[rows, "unmatched"] = scrubber.run(by_point)
+        found.loc[rows, "control"], _ = scrubber.run(by_point, shuffled=True)
     sets = found.groupby(np.repeat(list(tests), [len(test) for test in tests.values()]), sort=False)
     table = pd.DataFrame([_row(*each) for each in [*(sets if len(tests) > 1 else []), ("all", found)]])
     return Scrub(name_of(model), {where: [each.name for each in wanted] for where, wanted in claims.items()}, table)

@@ -5,8 +5,7 @@ from typing import Any
 
 from dyckinterp.language.tokens import Alphabet
 from dyckinterp.language.variables import Function, Variable
-from dyckinterp.programs.fitting import Fit
-from dyckinterp.programs.terms import POSITION, TOKEN, Term, Test
+from dyckinterp.programs.fitting import POSITION, TOKEN, Fit, Term, Test
 
 _IN_WORDS = {"==": "is", "!=": "is not", "<": "is below", ">": "is above", "<=": "is at most", ">=": "is at least"}
 Known = Mapping[str, Variable]

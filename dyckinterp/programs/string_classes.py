@@ -1,7 +1,6 @@
 """The classes of string on which a program is tested, and others of the same classes to fit it on."""
 
 import zlib
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,12 +22,8 @@ NEVER_FITTED = 2  # strings of up to this length, so that what a program says of
 Classes = dict[str, Dataset]
 
 
-class Sets(NamedTuple):
-    tested: Classes
-    fitted: Dataset  # none of these is tested
-
-
-def sets_of(data: Splits, seed: int) -> Sets:
+def sets_of(data: Splits, seed: int) -> tuple[Classes, Dataset]:
+    """The strings to test on, by class, and others to fit on."""
     random, task = np.random.RandomState(seed), data.task
     if min(len(data.id_test), len(data.ood_test)) < FEWEST_STRINGS:
         raise BadValue(f"each test set needs {FEWEST_STRINGS} strings or more, to test a program on. Give other data.")
@@ -52,7 +47,7 @@ def sets_of(data: Splits, seed: int) -> Sets:
             f"only {len(pool)} strings are left to fit a program on, beside those that test it. "
             "Give more data or, if the task has no more strings, use verify to try them all."
         )
-    return Sets(tested, pool[random.permutation(len(pool))])
+    return tested, pool[random.permutation(len(pool))]
 
 
 def _may_be_fitted(strings: Dataset) -> np.ndarray:

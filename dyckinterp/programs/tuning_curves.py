@@ -1,6 +1,5 @@
 """How an activation varies with some variables, and how that moves the answer."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,14 +11,15 @@ from torch import Tensor
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.interventions.points import Hook, Point, Replacement, Where, gather, margins, points_in
+from dyckinterp.interventions.sites import Point, Replacement, gather, margins_under, points_in
 from dyckinterp.language import variables
 from dyckinterp.language.drawing import Data, named_tests
-from dyckinterp.language.tokens import END, Tokens, end_positions
+from dyckinterp.language.tokens import END, end_positions
 from dyckinterp.language.variables import Variables
 from dyckinterp.models import any_model
+from dyckinterp.models.caching import hook_names
 from dyckinterp.models.examination import Model
-from dyckinterp.models.hook_names import hook_names
+from dyckinterp.models.inference import Hook, HookMaker
 from dyckinterp.models.padding import has_two_position_axes
 from dyckinterp.programs.scrubbing import few_enough, halves, means_by
 
@@ -34,14 +34,10 @@ def tuning(
 ) -> pd.DataFrame:
     """How a head's attention, a value, a neuron or an MLP's output varies with some variables, and moves the answer.
 
-    Hooks on the model take effect.
-
     Args:
-        model: A transformer or an LSTM.
         node: One hook point, or a node: `"L1H2"`, `"L1H2.v"`, `"L0MLP"`, a neuron `"L0N5"` or an LSTM's unit `"L0U5"`.
             `"L1H2.pattern"` is END's attention, by the variables of the place that it looks at.
         by: The variables: names from `di.variables()`, or your own functions of the string so far.
-        data: Splits, whose two test sets are used, or else strings or a Dataset. The default is the twin's own data.
         samples: How many places of each combination are ablated, one at a time, to measure its effect.
         seed: The seed that picks them.
 
@@ -68,13 +64,14 @@ def tuning(
 
     in_first_half = halves(tokens, seed)[strings]
     if has_two_position_axes(point.hook):
-        values = _attention(model, tokens, point, where)
+        from_end = gather(model, tokens, point.hook, tokens == END, point.part)
+        values = (from_end * (end_positions(tokens)[:, None] + 1))[where][:, None]  # in multiples of uniform attention
         ablations = _hiding(model, point, end_positions(tokens)[strings[tried]], positions[tried])
     else:
         values = gather(model, tokens, point.hook, where, point.part)
         rows = np.where(np.arange(tokens.shape[1]) == positions[tried, None], 0, -1)
         ablations = [Replacement(point, values.mean(0, keepdims=True), rows).hook_for]
-    changes = margins(model, tokens)[strings[tried]] - margins(model, tokens[strings[tried]], ablations)
+    changes = margins_under(model, tokens)[strings[tried]] - margins_under(model, tokens[strings[tried]], ablations)
     effects, places = pd.Series(changes).groupby(groups[tried]), np.bincount(groups)
 
     result = table.iloc[np.unique(groups, return_index=True)[1]].reset_index(drop=True)
@@ -98,14 +95,9 @@ def _one_point(model: Model, node: str) -> Point:
     return point
 
 
-def _attention(model: Model, tokens: Tokens, point: Point, where: Where) -> Activations:
-    from_end = gather(model, tokens, point.hook, tokens == END, point.part)
-    return (from_end * (end_positions(tokens)[:, None] + 1))[where][:, None]
-
-
 def _hiding(
     model: Model, point: Point, ends: Int[np.ndarray, " string"], keys: Int[np.ndarray, " string"]
-) -> list[Callable[[np.ndarray, int], Hook]]:
+) -> list[HookMaker]:
     """Hides one key in each string from the head's query at END.
 
     That is exact in the scores. It is done again in the pattern, where a user's hook may have put the key back.

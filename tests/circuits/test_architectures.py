@@ -126,6 +126,7 @@ def test_one_layer_without_positions_answers_by_the_counts_alone(trained, orders
 
 
 @pytest.mark.skipif(bool(kernel_fault()), reason="needs the kernel")
+@pytest.mark.usefixtures("without_workers")
 def test_such_a_twin_is_regrown_replayed_and_forked_by_its_name(trained):
     (again,) = di.regrow(trained.name, examples=800, data=SMALL, quiet=True)
     same, unclipped = di.fork(trained, at=400, clip=[0.5, None], quiet=True)

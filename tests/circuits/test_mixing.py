@@ -122,7 +122,7 @@ def test_a_saved_model_opens_as_it_was(kind):
     model = SAVED[kind]()
     again = di.load(di.save(model, "my model"))
     assert di.predict(again, EDGES).tolist() == di.predict(model, EDGES).tolist()
-    assert di.verify(again, max_length=1).name == di.verify(model, max_length=1).name
+    assert di.verify(again, max_length=1, search=0).name == di.verify(model, max_length=1, search=0).name
 
 
 def test_saving_loses_nothing(folder):
@@ -135,6 +135,7 @@ def test_saving_loses_nothing(folder):
         di.save(changed, "changed.safetensors")
 
 
+@pytest.mark.usefixtures("without_workers")
 def test_twins_train_on_from_a_saved_model_and_cannot_regrow_by_name(capsys):
     path = di.save(SAVED["mixed"](), "mixed.safetensors")
     grid = {"examples": 80, "shuffle_seeds": (0, 1), "lr": 1e-9, "report": False}

@@ -48,6 +48,7 @@ def test_nan_weights_give_an_error_not_an_accuracy():
         di.accuracy(model, ["()"])
 
 
+@pytest.mark.slow
 def test_tables_need_no_torch_and_loading_is_silent_and_offline():
     program = f"""
 import sys

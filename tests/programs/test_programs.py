@@ -12,7 +12,7 @@ import dyckinterp as di
 from dyckinterp.language import variables
 from dyckinterp.language.shipped_tasks.agreement import grammar as agreement
 from dyckinterp.programs import fitting, source, string_classes
-from dyckinterp.programs.terms import Strings
+from dyckinterp.programs.fitting import Strings
 
 DATA = di.make_data(train_size=600, test_size=200)
 

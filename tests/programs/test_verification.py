@@ -5,7 +5,7 @@ from cases import FIRST_SYMBOL_TWIN, all_strings, is_nested, stock_logit_diff
 import dyckinterp as di
 from dyckinterp.language import enumeration
 from dyckinterp.language.shipped_tasks.brackets.strings import ALPHABET, CLOSE
-from dyckinterp.programs import error_search
+from dyckinterp.programs.verification import search_longer
 
 NESTED_TWIN = "L2-H4-wd0.001-i0-s0"
 
@@ -45,7 +45,7 @@ def test_the_search_climbs_to_an_error_that_sampling_would_miss():
     def judge(tokens):  # the twin accepts one string of each length, and the rule none
         return 0.5 - (tokens == CLOSE).sum(1), np.zeros(len(tokens), bool)
 
-    found = error_search.search(judge, ALPHABET, di.Dataset(["))))", ")))"]).tokens, 4, 20_000)
+    found = search_longer(judge, ALPHABET, di.Dataset(["))))", ")))"]).tokens, 4, 20_000)
     assert found["example"].tolist()[10:] == ["(" * length for length in range(15, 41)]
 
 

@@ -27,11 +27,9 @@ from dyckinterp.language.shipped_tasks.brackets.labels import false_rates
 from dyckinterp.language.shipped_tasks.brackets.strings import CLOSE, OPEN
 from dyckinterp.language.splits import Splits
 from dyckinterp.models import any_model
-from dyckinterp.models.examination import Model
+from dyckinterp.models.examination import HookedLSTM, HookedTransformer, Model
 from dyckinterp.models.inference import predict
-from dyckinterp.models.lstm import HookedLSTM
 from dyckinterp.models.naming import name_of
-from dyckinterp.models.transformer import HookedTransformer
 from dyckinterp.twins.config import Head
 
 MOST_SETS = 30  # of one size, to try exhaustively: every size for up to 6 heads
@@ -59,13 +57,10 @@ def localize(model: Model, data: Data = None) -> Localization:
     run of candidates, strongest first, whose mean ablation takes ID accuracy more than halfway to chance. As many
     random other units are the control. A count that is spread over many cells is not found: try `interchange`.
 
-    Args:
-        model: A twin's model, as `load` returns it.
-        data: Splits, or strings of both kinds, ID and OOD. The default is the twin's own data. The gap is taken on
-            `data.rule_test`, and all that is named `ood` on `data.ood_test`.
+    `data` is Splits, or strings of both kinds, ID and OOD. The gap is taken on `data.rule_test`, and all that is named
+    `ood` on `data.ood_test`.
     """
     any_model.require_analysis(model, "localization")
-    any_model.checked(model)
     tests = _tests(any_model.data_for(model, data))
     agreed = tests.pop("agreed", tests["id"])
     agreement = labels.agreement(Answered(agreed.tokens, agreed.verdicts, as_answers(predict(model, agreed))))
@@ -107,13 +102,10 @@ class Ablations(Lesions):
 
     intact: HookedTransformer
 
-    @property
-    def heads(self) -> list[Head]:
-        return all_heads(self.intact)
-
-    @property
-    def gap_split(self) -> str:
-        return "rule" if "rule" in self.tests else "ood"
+    def __init__(self, model: HookedTransformer, tests: dict[str, Dataset]) -> None:
+        super().__init__(model, tests)
+        self.heads = all_heads(model)
+        self.gap_split = "rule" if "rule" in tests else "ood"
 
     def without(self, heads: HeadSet) -> list[Head]:
         return [head for head in self.heads if head not in heads]

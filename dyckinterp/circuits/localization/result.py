@@ -62,18 +62,11 @@ class Localization:
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Localization":
         """Rebuild a result from what `to_dict` returned."""
-
-        def heads(pairs: list[list[int]]) -> list[Head]:
-            return [(layer, index) for layer, index in pairs]
-
-        return cls(
-            heads(saved["first_symbol"]),
-            heads(saved["counting"]),
-            pd.DataFrame(saved["table"]),
-            saved["figures"],
-            saved["summary"],
-            [heads(other) for other in saved["other_counting"]],
+        first_symbol, counting, *others = (
+            [(layer, index) for layer, index in heads]
+            for heads in (saved["first_symbol"], saved["counting"], *saved["other_counting"])
         )
+        return cls(first_symbol, counting, pd.DataFrame(saved["table"]), saved["figures"], saved["summary"], others)
 
 
 @dataclass(frozen=True)

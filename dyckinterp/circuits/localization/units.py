@@ -1,6 +1,7 @@
 """Names an LSTM's counter units: cells that track the depth, and without which it cannot classify."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,14 +9,13 @@ import pandas as pd
 from dyckinterp.circuits.bootstrap import mean_with_interval
 from dyckinterp.circuits.lesions import Lesions
 from dyckinterp.circuits.localization.result import Localization, spell_heads, why_it_does_not_count
-from dyckinterp.interventions.points import gather
-from dyckinterp.language.answers import Answers
+from dyckinterp.interventions.sites import gather
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.labels import CONVERGED_ACCURACY
 from dyckinterp.language.shipped_tasks.brackets.strings import OPEN, depths
 from dyckinterp.language.tokens import Tokens
-from dyckinterp.models.hook_names import in_every_layer
-from dyckinterp.models.lstm import HookedLSTM
+from dyckinterp.models.caching import in_every_layer
+from dyckinterp.models.examination import HookedLSTM
 from dyckinterp.models.naming import name_of
 from dyckinterp.twins.config import Head
 
@@ -39,15 +39,11 @@ def depth_correlations(model: HookedLSTM, tokens: Tokens) -> dict[Head, float]:
 
 def localize_units(model: HookedLSTM, tests: Mapping[str, Dataset], agreement: float) -> Localization:
     lesions = Lesions(model, tests)
-
-    def right(split: str, units: Sequence[Head] = ()) -> Answers:
-        return lesions.right(split, units, "mean")
-
+    right = partial(lesions.right, method="mean")
     correlation = depth_correlations(model, tests["id"].tokens)
     ranked = list(correlation)
     candidates = [unit for unit in ranked if abs(correlation[unit]) >= TRACKS_DEPTH]
-    intact = {split: right(split) for split in tests}
-    id_acc, chance = intact["id"].mean(), max(tests["id"].labels.mean(), 1 - tests["id"].labels.mean())
+    id_acc, chance = right("id").mean(), max(tests["id"].labels.mean(), 1 - tests["id"].labels.mean())
     counts = min(id_acc, agreement) >= CONVERGED_ACCURACY
 
     counting: list[Head] = []
@@ -60,7 +56,7 @@ def localize_units(model: HookedLSTM, tests: Mapping[str, Dataset], agreement: f
     controls = [[rest[i] for i in random.permutation(len(rest))[: len(counting)]] for _ in range(CONTROLS)]
     figures = {
         "id_intact": float(id_acc),
-        "ood_intact": float(intact["ood"].mean()),
+        "ood_intact": float(right("ood").mean()),
         "id_acc_without": float(right("id", counting).mean()),
         "id_acc_control": float(np.mean([right("id", control).mean() for control in controls])),
     }
@@ -71,7 +67,7 @@ def localize_units(model: HookedLSTM, tests: Mapping[str, Dataset], agreement: f
         row = {"layer": unit[0], "unit": unit[1], "roles": role, "counting": unit in counting}
         row["depth_correlation"] = correlation[unit]
         for split in tests:
-            row |= mean_with_interval(f"{split}_change_mean", right(split, [unit]).astype(int) - intact[split])
+            row |= mean_with_interval(f"{split}_change_mean", right(split, [unit]).astype(int) - right(split))
         rows.append(row)
 
     if counting:
