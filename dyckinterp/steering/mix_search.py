@@ -25,7 +25,8 @@ class MixSearch:
 
     def __init__(self, retraining: Retraining, rule: str, budget: float) -> None:
         self.retraining, self.rule, self.budget = retraining, rule, budget
-        self.full = retraining.sweep.options.examples
+        self.options = retraining.sweep.options
+        self.full = self.options.examples
         self.seeds = retraining.seeds(math.ceil(budget / LENGTHS[0]))
         self.lengths = [self._length(share) for share in LENGTHS]
         self._reached: dict[tuple[str, Seeds], int] = {}
@@ -38,7 +39,7 @@ class MixSearch:
 
     def _length(self, share: float) -> int:
         """It ends at an evaluation, so that a twin's history is the same whether or not it stopped there."""
-        every = self.retraining.sweep.options.eval_every
+        every = self.options.eval_every
         return min(self.full, max(1, int(share * self.full / every)) * every)
 
     @property
@@ -71,7 +72,7 @@ class MixSearch:
         candidates = candidates[:twins]
         seeds = self.seeds[: twins // len(candidates)]
         plan = f"{len(candidates)} to try, on {checks.count(len(seeds), 'seed')} each"
-        self.retraining.say(f"\nRound {index + 1} of {len(LENGTHS)}: {plan}.")
+        self.options.say(f"\nRound {index + 1} of {len(LENGTHS)}: {plan}.")
         sweep = self.retraining.sweep_of(candidates, seeds, length)
         population = trained(sweep)
         assert population is not None
@@ -82,7 +83,7 @@ class MixSearch:
         ]
         table = pd.DataFrame(scores).groupby("mix", sort=False, as_index=False)["score"].mean()
         table = table.sort_values("score", ascending=False, kind="stable", ignore_index=True)
-        self.retraining.say(f"Best so far: {table['mix'][0]}, with a score of {table['score'][0]:.2f}.")
+        self.options.say(f"Best so far: {table['mix'][0]}, with a score of {table['score'][0]:.2f}.")
         return table.assign(round=index + 1, examples=length, twins=len(seeds))
 
 

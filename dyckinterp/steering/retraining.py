@@ -1,4 +1,4 @@
-"""What `data_effects` and `steer` share: a sweep's twins, trained again with kinds of string mixed in."""
+"""Trains a sweep's twins again with kinds of string mixed in. `data_effects` does that once, and `steer` in rounds."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from dyckinterp import stats
 from dyckinterp.errors import BadValue
 from dyckinterp.files import write_csv
 from dyckinterp.language.string_kinds import Kind, as_kinds
@@ -20,6 +21,7 @@ from dyckinterp.twins.config import TwinConfig
 
 _DEFAULTS = {"layers": 1, "weight_decay": 0}  # where the study's twins differ most in their rule
 Seeds = tuple[int, int]  # of the initial weights, and of the data order
+SEEDS = 8  # of `data_effects`, unless others are named
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,8 @@ class Retraining:
     kinds: list[Kind]
 
     @classmethod
-    def of(cls, what: str, kinds: Any, arguments: Mapping[str, Any]) -> "Retraining":
-        """Checks all that was asked for, and writes nothing."""
+    def of(cls, what: str, kinds: Any, arguments: Mapping[str, Any], waits: bool = False) -> "Retraining":
+        """Checks all that was asked for, and writes nothing. With `waits`, any Slurm jobs are waited for."""
         given = resolve(arguments).given
         if stray := [key for key in NOT_FOR_RETRAINING if key in given]:
             raise BadValue(
@@ -37,7 +39,10 @@ class Retraining:
             )
         defaults = {key: value for key, value in _DEFAULTS.items() if not given & {key, "preset"}}
         defaults |= {} if "report" in given else {"report": False}
-        sweep = Sweep.of(resolve({**arguments, **defaults, "mix": mixes.NONE}))
+        options = resolve({**arguments, **defaults, "mix": mixes.NONE})
+        if waits and options.slurm is not None:
+            options = replace(options, slurm=options.slurm | {"wait": True})
+        sweep = Sweep.of(options)
         if not sweep.data.task.rules:
             raise BadValue(f"{what} is about rules, and the task {sweep.data.task.name!r} has none.")
         if not (found := as_kinds(kinds, sweep.data)):
@@ -82,16 +87,12 @@ class Retraining:
             sweep.check_data_orders()
         return sweep
 
-    def say(self, text: str) -> None:
-        if not self.sweep.options.quiet:
-            print(text, flush=True)
-
     def conclude(self, table: pd.DataFrame, file_name: str) -> None:
         """Writes the result beside the folder's other derived files."""
         options = self.sweep.options
         run.conclude(replace(self.sweep, options=replace(options, quiet=True)), {})
         write_csv(table, options.out / file_name)
-        self.say(f"Table: {options.out / file_name}")
+        options.say(f"Table: {options.out / file_name}")
 
 
 def trained(sweep: Sweep) -> Population | None:
@@ -123,3 +124,34 @@ def table_at(twins: Population, examples: int) -> pd.DataFrame:
             )
         rows.append({"name": twin.name, **twin.config.factor_columns, **then.drop(columns="loss").iloc[0]})
     return pd.DataFrame(rows)
+
+
+def data_effects(kinds: Any = None, share: float = 0.5, **sweep: Any) -> pd.DataFrame | None:
+    """Train the same seeds with and without each kind of string mixed in, and compare the rules that they take.
+
+    Args:
+        kinds: Names from `kinds()`, or files of strings; or a dict that gives each name a test on strings, or a list of
+            them. A test picks among the training strings. The default is all of the task's kinds.
+        share: Of the training strings with a kind's label, the share that give way to it, as in `mix`.
+        sweep: As for `run_sweep`. The defaults are one layer, no weight decay, 8 twins that share no seed, the folder
+            `runs/mixes` and no report. The same call resumes.
+
+    Returns:
+        A row for each `kind` and `rule`, as from `stats.mix_effects`: the rule's share among `n` `unmixed` twins and as
+        many `mixed` ones, and the `change` with its 95% interval. A dry run returns None, and so does submitting to
+        Slurm without waiting.
+    """
+    retraining = Retraining.of("data_effects", kinds, sweep)
+    by_mix = {mixes.clean("mix", {kind.word: share}): kind for kind in retraining.kinds}
+    twins = trained(retraining.sweep_of([mixes.NONE, *by_mix], retraining.seeds(SEEDS)))
+    if twins is None:
+        return None
+    effects = stats.mix_effects(table_at(twins, retraining.sweep.options.examples))
+    effects.insert(0, "kind", [by_mix[mix].name for mix in effects["mix"]])
+    effects.insert(1, "strings", [len(by_mix[mix].strings) for mix in effects["mix"]])
+    shown = effects[(effects["unmixed"] > 0) | (effects["mixed"] > 0)]
+    shown = shown.drop(columns=["mix", "n_left_out", "note", "task", "rules"], errors="ignore")
+    shown = shown.round(dict.fromkeys(["unmixed", "mixed", "change", "low", "high"], 2))
+    retraining.sweep.options.say("\n".join(["", shown.to_string(index=False), *filter(None, effects["note"].unique())]))
+    retraining.conclude(effects, "effects.csv")
+    return effects

@@ -86,15 +86,12 @@ def steer(
         first_fresh_seed: The first of those seeds. Take new ones if you change a search after seeing its result.
         sweep: As for `run_sweep`, with one value for each factor. Any seeds are the search's. The defaults are one
             layer, no weight decay, the folder `runs/mixes` and no report. The same call resumes. Slurm's jobs are
-            waited for.
-
-    Returns:
-        A Steering, with `.data`, `.kinds`, `.table`, `.succeeded`, `.search` and `.twins`. A dry run returns None.
+            waited for, and a dry run returns None.
     """
     budget, goal = checks.real("budget", budget, 1, MOST_BUDGET), checks.real("goal", goal, 0, 1)
     fresh = checks.whole("fresh", fresh, 1, MOST_FRESH)
     first = checks.whole("first_fresh_seed", first_fresh_seed, 0, 2**31)
-    retraining = _waiting_for_slurm(Retraining.of("steer", kinds, sweep))
+    retraining = Retraining.of("steer", kinds, sweep, waits=True)  # each round needs the results of the last
     checks.one_of("the rule", rule, retraining.sweep.data.task.rules)
     if len(retraining.settings) > 1:
         raise BadValue("steer seeks a mix for one setting at a time. Give one value for each factor but the seeds.")
@@ -103,14 +100,14 @@ def steer(
     if shared := {seed for pair in search.seeds for seed in pair} & {seed for seed, _ in fresh_seeds}:
         raise BadValue(f"the search may use the seed {min(shared)}, so it is not fresh. Raise first_fresh_seed.")
     _check_ahead(search, fresh_seeds)
-    retraining.say(f"Steering toward {rule}: a search of at most {budget:g} twins, and then {2 * fresh} fresh ones.")
+    options.say(f"Steering toward {rule}: a search of at most {budget:g} twins, and then {2 * fresh} fresh ones.")
     if options.dry_run:
         _estimate(retraining, int(np.ceil(budget)) + 2 * fresh)
         return None
 
     tried = search.run()
     best = tried.loc[tried["round"] == tried["round"].max(), "mix"].iloc[0]
-    retraining.say(f"\nTesting {best} on fresh seeds.")
+    options.say(f"\nTesting {best} on fresh seeds.")
     twins = trained(retraining.sweep_of([mixes.NONE, best], fresh_seeds, reads_history=False))
     assert twins is not None
     by_word = {kind.word: kind for kind in retraining.kinds}
@@ -119,7 +116,7 @@ def steer(
     table = stats.rule_shares(table_at(twins, options.examples), "mix")
     names = {kind.name: share for kind, share in parts}
     steering = Steering(rule, goal, names, best, data, table, tried, search.spent, twins)
-    retraining.say(f"\n{steering}")
+    options.say(f"\n{steering}")
     retraining.conclude(table, _file_name(rule, retraining.sweep.data.task))
     return steering
 
@@ -146,15 +143,6 @@ def _file_name(rule: str, task: Task) -> str:
     if slug and slugs.count(slug) == 1:
         return f"steering-{slug}.csv"
     return f"steering-{slug or 'rule'}_{list(task.rules).index(rule)}.csv"
-
-
-def _waiting_for_slurm(retraining: Retraining) -> Retraining:
-    """Each round needs the results of the last."""
-    sweep = retraining.sweep
-    if sweep.options.slurm is None:
-        return retraining
-    options = replace(sweep.options, slurm=sweep.options.slurm | {"wait": True})
-    return replace(retraining, sweep=replace(sweep, options=options))
 
 
 def _estimate(retraining: Retraining, twins: int) -> None:

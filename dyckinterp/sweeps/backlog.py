@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from dyckinterp import checks
 from dyckinterp.errors import BadValue
 from dyckinterp.sweeps import grid
 from dyckinterp.sweeps.sweep import Sweep
@@ -25,15 +24,6 @@ class Backlog:
     def work(self, configs: Iterable[TwinConfig]) -> int:
         """The relative time that these twins still need."""
         return sum(self.left[config] * grid.cost(config) for config in configs)
-
-    @property
-    def notes(self) -> list[str]:
-        if not self.with_gaps:
-            return []
-        return [
-            f"Already past some of these snapshots or evaluations: {checks.count(self.with_gaps, 'twin')}. "
-            "To get the earlier ones, move their files away, or train into a new --out."
-        ]
 
 
 def backlog_of(sweep: Sweep) -> Backlog:

@@ -151,10 +151,10 @@ def submit(sweep: Sweep, slurm: Slurm) -> list[Any]:
     cost.check_room(backlog_of(sweep))
     sweep.create_folder()
     jobs = start(sweep, slurm)
-    if not sweep.options.quiet:
-        logs = sweep.folder.path / "slurm"
-        print(f"Submitted {checks.count(len(jobs), 'job')}: {checks.listing(job.job_id for job in jobs)}.")
-        print(f"Logs are in {logs}. When they end, the same command with --no-slurm sums up.", flush=True)
+    sweep.options.say(f"Submitted {checks.count(len(jobs), 'job')}: {checks.listing(job.job_id for job in jobs)}.")
+    sweep.options.say(
+        f"Logs are in {sweep.folder.path / 'slurm'}. When they end, the same command with --no-slurm sums up."
+    )
     return jobs
 
 

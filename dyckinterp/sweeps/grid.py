@@ -20,7 +20,6 @@ from dyckinterp.twins.weights import parameter_count
 
 def twins_of(options: Options) -> list[TwinConfig]:
     if options.twins:
-        _limited(len(options.twins))
         return _listed((TwinConfig.from_name(name, options.task) for name in options.twins), options)
     axes_by_arch = [
         {name: values for name, values in options.axes.items() if FACTORS[name].applies_to(arch)} | {"arch": [arch]}

@@ -4,6 +4,7 @@ import itertools
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
@@ -152,6 +153,11 @@ class Options:
         import joblib  # late, so that `--help` need not wait for it
 
         return self.workers or joblib.cpu_count()
+
+    def say(self, text: str) -> None:
+        if not self.quiet:
+            with suppress(OSError):  # a closed terminal must not stop the work
+                print(text, flush=True)
 
     @property
     def schedule(self) -> Schedule:
@@ -319,17 +325,15 @@ def checked(options: Options) -> Options:
         _switch(key, getattr(options, key))
     checks.one_of("the length option", options.lengths, as_task().parts.lengths)
     checks.one_of("the engine", options.engine, ("auto", *ENGINES))
-    device = _devices(options.device)
-    on_cpu = device in (("auto",), ("cpu",))
+    options = replace(options, **clean, device=_devices(options.device), shard=_shard(options.shard))
     if options.isa is not None:
         checks.one_of("the instruction set", options.isa, ISAS)
-        if options.engine not in ("auto", "native") or not on_cpu:
+        if options.engine not in ("auto", "native") or options.names_gpus:
             raise BadValue("--isa is for the native engine on the CPU: drop it, or drop --engine and --device.")
-    if not (on_cpu or runs_on(options.engine, device[0])):
+    if options.names_gpus and not runs_on(options.engine, device := options.device[0]):
         raise BadValue(
-            f"the {options.engine} engine runs on cpu and cuda, not on {device[0]}: use --engine stacked or hooked."
+            f"the {options.engine} engine runs on cpu and cuda, not on {device}: use --engine stacked or hooked."
         )
-    options = replace(options, **clean, device=device, shard=_shard(options.shard))
     return replace(options, out=as_path(default_out(options) if options.out is None else options.out))
 
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from dyckinterp.errors import BadValue
 from dyckinterp.files import as_path
-from dyckinterp.language.task import Task
 from dyckinterp.population.twin import Twin
 from dyckinterp.sweeps.options import Options
 from dyckinterp.training.past import Past, nearest
@@ -21,10 +20,6 @@ from dyckinterp.twins.twin_file import Recipe, Record
 def given_folder(options: Options) -> RunFolder | None:
     is_folder = isinstance(options.data, str | os.PathLike) and as_path(options.data).is_dir()
     return RunFolder(as_path(options.data).absolute()) if is_folder else None
-
-
-def task_of_folder(options: Options) -> Task:
-    return (given_folder(options) or RunFolder(options.out)).task()
 
 
 def _is_file(given: Any) -> bool:
@@ -44,10 +39,8 @@ def past_of(parent: Any, options: Options) -> Past:
         return Past.of(record, folder_of(path))
     if not isinstance(parent, str):
         raise BadValue(f"a parent is a name, a file or a Twin such as pop[name], and not a {type(parent).__name__}.")
-    past = nearest(
-        TwinConfig.from_name(parent, options.task or task_of_folder(options)),
-        lambda config: _known(config, options, None),
-    )
+    task = options.task or RunFolder(options.out).task()
+    past = nearest(TwinConfig.from_name(parent, task), lambda config: _known(config, options, None))
     if past is None:
         raise FileNotFoundError(
             f"{parent} is not in the study, nor in {options.out}. Give the path of its file, or in Python the Twin."
@@ -65,17 +58,14 @@ def _known(config: TwinConfig, options: Options, recipe: Recipe | None) -> Past 
     """The user's folders come before the study, whose twins may have the same names."""
     from dyckinterp.population import shipped
 
-    def in_folder(folder: RunFolder | None) -> Past | None:
-        return None if folder is None else Past.in_folder(config, folder)
-
-    is_shipped = config.task.is_shipped  # a user's copy of a shipped task has the same names
-    places = (
-        lambda: in_folder(given_folder(options)),
-        lambda: in_folder(RunFolder(options.out.absolute())),
-        lambda: shipped.shipped_past(config),
-        lambda: in_folder(RunFolder(regrown_folder(config.task).absolute())) if recipe is None and is_shipped else None,
-    )
-    return next((past for place in places if (past := place()) and recipe in (None, past.recipe)), None)
+    for folder in (given_folder(options), RunFolder(options.out.absolute())):
+        if folder and (past := Past.in_folder(config, folder)) and recipe in (None, past.recipe):
+            return past
+    if (past := shipped.shipped_past(config)) and recipe in (None, past.recipe):
+        return past
+    if recipe is None and config.task.is_shipped:  # a user's copy of a shipped task has the same names
+        return Past.in_folder(config, RunFolder(regrown_folder(config.task).absolute()))
+    return None
 
 
 def as_parents_have_it(options: Options, pasts: list[Past]) -> Options:

@@ -62,7 +62,12 @@ class Placement:
         stacks = any(choice.engine == "stacked" for choice in self.choices.values())
         if self.sweep.options.stack_size and self.choices and not stacks:
             notes.append("--stack-size has no effect, since no twin here is trained on the stacked engine.")
-        return notes + self.backlog.notes
+        if gaps := self.backlog.with_gaps:
+            notes.append(
+                f"Already past some of these snapshots or evaluations: {checks.count(gaps, 'twin')}. "
+                "To get the earlier ones, move their files away, or train into a new --out."
+            )
+        return notes
 
 
 def place(backlog: Backlog) -> Placement:
@@ -177,8 +182,8 @@ def _check(device: str, configs: Sequence[TwinConfig], options: Options) -> None
     by_batch = defaultdict(list)
     for shape in dict.fromkeys(map(gpu_check.shape_to_check, configs)):
         by_batch[shape.batch_size].append(shape)
-    if not options.quiet and gpu.has_driver():
-        print(f"Checking {device} against the CPU kernel. The first time, this compiles for a minute.", flush=True)
+    if gpu.has_driver():
+        options.say(f"Checking {device} against the CPU kernel. The first time, this compiles for a minute.")
     try:
         for shapes in by_batch.values():
             child.call(gpu_check.check, device, shapes, seconds=CHECK_SECONDS)

@@ -91,14 +91,12 @@ def conclude(sweep: Sweep, failures: dict[str, str]) -> Population:
 def regrow(twins: str | Iterable[str], **options: Any) -> Population:
     """Train twins of the shipped study or experiments again, and check them against the shipped checksums.
 
-    Afterwards `load(name)` opens them, and so does `.model` of their rows in `load_population()` or `load_study(...)`.
+    It returns those twins. Afterwards `load(name)` opens them, and so does `.model` of their rows in
+    `load_population()` or `load_study(...)`.
 
     Args:
         twins: A twin's name, or several.
         options: As for `run_sweep`, such as `snapshot_every` or `device`.
-
-    Returns:
-        Those twins.
     """
     names = [twins] if isinstance(twins, str) else list(twins)
     population = run_sweep(twins=names, **{"report": False} | options)
@@ -133,8 +131,6 @@ def fork(
             parent of each name.
         at: The numbers of examples after which to fork. Each must be a multiple of the batch size.
         shuffle_seeds: Other data orders. A fork reads its seed's order from position `at` on.
-        weight_decay: Other weight decays.
-        lr: Other learning rates.
         nudges: Seeds, each of which picks one entry of the layers' weight matrices, of at least 2⁻²⁰, to move by one
             unit in the last place.
         skip: Places in training, counted from 0, with a fork for each. The example there gives way to the next in its
@@ -145,8 +141,8 @@ def fork(
             training set or a test set. A task's are repeated if it has fewer.
         examples: The examples that each fork sees in all. The default is its parent's number.
         out: The run folder. The default is `runs/forks`.
-        options: As for `run_sweep`, such as `device` or `quiet`. `beta2`, `eps` and `clip` are changes too, and
-            `clip=None` ends a parent's clipping.
+        options: As for `run_sweep`, such as `device` or `quiet`. `beta2`, `eps` and `clip` are changes too, like
+            `weight_decay` and `lr`, and `clip=None` ends a parent's clipping.
 
     Returns:
         The forks that were asked for, whatever else the folder holds.

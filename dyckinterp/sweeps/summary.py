@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from dyckinterp.files import write_csv
@@ -79,30 +78,24 @@ def against_study(population: Population, configs: Sequence[TwinConfig]) -> tupl
 
 def conclude(population: Population, configs: Sequence[TwinConfig], options: Options) -> dict[str, str]:
     """Returns any further failures."""
-
-    def say(text: str) -> None:
-        if not options.quiet:
-            with suppress(OSError):  # a closed terminal must not cost the report
-                print(text, flush=True)
-
     for reason in population.left_out:
-        say(f"Left out: {reason}")
+        options.say(f"Left out: {reason}")
     if not len(population):
         return {}
     table = population.table
     write_csv(table, options.out / "twins.csv")
     if table["finished"].any():
-        say(f"\n{rule_table(table[table['finished']])}\n")
+        options.say(f"\n{rule_table(table[table['finished']])}\n")
     if unfinished := int((~table["finished"]).sum()):
-        say(
+        options.say(
             f"Not counted, since the sweep that last trained them was stopped short of its --examples: {unfinished} "
             f"of the folder's {len(table)} twins. That sweep's command finishes them."
         )
     lines, broken = against_study(population, configs) if options.twins else ([], {})
     for line in lines:
-        say(line)
+        options.say(line)
     if options.report:
         from dyckinterp.report import write_report
 
-        say(f"Report: {write_report(population)}")
+        options.say(f"Report: {write_report(population)}")
     return broken

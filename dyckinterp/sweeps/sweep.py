@@ -8,21 +8,22 @@ from dyckinterp.errors import BadValue
 from dyckinterp.files import write_whole
 from dyckinterp.language import string_kinds
 from dyckinterp.language.datasets import Dataset
+from dyckinterp.language.drawing import make_data
 from dyckinterp.language.mixed_data import fit_to_mix
 from dyckinterp.language.splits import Splits
 from dyckinterp.language.string_kinds import Kind
 from dyckinterp.language.task import Task
+from dyckinterp.language.user_data import read_splits
 from dyckinterp.population.twin import Twin
 from dyckinterp.sweeps import grid, parents
-from dyckinterp.sweeps.data import data_of
 from dyckinterp.sweeps.options import Options, checked, default_out
+from dyckinterp.training.examples import teaching_pool
 from dyckinterp.training.first_state import read_start
-from dyckinterp.training.lessons import teaching_pool
 from dyckinterp.training.past import Past
 from dyckinterp.training.replay import latest_state
 from dyckinterp.twins import mixes, stored_data, twin_file
 from dyckinterp.twins.config import START_DIGITS, TwinConfig
-from dyckinterp.twins.run_folder import RunFolder
+from dyckinterp.twins.run_folder import RunFolder, recipe_of
 from dyckinterp.twins.twin_file import Recipe, Record
 
 ForkPoints = dict[TwinConfig, list[int]]  # by parent: the examples at which any shard has still to fork it
@@ -77,13 +78,14 @@ class Sweep:
         task = _task(options, configs)
         if "out" not in options.given:  # the task may have come from a parent or a folder
             options = replace(options, out=default_out(replace(options, task=task)))
-        data, recipe = data_of(options, task, pasts, starts)
+        data, recipe = _data(options, task, pasts, starts)
         if any(config.teach for config in configs):
             teaching_pool(data, recipe)  # which refuses data that has none
-        RunFolder(options.out).check_recipe(recipe)
+        out = RunFolder(options.out)
+        out.check_recipe(recipe)
         found, points = _parents(configs, {past.config: past for past in pasts}, options, recipe)
-        by_start = _starts(configs, starts, found, RunFolder(options.out))
-        places = [RunFolder(options.out), parents.given_folder(options), *(past.folder for past in found.values())]
+        by_start = _starts(configs, starts, found, out)
+        places = [out, parents.given_folder(options), *(past.folder for past in found.values())]
         folders = [folder for folder in places if folder is not None]
         own_kinds = _own_kinds(options, data, folders)
         configs = [_with_own_kinds(config, own_kinds) for config in configs] if own_kinds else configs
@@ -99,6 +101,33 @@ def _task(options: Options, configs: list[TwinConfig]) -> Task:
     for config in configs:
         task.require_same(config.task, f"{config.name} is")
     return task
+
+
+def _data(options: Options, task: Task, pasts: list[Past], starts: list[Record]) -> tuple[Splits, Recipe]:
+    """That of the parents, the user's own, or drawn from the task. No later step, worker or job draws it again."""
+    is_given = bool({"data", "lengths"} & options.given)
+    if pasts and not is_given:
+        return pasts[0].folder.training_data(pasts[0].recipe, task), pasts[0].recipe
+    if folder := parents.given_folder(options):
+        splits = folder.training_data(folder.existing_recipe(), task)
+    elif options.data is not None:
+        splits = read_splits(options.data, task=task)
+    elif task.has_code:  # it is drawn each time, since a change in that code may show in any one string
+        splits = make_data(options.lengths, task=task, progress=not options.quiet)
+    elif stored := RunFolder(options.out).recipe():
+        splits = RunFolder(options.out).training_data(stored, task)
+    else:
+        raise BadValue(f"files hold no code to draw the data of {task.name!r} with. Give --task, or --data its folder.")
+    recipe = recipe_of(splits)
+    if pasts and pasts[0].recipe != recipe:
+        raise BadValue(
+            f"a fork trains on its parent's data, and {pasts[0].config.name} had {pasts[0].recipe}, "
+            f"not {recipe}. If you meant a twin of that name in another folder, give the path of its file."
+        )
+    for start in starts:  # a model that was built by hand names no data
+        if start.recipe.data_sha256 and start.recipe != recipe and not is_given:
+            raise BadValue(f"{start.description} was trained on {start.recipe}. Give --data or --lengths.")
+    return splits, recipe
 
 
 def _parents(

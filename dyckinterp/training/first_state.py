@@ -46,13 +46,6 @@ def read_start(config: TwinConfig, folder: RunFolder) -> Record:
     return start
 
 
-def first_record(config: TwinConfig, recipe: Recipe, folder: RunFolder) -> Record:
-    """For a fork, the folder must hold its parent's state, which the sweep sees to."""
-    if config.parent is None:
-        return at_birth(config, recipe, folder)
-    return forked(twin_file.read(folder.state_file(config.parent.name, config.forked_at)), config)
-
-
 def forked(parent: Record, config: TwinConfig) -> Record:
     if (parent.config, parent.examples) != (config.parent, config.forked_at):
         raise twin_file.TwinFileError(f"{config.name} cannot begin from {parent.config.name} at {parent.examples:,}.")

@@ -11,7 +11,7 @@ from dyckinterp.files import lock
 from dyckinterp.language.splits import Splits
 from dyckinterp.training.engines import State
 from dyckinterp.training.examples import Examples
-from dyckinterp.training.first_state import first_record
+from dyckinterp.training.first_state import at_birth, forked
 from dyckinterp.training.schedule import Schedule
 from dyckinterp.training.steps import Dropped, enter_scores, enter_state
 from dyckinterp.twins import twin_file
@@ -24,7 +24,12 @@ SAVE_SECONDS = 20  # a twin in progress is saved at least this often
 
 def resume(folder: RunFolder, config: TwinConfig, recipe: Recipe) -> Record:
     file = folder.twin_file(config.name)
-    record = folder.read_twin(config.name, recipe) if file.exists() else first_record(config, recipe, folder)
+    if file.exists():
+        record = folder.read_twin(config.name, recipe)
+    elif config.parent is None:
+        record = at_birth(config, recipe, folder)
+    else:  # the sweep has put the parent's state into the folder
+        record = forked(twin_file.read(folder.state_file(config.parent.name, config.forked_at)), config)
     if not record.adam_first:
         raise twin_file.TwinFileError(
             f"{file} has no Adam state, so it cannot be trained on. Move it away to regrow it."

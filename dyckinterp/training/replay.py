@@ -42,11 +42,8 @@ class Replay:
         size, twin = self.record.config.batch_size, None
         forks = [config.forked_at for config in self.past.config.lineage]
         while self.record.examples < until:
-            record, start, evaluation = (
-                replace(self.record, predictions={}),
-                self.record.examples,
-                self._next_evaluation(),
-            )
+            record = replace(self.record, predictions={})
+            start, evaluation = record.examples, self._next_evaluation()
             marks = (until, evaluation, start + STRIDE * size, self.past.examples, *forks)
             stop = min(mark for mark in marks if mark > start)
             if twin is None or start in forks:  # a fork goes on under other conditions

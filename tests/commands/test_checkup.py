@@ -9,6 +9,7 @@ skip_without_kernel()
 
 
 @pytest.mark.parametrize(("fault", "verdict"), [("none", "Check: passed"), ("keeps denormals", "Check: FAILED: the")])
+@pytest.mark.slow
 def test_the_summary_names_the_gpu_and_gives_the_result_of_its_check(emulate, fault, verdict):
     emulate(fault=fault, version=13020)
     shown = python("-c", "from train.bench import checkup; print(*checkup.about_gpu())").stdout

@@ -12,7 +12,7 @@ from cases import NO_FORCED_INLINING, PINNED, pinned_checksum, skip_without_kern
 import dyckinterp as di
 from dyckinterp.kernel import cpu
 from dyckinterp.kernel.cpu import source
-from dyckinterp.training import hard_steps
+from dyckinterp.training import gpu_check
 
 skip_without_kernel()
 COMPILER, QEMU = "aarch64-linux-gnu-g++", "qemu-aarch64"
@@ -77,7 +77,7 @@ def test_neon_gives_the_pinned_bits(arm, monkeypatch, name):
     ],
 )
 def test_arm_flushes_tiny_numbers_as_x86_does(arm, monkeypatch, name, isa):
-    twins = hard_steps.twins(di.TwinConfig.from_name(name))
-    here = [hard_steps.on_cpu(twin) for twin in twins]
+    twins = gpu_check.hard_twins(di.TwinConfig.from_name(name))
+    here = [gpu_check.on_cpu(twin) for twin in twins]
     monkeypatch.setattr(cpu, "library", lambda: arm)
-    assert [hard_steps.on_cpu(twin, isa) for twin in twins] == here
+    assert [gpu_check.on_cpu(twin, isa) for twin in twins] == here

@@ -13,7 +13,7 @@ from dyckinterp.kernel import gpu
 from dyckinterp.kernel.gpu import build
 from dyckinterp.language.tokens import PAD
 from dyckinterp.sweeps import child
-from dyckinterp.training import gpu_check, hard_steps
+from dyckinterp.training import gpu_check
 from train.bench import gpu as bench_gpu
 
 skip_without_kernel()
@@ -24,7 +24,7 @@ TWO_SHAPES = [di.TwinConfig(n_layers=1, n_heads=8), di.TwinConfig(n_layers=4, n_
 
 
 def check(shapes, batch=8):
-    """Three steps, a resume and two evaluations of each shape, as `hard_steps` has them. Other bits are an error."""
+    """Three steps, a resume and two evaluations of each shape, as `gpu_check` has them. Other bits are an error."""
     child.call(gpu_check.check, "cuda", [replace(shape, batch_size=batch) for shape in shapes], seconds=600)
 
 
@@ -81,7 +81,7 @@ def test_the_check_notices_another_flush_rule_that_the_probe_missed(emulate, rul
 
 @pytest.mark.parametrize("batch", range(1, gpu.LARGEST_BATCH + 1))
 def test_the_last_hard_step_has_as_many_nodes_as_any_batch(batch):
-    rows = hard_steps.DATA.tokens[hard_steps.legs(batch)[-1][-1]]
+    rows = gpu_check.DATA.tokens[gpu_check.legs(batch)[-1][-1]]
     nodes = {row[:length].tobytes() for row in rows for length in range(1, 43)}
     assert PAD not in rows
     assert len(nodes) == sum(min(batch, 2**position) for position in range(42))
@@ -113,7 +113,9 @@ def test_a_real_gpu_has_the_cpus_bits(batch):
 
 @pytest.mark.parametrize("batch", range(1, gpu.LARGEST_BATCH + 1))
 def test_the_pinned_digests_are_the_cpu_kernels(batch):
-    digests = [hard_steps.on_cpu(twin) for shape in gpu_check.fixed_shapes(batch) for twin in hard_steps.twins(shape)]
+    digests = [
+        gpu_check.on_cpu(twin) for shape in gpu_check.fixed_shapes(batch) for twin in gpu_check.hard_twins(shape)
+    ]
     assert gpu_check.joined(digests) == gpu_check.PINNED[batch]
 
 

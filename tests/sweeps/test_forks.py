@@ -131,6 +131,7 @@ def test_forks_train_on_the_torch_engines_too(parent, engine):
     assert native.predictions().to_numpy()[0] != pytest.approx(parent.predictions["ood_test"], abs=0.02)
 
 
+@pytest.mark.slow
 def test_forks_train_on_slurm(parent):
     pytest.importorskip("submitit")
     grid = {"at": [200, 400], "shuffle_seeds": 1, "quiet": True}

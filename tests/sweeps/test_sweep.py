@@ -73,6 +73,7 @@ def has_saved():
     return bool(RunFolder(Path("run")).twin_files())
 
 
+@pytest.mark.slow
 def test_the_bits_ignore_workers_neighbours_and_the_evaluation_schedule(uninterrupted):
     other = train.run_sweep(
         **LONG | {"init_seeds": (1, 9), "snapshot_every": None}, eval_every=7_777, workers=2, **QUIET
@@ -159,6 +160,7 @@ def test_a_damaged_or_diverging_twin_fails_alone(folder):
     assert di.load_population(folder, skip_damaged=True)[healthy].finished
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_fails_the_twin_and_loses_nothing(uninterrupted, long_flags):
     before = checksums(shutil.copytree(uninterrupted.folder, "run"))
     flags = [*long_flags, "--examples", "48008"]
@@ -241,6 +243,7 @@ def test_own_data_from_a_file_or_from_python_gives_the_same_twin():
     assert len(twins[0].predictions["rule_test"]) == 1000
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard_and_a_later_train_py_does_no_harm():
     Path("script.py").write_text(
         "import train\nopen('train.py', 'w').write('raise SystemExit(9)')\n"

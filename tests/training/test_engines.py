@@ -240,6 +240,7 @@ def test_a_hooked_step_stays_on_its_device(case, monkeypatch):
     assert {state["exp_avg"].device.type for state in engine.adam.state.values()} == {"meta"}
 
 
+@pytest.mark.slow
 def test_the_stacked_engine_runs_without_transformerlens():
     program = """
 import sys; sys.modules["transformer_lens"] = None

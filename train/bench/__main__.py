@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 
 from dyckinterp import checks
 from dyckinterp.commands import shell
@@ -26,14 +25,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
 
     def run() -> None:
-        from train.bench import table
+        from train.bench import probing, steps, sweeps, table
 
+        runs = {"engines": lambda: steps.engines(options.device), "factors": steps.factors, "tasks": steps.tasks}
+        runs |= {"sweeps": sweeps.run, "probing": probing.run}
         parts = checks.some_of("the part", options.parts, PARTS) or ["engines"]
         rows = []
         print(table.heading())
         for part in PARTS if options.write else parts:
-            module = import_module(f"train.bench.{part}")
-            for row in module.run(options.device) if part == "engines" else module.run():
+            for row in runs[part]():
                 print(row, flush=True)
                 rows.append(row)
         if options.write:

@@ -1,8 +1,13 @@
-"""What a researcher would write without this package: the baselines that the engines are timed against."""
+"""What a researcher would write without this package: the baselines that engines and analyses are timed against.
+
+The analyses use stock TransformerLens hooks, with like lengths batched and the padding trimmed.
+"""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import torch
 from jaxtyping import Float, Int
@@ -10,11 +15,17 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformer_lens import HookedTransformer
 
+from dyckinterp.interventions.graph import graph_of
 from dyckinterp.language.datasets import Dataset
+from dyckinterp.language.pairs import Pairs
 from dyckinterp.language.shipped_tasks.brackets.strings import CONTEXT, SYMBOLS
-from dyckinterp.models.padding import at_end
+from dyckinterp.language.splits import Splits
+from dyckinterp.language.tokens import END, Tokens
+from dyckinterp.models.inference import batches
+from dyckinterp.models.padding import at_end, left_as_computed
 from dyckinterp.models.transformer import lens_config
 from dyckinterp.twins.config import TwinConfig
+from train.bench.stock_edges import StockEdges
 
 Step = Callable[[Int[Tensor, " batch"]], None]
 
@@ -70,3 +81,31 @@ def bare_lstm(config: TwinConfig, train: Dataset) -> Step:
     lstm = nn.LSTM(config.d_model, config.hidden, config.n_layers, batch_first=True)
     adam = torch.optim.Adam(nn.ModuleList([embed, lstm, head]).parameters(), config.lr)
     return _stepper(lambda tokens: head(lstm(embed(tokens))[0][:, -1]), adam, train)
+
+
+@torch.no_grad()
+@left_as_computed()
+def logits(model: HookedTransformer, tokens: Tokens, hooks: Sequence[Any] = ()) -> Float[Tensor, "string logit"]:
+    return torch.cat(
+        [model.run_with_hooks(batch, fwd_hooks=list(hooks))[batch == END] for _, batch in batches(model, tokens)]
+    )
+
+
+def head_effects(model: HookedTransformer, data: Splits) -> None:
+    """Three ablations of each head, on both test sets. The means are taken as known."""
+
+    def replace(value: Tensor, hook: Any, head: int) -> None:
+        value[:, :, head] = 0
+
+    for test in (data.id_test, data.ood_test):
+        logits(model, test.tokens)
+        for layer in range(model.cfg.n_layers):
+            for head in range(model.cfg.n_heads):
+                for part in "zzq":
+                    logits(model, test.tokens, [(f"blocks.{layer}.attn.hook_{part}", partial(replace, head=head))])
+
+
+def edges(model: HookedTransformer, pairs: Pairs) -> None:
+    stock = StockEdges(model, pairs.corrupt, pairs.clean)
+    for edge in graph_of(model.cfg.n_layers, model.cfg.n_heads).edges:
+        stock.patched([edge])

@@ -16,7 +16,7 @@ SHALLOW, NESTED, DEEP = "L1-H4-wd0-i0-s0", "L2-H4-wd0.001-i0-s0", "L3-H2-wd0-i0-
 _START = """
 import torch
 torch.set_num_threads(1)
-from train.bench import stock_probing as stock
+from train.bench import baselines as stock
 data = di.make_data()
 di.ablate, di.localize, di.patch, di.find_circuit, di.interchange, di.verify, di.explain
 """

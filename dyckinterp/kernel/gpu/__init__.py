@@ -25,7 +25,7 @@ def unsupported(config: TwinConfig) -> str | None:
     """Why the CUDA kernel cannot train this twin, or None."""
     if config.arch != "transformer":
         return "the CUDA kernel trains only transformers"
-    if (len(config.task.symbols), config.task.max_length) != (2, MAX_LENGTH):
+    if (len(config.task.symbols), config.task.max_length) != (SYMBOLS, MAX_LENGTH):
         return f"the CUDA kernel needs a task of two symbols and a max_length of {MAX_LENGTH}"
     if config.positions == "rotary":
         return "the CUDA kernel has no rotary positions"

@@ -1,17 +1,21 @@
-"""Times a training step on every engine, side by side on one core."""
+"""Times a training step, side by side on one core: on every engine, with each factor, and on each task."""
 
 import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from threadpoolctl import threadpool_limits
 
+import dyckinterp as di
 from dyckinterp.kernel import cpu
 from dyckinterp.kernel.gpu import GpuUnusable
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.drawing import make_data
+from dyckinterp.language.task import DEFAULT_TASK
 from dyckinterp.models.devices import available
 from dyckinterp.training.choice import CPU_STACK, Choice, is_cuda
 from dyckinterp.training.first_state import new_record
@@ -24,11 +28,21 @@ DEPTHS, HEADS = (1, 2, 3), (2, 4)
 ROUNDS, ROUND_SECONDS = 5, 0.15
 GPU_STACK = 45  # the paper's twins of one shape
 BATCH_SIZE, D_MODEL = FACTORS["batch_size"].default, FACTORS["d_model"].default
+BATCHES = np.arange(4096 * BATCH_SIZE).reshape(-1, BATCH_SIZE)  # rows of the training set
 STOCK = "stock HookedTransformer"
 Runner = Callable[[np.ndarray], int]  # takes batches [step, batch], and returns the twin-steps done
+USUAL = "the paper's recipe"
+SETTINGS: dict[str, dict[str, Any]] = {
+    USUAL: {},
+    "no positions": {"positions": "none"},
+    "attention only": {"attention_only": True},
+    "init scale 4": {"init_scale": 4},
+    "beta2 0.99 and eps 0.0001": {"beta2": 0.99, "eps": 1e-4},
+    "clipping at 1": {"clip": 1},
+}
 
 
-def baseline_runner(step: baselines.Step, device: str = "cpu") -> Runner:
+def _baseline_runner(step: baselines.Step, device: str = "cpu") -> Runner:
     def run(batches: np.ndarray) -> int:
         for rows in torch.tensor(batches, device=device):
             step(rows)
@@ -38,7 +52,7 @@ def baseline_runner(step: baselines.Step, device: str = "cpu") -> Runner:
     return run
 
 
-def engine_runner(choice: Choice, config: TwinConfig, train: Dataset, twins: int = 1) -> Runner:
+def _engine_runner(choice: Choice, config: TwinConfig, train: Dataset, twins: int = 1) -> Runner:
     engine = choice.start([new_record(config, Recipe("", "")) for _ in range(twins)], train)
     # Three data orders in a stack, as in the paper's grid.
     return lambda batches: engine.advance(np.stack([batches + 50_000 * (twin % 3) for twin in range(twins)])).size
@@ -48,43 +62,47 @@ def _torch_engines(config: TwinConfig, train: Dataset, device: str) -> dict[str,
     runners = {}
     for place in dict.fromkeys(["cpu", device]):
         twins = CPU_STACK if place == "cpu" else GPU_STACK
-        runners[f"hooked ({place})"] = engine_runner(Choice("hooked", place), config, train)
-        runners[f"stacked ({place}, {twins} twins)"] = engine_runner(Choice("stacked", place), config, train, twins)
+        runners[f"hooked ({place})"] = _engine_runner(Choice("hooked", place), config, train)
+        runners[f"stacked ({place}, {twins} twins)"] = _engine_runner(Choice("stacked", place), config, train, twins)
     return runners
 
 
 def _contestants(config: TwinConfig, train: Dataset, device: str, isas: list[str]) -> dict[str, Runner]:
     runners = {
-        STOCK: baseline_runner(baselines.stock_lens(config, train)),
-        "plain torch.nn (SDPA, fused Adam)": baseline_runner(baselines.plain_torch(config, train)),
+        STOCK: _baseline_runner(baselines.stock_lens(config, train)),
+        "plain torch.nn (SDPA, fused Adam)": _baseline_runner(baselines.plain_torch(config, train)),
     }
     if device != "cpu":
-        runners[f"{STOCK} ({device})"] = baseline_runner(baselines.stock_lens(config, train, device), device)
+        runners[f"{STOCK} ({device})"] = _baseline_runner(baselines.stock_lens(config, train, device), device)
     runners |= _torch_engines(config, train, device)
-    return runners | {f"native ({isa})": engine_runner(Choice("native", isa=isa), config, train) for isa in isas}
+    return runners | {f"native ({isa})": _engine_runner(Choice("native", isa=isa), config, train) for isa in isas}
 
 
-def milliseconds(runners: dict[str, Runner], batches: np.ndarray) -> dict[str, float]:
+def _milliseconds(runners: dict[str, Runner]) -> dict[str, float]:
     """The median of several rounds, in which the runners take turns so that drift hits them alike."""
 
     def timed(runner: Runner, steps: int) -> tuple[float, int]:
         began = time.perf_counter()
-        done = runner(batches[:steps])
+        done = runner(BATCHES[:steps])
         return time.perf_counter() - began, done
 
     steps = {}
     for name, runner in runners.items():
         timed(runner, 1)
-        steps[name] = next((2**n for n in range(1, 13) if timed(runner, 2**n)[0] > ROUND_SECONDS / 2), len(batches))
+        steps[name] = next((2**n for n in range(1, 13) if timed(runner, 2**n)[0] > ROUND_SECONDS / 2), len(BATCHES))
     rounds = [
         {name: 1e3 * np.divide(*timed(runner, steps[name])) for name, runner in runners.items()} for _ in range(ROUNDS)
     ]
     return pd.DataFrame(rounds).median().to_dict()
 
 
-def _product_flops(train: Dataset, batches: np.ndarray) -> float:
+def _spelled(times: Iterable[float]) -> str:
+    return " / ".join(f"{ms:.3g}" for ms in times) + " ms"
+
+
+def _product_flops(train: Dataset) -> float:
     """The operations in the kernel's weight products, forward and backward, for one step at each depth."""
-    strings = [[f"^{train.strings[row]}$" for row in batch] for batch in batches[:200]]
+    strings = [[f"^{train.strings[row]}$" for row in batch] for batch in BATCHES[:200]]
     nodes = np.mean([len({s[: i + 1] for s in batch for i in range(len(s))}) for batch in strings])
     cells = np.mean([len({cell for s in batch for cell in enumerate(s)}) for batch in strings])
     last, first, middle = 12 * BATCH_SIZE, 3 * cells + 9 * nodes, 12 * nodes  # rows times width² a layer
@@ -99,7 +117,8 @@ def _peak_flops(isa: str) -> float:
     return max(rate() for _ in range(5))
 
 
-def run(device: str) -> Iterator[Row]:
+def engines(device: str) -> Iterator[Row]:
+    """Every engine, beside the baselines."""
     shapes = [TwinConfig(n_layers=depth, n_heads=heads) for depth, heads in itertools.product(DEPTHS, HEADS)]
     on_cuda_kernel = {}
     if is_cuda(device):
@@ -116,29 +135,62 @@ def run(device: str) -> Iterator[Row]:
         print(f"The native engine is left out: {error}.")
         isas = []
     train = make_data().train
-    batches = np.arange(4096 * BATCH_SIZE).reshape(-1, BATCH_SIZE)
 
     times = {}
     for shape in shapes:
-        times[shape.n_layers, shape.n_heads] = row = milliseconds(_contestants(shape, train, device, isas), batches)
+        times[shape.n_layers, shape.n_heads] = row = _milliseconds(_contestants(shape, train, device, isas))
         if on_cuda_kernel:
             row[f"native ({device}, full)"] = on_cuda_kernel[shape]
     table = pd.DataFrame(times).T.groupby(level=0).mean().T  # a row a contestant, and a column a depth
-    spelled = {name: " / ".join(f"{ms:.3g}" for ms in row) + " ms" for name, row in table.iterrows()}
+    spelled = {name: _spelled(row) for name, row in table.iterrows()}
     totals = table.sum(axis=1)
     for name in table.index.drop(STOCK):
         yield Row(f"a step at 1 / 2 / 3 layers: {name}", spelled[name], spelled[STOCK], totals[STOCK] / totals[name])
     for isa in (isa for isa in isas if isa != "portable"):
-        reached, peak = _product_flops(train, batches) / totals[f"native ({isa})"] * 1e3, _peak_flops(isa)
+        reached, peak = _product_flops(train) / totals[f"native ({isa})"] * 1e3, _peak_flops(isa)
         yield Row(f"weight products on native ({isa})", f"{reached / peak:.0%} of the core's {peak / 1e9:.0f} GFLOP/s")
 
     config = TwinConfig("lstm", n_layers=2, hidden=128)
-    lstms = {"bare nn.LSTM": baseline_runner(baselines.bare_lstm(config, train))} | _torch_engines(
-        config, train, device
-    )
+    lstms = {"bare nn.LSTM": _baseline_runner(baselines.bare_lstm(config, train))}
+    lstms |= _torch_engines(config, train, device)
     for choice in (Choice("native", isa=isa) for isa in isas if isa != "portable"):
-        lstms[str(choice)] = engine_runner(choice, config, train)
-    (_, bare), *others = milliseconds(lstms, batches).items()
+        lstms[str(choice)] = _engine_runner(choice, config, train)
+    (_, bare), *others = _milliseconds(lstms).items()
     for name, ms in others:
         yield Row(f"a step of an LSTM, 2 layers of 128: {name}", f"{ms:.3g} ms", f"{bare:.3g} ms", bare / ms)
     torch.set_num_threads(threads)
+
+
+def factors() -> Iterator[Row]:
+    """What each factor costs in a step of the CPU kernel."""
+    train = make_data().train
+    native, by_depth = Choice("native", isa=cpu.pick_isa(None)), []
+    for depth in DEPTHS:
+        configs = {name: TwinConfig(n_layers=depth, n_heads=2, **changes) for name, changes in SETTINGS.items()}
+        runners = {name: _engine_runner(native, config, train) for name, config in configs.items()}
+        by_depth.append(_milliseconds(runners))
+    for name in list(SETTINGS)[1:]:
+        ratios = " / ".join(f"{times[name] / times[USUAL]:.2f}" for times in by_depth)
+        yield Row(f"a step at 1 / 2 / 3 layers on {native} with {name}", f"{ratios} times as long as {USUAL}")
+
+
+def tasks() -> Iterator[Row]:
+    """A step of the CPU kernel on each shipped task, and the time to draw its data."""
+    native = Choice("native", isa=cpu.pick_isa(None))
+    for task in (task for task in di.tasks.values() if task.name != DEFAULT_TASK):
+        began = time.perf_counter()
+        train = make_data(task=task, progress=False).train
+        yield Row(f"drawing {len(train):,} strings of `{task.name}`", f"{time.perf_counter() - began:.0f} s")
+        ours, stock = [], []
+        for config in (TwinConfig(n_layers=depth, n_heads=2, task=task) for depth in DEPTHS):
+            runners = {"ours": _engine_runner(native, config, train)}
+            with threadpool_limits(1):
+                times = _milliseconds(runners | {STOCK: _baseline_runner(baselines.stock_lens(config, train))})
+            ours.append(times["ours"])
+            stock.append(times[STOCK])
+        yield Row(
+            f"a step of `{task.name}` at 1 / 2 / 3 layers: {native}",
+            _spelled(ours),
+            _spelled(stock),
+            sum(stock) / sum(ours),
+        )
