@@ -2,10 +2,10 @@
 
 import itertools
 import warnings
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache, cached
 from tqdm import tqdm
 
 from dyckinterp import checks
@@ -60,7 +60,7 @@ def make_data(
     sizes = checks.whole("train_size", train_size, 2, 1_000_000), checks.whole("test_size", test_size, 2, 100_000)
     if not task.is_shipped:  # a user's code may have changed since the last call, so its data is not kept
         return _draw(task, *sizes, checks.seed(seed), progress)
-    kept = _shipped_data(task.name, lengths, *sizes, checks.seed(seed), progress)
+    kept = _shipped_data(task.name, lengths, *sizes, checks.seed(seed), progress=progress)
     return Splits.unchecked({name: split[:] for name, split in kept.sets.items()})
 
 
@@ -85,7 +85,7 @@ def named_tests(data: Data) -> dict[str, Dataset]:
     return {"data": as_dataset(data)}
 
 
-@lru_cache(maxsize=6)
+@cached(LRUCache(maxsize=6), key=lambda *arguments, progress: arguments)
 def _shipped_data(name: str, lengths: str, train_size: int, test_size: int, seed: int, progress: bool) -> Splits:
     task = as_task(name)
     if task.parts.sampler is None:
