@@ -62,9 +62,8 @@ class Evidence:
         self._lstms = table[keep & lstm]
 
     def covers(self, depths: Sequence[int], decays: Sequence[float], twins: pd.DataFrame | None = None) -> bool:
-        sizes = (
-            (self.transformers[converged(self.transformers)] if twins is None else twins).groupby(GRID).size().to_dict()
-        )
+        twins = self.transformers[converged(self.transformers)] if twins is None else twins
+        sizes = twins.groupby(GRID).size().to_dict()
         return all(sizes.get(family, 0) >= FEWEST_IN_FAMILY for family in itertools.product(depths, HEADS, decays))
 
     def grid(

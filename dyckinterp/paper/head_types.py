@@ -31,13 +31,8 @@ def _best_scores(twins: Twins, scores: pd.DataFrame | None, split: str, columns:
 def head_types(twins: Population) -> pd.DataFrame:
     """A row an analysed transformer: its `head_type` on OOD strings, and what making all attention uniform does.
 
-    The type is `violation`, `sign-matching`, `both` or `neither`.
-
-    Args:
-        twins: A Population that `analyze` has been run on.
-
-    Returns:
-        A row an analysed transformer: `head_type`, `id_change_uniform` and `ood_change_uniform`.
+    The type is `violation`, `sign-matching`, `both` or `neither`. The effects are `id_change_uniform` and
+    `ood_change_uniform`. `twins` must be a Population that `analyze` has been run on.
     """
     if not isinstance(twins, Population):
         raise BadValue("head_types needs a Population that has been analysed.")
@@ -59,14 +54,8 @@ def predict_rule(twins: Twins, scores: pd.DataFrame | None = None, *, splits: in
     is a logistic regression on depth, weight decay, their cell and the head count. Schemes are
     stratified `random` splits, and each depth × weight-decay `cell` that has both classes held out.
 
-    Args:
-        twins: A Population, or a DataFrame shaped like its `table`.
-        scores: The result of `pop.map(head_scores)`. The default is what `analyze` stored.
-        splits: The number of random splits.
-        seed: The seed of those splits.
-
-    Returns:
-        A row a predictor and scheme: `auroc`, from `low` to `high`.
+    `scores` is the result of `pop.map(head_scores)`, and by default what `analyze` stored. `splits` and `seed` are the
+    number and the seed of the random splits. The interval runs from `low` to `high`.
     """
     from sklearn.linear_model import LogisticRegression
 
@@ -85,10 +74,8 @@ def predict_rule(twins: Twins, scores: pd.DataFrame | None = None, *, splits: in
         return LogisticRegression().fit(features[~test], nested[~test]).decision_function(features[test]).round(9)
 
     rows = []
-    for scheme, candidates in (
-        ("random", _random_folds(nested, splits, seed)),
-        ("cell", (cells == c for c in np.unique(cells))),
-    ):
+    schemes = {"random": _random_folds(nested, splits, seed), "cell": (cells == cell for cell in np.unique(cells))}
+    for scheme, candidates in schemes.items():
         folds = [test for test in candidates if len(set(nested[test])) == len(set(nested[~test])) == 2]
         for predictor in ("attention", "hyperparameters"):
             aurocs, influence = [], np.zeros(len(kept))
@@ -101,12 +88,8 @@ def predict_rule(twins: Twins, scores: pd.DataFrame | None = None, *, splits: in
                 estimate = crossed.auroc(kept, float(np.mean(aurocs)), influence)
             counts = {"folds": len(folds), "n": len(kept), "n_left_out": len(table) - len(kept)}
             fitted = predictor != "attention" and bool(folds) and AS_FITTED
-            rows.append(
-                {"predictor": predictor, "scheme": scheme}
-                | counts
-                | estimate.columns("auroc")
-                | {"note": notes(estimate.note, fitted, pooling(kept, apart=list(factors)))}
-            )
+            note = notes(estimate.note, fitted, pooling(kept, apart=list(factors)))
+            rows.append({"predictor": predictor, "scheme": scheme, **counts, **estimate.columns("auroc"), "note": note})
     return pd.DataFrame(rows)
 
 

@@ -26,18 +26,12 @@ _CELLS = pd.DataFrame(
 
 
 def replication(twins: Twins) -> pd.DataFrame:
-    """Test the published claims on a run.
+    """Test the published claims. Each has a row: the `published` figure, `ours`, the `verdict` and its `criterion`.
 
     Only twins trained at full length by the paper's recipe count, and shares weight families equally, as its grid does.
     A claim is tested only if each family that it is about has 4 such twins, with enough seeds for any interval
     in its criterion. Otherwise it says what it needs. That on LSTMs needs five of the paper's shapes, with
     ID accuracy above 0.99 at 85% of their evaluations.
-
-    Args:
-        twins: A Population, or a DataFrame shaped like its `table`.
-
-    Returns:
-        A row a published claim: the `published` figure, `ours`, the `verdict` and its `criterion`.
     """
     evidence, rows = Evidence(twins), []
     for number, claim in enumerate(CLAIMS, 1):
@@ -54,14 +48,7 @@ def replication(twins: Twins) -> pd.DataFrame:
 
 
 def published_cells(twins: Twins) -> pd.DataFrame:
-    """The paper's mean OOD accuracies, beside those of this run's twins that follow its recipe.
-
-    Args:
-        twins: A Population, or a DataFrame shaped like its `table`.
-
-    Returns:
-        A row for each of the nine depths and weight decays.
-    """
+    """The paper's mean OOD accuracy at its nine depths and weight decays, beside that of these twins of its recipe."""
     ours = Evidence(twins).transformers
     if ours.empty:
         columns = ["n_layers", "weight_decay", "n", "n_left_out", "mean", "sd", "low", "high", "note"]

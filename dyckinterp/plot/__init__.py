@@ -1,13 +1,14 @@
 """Figures. Each function returns a plotly Figure.
 
+`twins` is a Population, or a DataFrame shaped like its `table`. A figure over training needs its `history` instead.
+
 The paper's seven, in its order: `ood_histogram`, `embedding`, `ood_by_depth`, `ood_by_factor`,
 `training_curves`, `heatmap_by_depth` and `heatmap_by_weight_decay`.
 """
 
-from dyckinterp.plot.circuits import attention, cell_traces, head_effects, localization, patching
+from dyckinterp.plot.circuits import attention, cell_traces, head_effects, localization, patching, tuning
 from dyckinterp.plot.compare_twins import barrier, similarity
 from dyckinterp.plot.edges import circuit
-from dyckinterp.plot.forks import fate
 from dyckinterp.plot.outcomes import (
     embedding,
     ood_by_depth,
@@ -17,9 +18,8 @@ from dyckinterp.plot.outcomes import (
     variance_components,
 )
 from dyckinterp.plot.style import RULE_COLOURS, save
-from dyckinterp.plot.training import heatmap_by_depth, heatmap_by_weight_decay, training_curves
+from dyckinterp.plot.training import fate, heatmap_by_depth, heatmap_by_weight_decay, training_curves
 from dyckinterp.plot.training_data import data_effects, flips
-from dyckinterp.plot.variables import tuning
 
 __all__ = [
     "RULE_COLOURS",

@@ -7,29 +7,32 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
+from plotly.colors import sample_colorscale
 from plotly.subplots import make_subplots
 
 import dyckinterp as di
+from dyckinterp import checks
 from dyckinterp.circuits.localization.result import Localization
 from dyckinterp.errors import BadValue
+from dyckinterp.language import variables
 from dyckinterp.language.labels import CONVERGED_ACCURACY
 from dyckinterp.language.shipped_tasks.brackets.rules import EQUAL_COUNT, FIRST_SYMBOL
 from dyckinterp.language.task import Task
-from dyckinterp.plot.style import INK, RULE_COLOURS, SERIES, finish, text
+from dyckinterp.plot.style import INK, RULE_COLOURS, SERIES, finish, require_result, text
 
 if TYPE_CHECKING:
     from dyckinterp.interventions.sites import Heads
     from dyckinterp.models.examination import Model
 
 SHOWN_UNITS = 4
+MEASURES = ("node", "places", "activation", "effect", "effect_se", "variance_explained")  # the rest are variables
 
 
 def _one_twin(table: Any, maker: str, *columns: str) -> pd.DataFrame:
     """A function's table, computed if given a model."""
     if not isinstance(table, pd.DataFrame):
         table = getattr(di, maker)(table)
-    if not set(columns) <= set(table.columns) or ("name" in table and table["name"].nunique() > 1):
-        raise BadValue(f"this figure needs the table that di.{maker} returns for one twin.")
+    require_result(table, columns, f"di.{maker} returns for one twin")
     return table
 
 
@@ -75,13 +78,7 @@ def _draw_variable(figure: go.Figure, name: str, values: np.ndarray, labels: lis
 def attention(model: Model, string: str, head: Heads = "all") -> go.Figure:
     """Where each head looks from END. A bracket string has its depth profile below.
 
-    Args:
-        model: A twin's model, as `load` returns it.
-        string: One string.
-        head: The heads to show, written as for `ablate`.
-
-    Returns:
-        A plotly Figure.
+    `head` names the heads to show, written as for `ablate`.
     """
     from dyckinterp.interventions.sites import heads_in
     from dyckinterp.models.text_input import task_of
@@ -100,28 +97,16 @@ def attention(model: Model, string: str, head: Heads = "all") -> go.Figure:
         zmax=max(0.2, rows.max(axis=None)),  # so that near-uniform attention looks it
         ygap=2,
         colorbar={"title": {"text": "Attention"}, "thickness": 14},
-        row=1,
-        col=1,
     )
     figure.update_yaxes(title="Head", autorange="reversed", showgrid=False, row=1)
-    return finish(
-        figure,
-        "Attention from END",
-        height=(270 if task_of(model).parts.shown_variable else 190) + height,
-        remark=f"P(True) = {di.predict(model, string)[0]:.3f}",
-    )
+    height += 270 if task_of(model).parts.shown_variable else 190
+    return finish(figure, "Attention from END", height=height, remark=f"P(True) = {di.predict(model, string)[0]:.3f}")
 
 
 def cell_traces(model: Model, string: str, unit: Heads | None = None) -> go.Figure:
     """An LSTM's cell states along a string. A bracket string has its depth below.
 
-    Args:
-        model: An LSTM.
-        string: One string.
-        unit: The cells to show, written as for `ablate`. For brackets, the default is those that track the depth best.
-
-    Returns:
-        A plotly Figure.
+    `unit` names the cells, written as for `ablate`. For brackets, the default is those that track the depth best.
     """
     from dyckinterp.circuits.localization.units import depth_correlations
     from dyckinterp.interventions.sites import units_in
@@ -132,33 +117,22 @@ def cell_traces(model: Model, string: str, unit: Heads | None = None) -> go.Figu
         raise BadValue("cell_traces needs an LSTM. For a transformer there is plot.attention.")
     if unit is None:
         model.task.require("localization", "unit= to name the cells to show")
+        units = list(depth_correlations(model, as_dataset(data_for(model, None)).tokens))[:SHOWN_UNITS]
+    else:
+        units = units_in(model, unit)
     figure, labels = _along(string, model.task, 230)
-    units = (
-        list(depth_correlations(model, as_dataset(data_for(model, None)).tokens))[:SHOWN_UNITS]
-        if unit is None
-        else units_in(model, unit)
-    )
     cells = di.cache(model, string, "cell")
     for index, (layer, which) in enumerate(units):
         trace = to_numpy(cells[f"blocks.{layer}.hook_cell"][0, : len(labels), which])
         line = {"color": SERIES[index % len(SERIES)]}
-        figure.add_scatter(
-            y=trace, name=f"L{layer}U{which}", line=line, hovertext=labels, showlegend=True, row=1, col=1
-        )
+        figure.add_scatter(y=trace, name=f"L{layer}U{which}", line=line, hovertext=labels, showlegend=True)
     shown = model.task.parts.shown_variable
     title = f"Cell states against {shown}" if shown else "Cell states"
     return finish(figure.update_yaxes(title="Cell state", row=1), title, height=480)
 
 
 def head_effects(effects: pd.DataFrame | Model) -> go.Figure:
-    """The change in ID and OOD accuracy when each head is ablated, by method.
-
-    Args:
-        effects: The table that `head_effects` returns for one twin, or a model.
-
-    Returns:
-        A plotly Figure.
-    """
+    """The change in ID and OOD accuracy when each head is ablated, from one twin's `di.head_effects` or its model."""
     table = _one_twin(effects, "head_effects", "layer", "head")
     columns = [column.split("_change_") for column in table.columns if "_change_" in column]
     splits, methods = (list(dict.fromkeys(parts[i] for parts in columns)) for i in (0, 1))
@@ -187,14 +161,7 @@ def head_effects(effects: pd.DataFrame | Model) -> go.Figure:
 
 
 def patching(patched: pd.DataFrame | Model) -> go.Figure:
-    """A map of how much of the difference within the pairs each patch carries.
-
-    Args:
-        patched: The table that `patch` returns for one twin, or a model.
-
-    Returns:
-        A plotly Figure.
-    """
+    """How much of the difference within the pairs each patch carries, from one twin's `di.patch` or its model."""
     table = _one_twin(patched, "patch", "restored", "effect", "clean", "corrupt")
     value = "restored" if table["restored"].notna().all() else "effect"
     grid = _patched_grid(table, value)
@@ -243,26 +210,17 @@ def _patched_grid(table: pd.DataFrame, value: str) -> pd.DataFrame:
 
 
 def localization(found: Localization | Model) -> go.Figure:
-    """The evidence on each head or unit, with intervals. Those that `localize` named are in colour.
-
-    Args:
-        found: What `localize` returns, or a model.
-
-    Returns:
-        A plotly Figure.
-    """
+    """The evidence on each head or unit, with intervals, from `di.localize` or a model. Named ones are in colour."""
     if not isinstance(found, Localization):
         found = di.localize(found)
     table, counting = found.table, RULE_COLOURS[EQUAL_COUNT]
     # column, axis title, the column that marks the named ones, their colour
-    panels = [("id_change_mean", "ID change when mean-ablated", "counting", counting)]
+    ablated = ("id_change_mean", "ID change when mean-ablated", "counting", counting)
     if "unit" in table:
-        panels.insert(0, ("depth_correlation", "Cell's correlation with depth", "counting", counting))
+        panels = [("depth_correlation", "Cell's correlation with depth", "counting", counting), ablated]
     else:
-        panels.insert(
-            0, ("gap_removed", "First-symbol gap removed when uniform", "first_symbol", RULE_COLOURS[FIRST_SYMBOL])
-        )
-        panels.append(("id_acc_alone", "ID accuracy with this head alone", "counting", counting))
+        gap = ("gap_removed", "First-symbol gap removed when uniform", "first_symbol", RULE_COLOURS[FIRST_SYMBOL])
+        panels = [gap, ablated, ("id_acc_alone", "ID accuracy with this head alone", "counting", counting)]
     labels = [f"{label} ({text(roles)})" for label, roles in zip(_labels(table), table["roles"], strict=True)]
     figure = make_subplots(cols=len(panels), shared_yaxes=True, horizontal_spacing=0.05)
     for index, (column, heading, named, colour) in enumerate(panels, 1):
@@ -289,3 +247,42 @@ def localization(found: Localization | Model) -> go.Figure:
             figure.add_vline(CONVERGED_ACCURACY, line={"dash": "dot", "width": 1}, col=index)
     figure.update_yaxes(autorange="reversed", type="category").update_layout(showlegend=False)
     return finish(figure, "Where the rules live", height=170 + 28 * len(table), remark=text(found.summary[0]))
+
+
+def tuning(table: pd.DataFrame, fewest: int = 5) -> go.Figure:
+    """An activation, and its effect on the answer, against one or two variables.
+
+    The last variable runs along the axis, and each value of the one before it has a line.
+
+    `table` is from `di.tuning`. With more variables, first pick the rows with one value of the others. Combinations
+    with fewer than `fewest` places are left out.
+    """
+    if not isinstance(table, pd.DataFrame) or table.empty or not set(MEASURES) < set(table):
+        raise BadValue("plot.tuning draws a table from di.tuning, which must have a row.")
+    if table["variance_explained"].nunique() > 1:
+        raise BadValue("these rows are from several twins or nodes, each with a scale of its own. Pick those of one.")
+    names = [name for name in table if name not in (*MEASURES, "name")]
+    *by, along = [name for name in names if table[name].nunique(dropna=False) > 1] or names[-1:]
+    if len(by) > 1:
+        raise BadValue(f"one figure takes two variables. Pick the rows with one value of {by[0]!r}.")
+    shown = table[table["places"] >= checks.whole("fewest", fewest, 1, 10**9)]
+    lines = [(key[0], rows) for key, rows in shown.groupby(by, sort=False, dropna=False)] if by else [("", shown)]
+    colours = SERIES if len(lines) <= len(SERIES) else sample_colorscale("Viridis", np.linspace(0, 1, len(lines)))
+    is_numeric, at = variables.is_numeric(table[along]), str(table["node"].iloc[0])
+    activation = "END's attention, against uniform" if at.endswith(".pattern") else "Activation"
+    figure = make_subplots(1, 2, subplot_titles=[activation, "Effect of one place on the logit of True"])
+    for (value, rows), colour in zip(lines, colours, strict=False):
+        style = {"x": rows[along] if is_numeric else rows[along].map(text), "marker": {"color": colour}}
+        style |= {"mode": "lines+markers" if is_numeric else "markers", "name": text(value), "legendgroup": text(value)}
+        style["hovertext"] = [checks.count(places, "place") for places in rows["places"]]
+        bars = {"array": 1.96 * rows["effect_se"], "thickness": 1, "width": 0, "color": colour}
+        figure.add_scatter(y=rows["activation"], row=1, col=1, showlegend=bool(by), **style)
+        figure.add_scatter(y=rows["effect"], error_y=bars, row=1, col=2, showlegend=False, **style)
+    figure.update_xaxes(title=text(along), type="linear" if is_numeric else "category")
+    figure.update_yaxes(zerolinecolor="#999999").update_layout(legend_title_text=text(by[0]) if by else "")
+    explained = table["variance_explained"].iloc[0]
+    remark = "It does not vary." if pd.isna(explained) else f"The variables explain {explained:z.0%} of its variance."
+    remark += " Bars are 95% intervals."
+    if len(shown) < len(table):
+        remark += f" Left out for having under {fewest} places: {checks.count(len(table) - len(shown), 'combination')}."
+    return finish(figure, f"{text(at)}, by {text(' and '.join(map(str, names)))}", height=440, remark=remark)

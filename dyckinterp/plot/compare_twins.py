@@ -4,29 +4,12 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from dyckinterp.errors import BadValue
-from dyckinterp.plot.style import INK, SERIES, finish, text
-
-
-def _result_of(table: pd.DataFrame, maker: str, *columns: str) -> None:
-    if (
-        not isinstance(table, pd.DataFrame)
-        or not set(columns) <= set(table)
-        or ("name" in table and table["name"].nunique() > 1)
-    ):
-        raise BadValue(f"this figure needs the table that di.{maker}(a, b) returns.")
+from dyckinterp.plot.style import INK, SERIES, finish, require_result, text
 
 
 def barrier(line: pd.DataFrame) -> go.Figure:
-    """Accuracy and loss along the line between two twins.
-
-    Args:
-        line: The result of `barrier`.
-
-    Returns:
-        A plotly Figure.
-    """
-    _result_of(line, "barrier", "share", "loss", "excess")
+    """Accuracy and loss along the line between two twins, from the result of `di.barrier`."""
+    require_result(line, ["share", "loss", "excess"], "di.barrier(a, b) returns")
     figure = make_subplots(cols=2, horizontal_spacing=0.12)
     for column, colour in zip(line.filter(regex="_acc$"), SERIES[::2], strict=False):
         name = f"{text(column.removesuffix('_acc').upper())} accuracy"
@@ -39,15 +22,8 @@ def barrier(line: pd.DataFrame) -> go.Figure:
 
 
 def similarity(pairs: pd.DataFrame) -> go.Figure:
-    """Linear CKA between two twins' heads, and between their layers.
-
-    Args:
-        pairs: The result of `similarity`.
-
-    Returns:
-        A plotly Figure.
-    """
-    _result_of(pairs, "similarity", "kind", "a", "b", "cka")
+    """Linear CKA between two twins' heads, and between their layers, from the result of `di.similarity`."""
+    require_result(pairs, ["kind", "a", "b", "cka"], "di.similarity(a, b) returns")
     kinds = dict(list(pairs.groupby("kind")))
     figure = make_subplots(
         cols=len(kinds), subplot_titles=[f"{text(kind).capitalize()}s" for kind in kinds], horizontal_spacing=0.15

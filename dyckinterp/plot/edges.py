@@ -31,11 +31,7 @@ def circuit(found: Circuit | HookedTransformer) -> go.Figure:
     An edge's width shows how much faithfulness is lost without it. Blue edges support the answer, and red ones oppose
     it. An edge into a head arrives at q (dotted), k (dashed) or v (solid).
 
-    Args:
-        found: What `find_circuit` returns, or a model.
-
-    Returns:
-        A plotly Figure.
+    `found` is what `find_circuit` returns, or a model.
     """
     if not isinstance(found, Circuit):
         found = di.find_circuit(found)

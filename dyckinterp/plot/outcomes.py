@@ -8,32 +8,11 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from dyckinterp import checks, stats
-from dyckinterp.plot.style import (
-    INK,
-    OOD_SCALE,
-    SERIES,
-    depth_labels,
-    finish,
-    names_of,
-    nothing,
-    ood_title,
-    pooled_over,
-    rule_colours,
-    text,
-)
+from dyckinterp.plot import style
+from dyckinterp.plot.style import INK, OOD_SCALE, SERIES
 from dyckinterp.population.population import Population
-from dyckinterp.stats.frames import (
-    FAMILY,
-    Columns,
-    Twins,
-    as_list,
-    converged,
-    groups_of,
-    level_in_words,
-    table_of,
-    unforked,
-    varying_within_arch,
-)
+from dyckinterp.stats import frames
+from dyckinterp.stats.frames import FAMILY, Columns, Twins
 from dyckinterp.twins.config import BEYOND_THE_PAPER, FACTORS
 
 NONE_CONVERGED = "No finished twin has reached 0.99 ID accuracy."
@@ -41,28 +20,23 @@ MOST_SETTINGS = 24
 
 
 def _converged(twins: Twins, *needed: str) -> tuple[pd.DataFrame, int]:
-    table = table_of(twins, "ood_acc", *needed)
-    table = table[unforked(table)]
-    kept = table[converged(table) & table[["ood_acc", *needed]].notna().all(axis=1)]
+    table = frames.table_of(twins, "ood_acc", *needed)
+    table = table[frames.unforked(table)]
+    kept = table[frames.converged(table) & table[["ood_acc", *needed]].notna().all(axis=1)]
     return kept, len(table) - len(kept)
 
 
 def ood_histogram(twins: Twins) -> go.Figure:
-    """Figure 1: OOD accuracy of converged twins, LSTMs beside transformers.
-
-    Args:
-        twins: A Population, or a DataFrame shaped like its `table`.
-
-    Returns:
-        A plotly Figure.
-    """
+    """Figure 1: OOD accuracy of converged twins, LSTMs beside transformers."""
     title = "Where twins end up"
     table, left_out = _converged(twins)
     if table.empty:
-        return nothing(title, NONE_CONVERGED)
-    table = table.assign(label=names_of(table), bin=np.minimum((table["ood_acc"] * 20 + 1e-9).astype(int), 19))
+        return style.nothing(title, NONE_CONVERGED)
+    table = table.assign(label=style.names_of(table), bin=np.minimum((table["ood_acc"] * 20 + 1e-9).astype(int), 19))
     panels = dict(list(table.groupby(table.get("arch", pd.Series("transformer", table.index)))))
-    headings = [checks.count(len(panel), "LSTM" if arch == "lstm" else text(arch)) for arch, panel in panels.items()]
+    headings = [
+        checks.count(len(panel), "LSTM" if arch == "lstm" else style.text(arch)) for arch, panel in panels.items()
+    ]
     figure = make_subplots(cols=len(panels), subplot_titles=headings)
     for column, panel in enumerate(panels.values(), 1):
         if panel["bin"].value_counts().max() < 8:
@@ -75,46 +49,40 @@ def ood_histogram(twins: Twins) -> go.Figure:
                 width=0.047,
                 hovertext=[checks.listing(names, 10).replace(", ", "<br>") for _, names in bins],
                 hovertemplate="%{y} twins:<br>%{hovertext}",
-                marker_color=rule_colours(table).get(rule, INK),
+                marker_color=style.rule_colours(table).get(rule, INK),
                 **_legend_once(figure, rule),
                 row=1,
                 col=column,
             )
-    figure.update_xaxes(title=ood_title(table), range=[0, 1]).update_yaxes(title="Twins", tickformat="d")
-    return finish(
-        figure.update_layout(barmode="stack", legend_traceorder="normal"), title, left_out, remark=pooled_over(table)
-    )
+    figure.update_xaxes(title=style.ood_title(table), range=[0, 1]).update_yaxes(title="Twins", tickformat="d")
+    figure.update_layout(barmode="stack", legend_traceorder="normal")
+    return style.finish(figure, title, left_out, remark=style.pooled_over(table))
 
 
 def _by_rule(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
     found = table.get("rule", pd.Series("twin", table.index)).fillna("twin")
-    return [(rule, table[found == rule]) for rule in (*rule_colours(table), "twin") if (found == rule).any()]
+    return [(rule, table[found == rule]) for rule in (*style.rule_colours(table), "twin") if (found == rule).any()]
 
 
 def _legend_once(figure: go.Figure, name: str) -> dict[str, object]:
-    name = text(name)
+    name = style.text(name)
     return {"name": name, "legendgroup": name, "showlegend": all(trace.name != name for trace in figure.data)}
 
 
 def embedding(twins: Population, embedded: pd.DataFrame | None = None) -> go.Figure:
     """Figure 2: t-SNE of converged twins' OOD answers, by depth and by OOD accuracy.
 
-    Args:
-        twins: A Population.
-        embedded: A result of `stats.embed`, if you have one already.
-
-    Returns:
-        A plotly Figure.
+    `embedded` is a result of `stats.embed`, if you have one already.
     """
     title = "Twins that answer alike lie together"
     table, left_out = _converged(twins, "name", "n_layers")
     if table.empty:
-        return nothing(title, NONE_CONVERGED)
+        return style.nothing(title, NONE_CONVERGED)
     if embedded is None:
         embedded = stats.embed(twins[table["name"].tolist()] if isinstance(twins, Population) else twins)
     table = table.merge(embedded).sort_values("identical", ascending=False, kind="stable")
     together = (
-        names_of(table)
+        style.names_of(table)
         .groupby([table["x"], table["y"]])
         .transform(lambda names: checks.listing(names, 6).replace(", ", "<br>"))
     )
@@ -131,15 +99,15 @@ def embedding(twins: Population, embedded: pd.DataFrame | None = None) -> go.Fig
         figure.add_scatter(**places, mode="markers", marker=marker, name=name, showlegend=bool(name), row=1, col=column)
 
     looks = zip(itertools.cycle(SERIES), itertools.cycle(("circle", "diamond", "square", "cross", "x")))
-    for (depth, group), (colour, symbol) in zip(table.groupby(depth_labels(table), observed=True), looks, strict=False):
+    for (depth, group), (colour, symbol) in zip(style.by_depth(table).items(), looks, strict=False):
         add(group, 1, depth, color=colour, symbol=symbol)
     add(table, 2, "", color=table.drop_duplicates(["x", "y"])["ood_acc"], coloraxis="coloraxis")
-    method = text(table["method"].iloc[0])
+    method = style.text(table["method"].iloc[0])
     figure.update_xaxes(title=f"{method} 1", showticklabels=False, zeroline=False)
     figure.update_yaxes(title=f"{method} 2", showticklabels=False, zeroline=False)
     figure.update_layout(coloraxis=OOD_SCALE, legend={"orientation": "h", "y": -0.12, "itemsizing": "constant"})
-    remark = f"A larger point is several twins with identical answers. {pooled_over(table, 'n_layers')}"
-    return finish(figure, title, left_out, 480, remark)
+    remark = f"A larger point is several twins with identical answers. {style.pooled_over(table, 'n_layers')}"
+    return style.finish(figure, title, left_out, 480, remark)
 
 
 def _strips(
@@ -154,8 +122,8 @@ def _strips(
             x=x[group.index],
             y=group["ood_acc"],
             mode="markers",
-            marker={"color": rule_colours(panel).get(rule, INK), "size": 7, "opacity": 0.8},
-            hovertext=names_of(group),
+            marker={"color": style.rule_colours(panel).get(rule, INK), "size": 7, "opacity": 0.8},
+            hovertext=style.names_of(group),
             hovertemplate="%{hovertext}<br>OOD %{y:.3f}",
             **_legend_once(figure, rule),
             row=row,
@@ -165,7 +133,7 @@ def _strips(
     bar = {"symbol": "line-ew", "size": 22, "line": {"width": 2, "color": INK}}
     mean = {"x": centres.index, "y": centres, "hovertemplate": "%{y:.3f}", "legendrank": 2000}
     figure.add_scatter(**mean, mode="markers", marker=bar, **_legend_once(figure, "mean"), row=row, col=column)
-    ticks = {"tickvals": list(range(len(all_levels))), "ticktext": list(map(text, all_levels))}
+    ticks = {"tickvals": list(range(len(all_levels))), "ticktext": list(map(style.text, all_levels))}
     figure.update_xaxes(
         **ticks, range=[-0.5, len(all_levels) - 0.5], showgrid=False, zeroline=False, row=row, col=column
     )
@@ -173,68 +141,58 @@ def _strips(
 
 
 def ood_by_depth(twins: Twins) -> go.Figure:
-    """Figure 3: OOD accuracy by depth and weight decay.
-
-    Args:
-        twins: A Population, or a DataFrame shaped like its `table`.
-
-    Returns:
-        A plotly Figure.
-    """
+    """Figure 3: OOD accuracy by depth and weight decay."""
     title = "OOD accuracy by layers and weight decay"
     table, left_out = _converged(twins, "n_layers", "weight_decay")
     if table.empty:
-        return nothing(title, NONE_CONVERGED)
-    panels = dict(list(table.groupby(depth_labels(table), observed=True)))
+        return style.nothing(title, NONE_CONVERGED)
+    panels = style.by_depth(table)
     figure = make_subplots(
         cols=len(panels), subplot_titles=list(panels), shared_yaxes=True, horizontal_spacing=0.1 / len(panels)
     )
     for column, panel in enumerate(panels.values(), 1):
         _strips(figure, panel, panel["weight_decay"], sorted(set(table["weight_decay"])), 1, column)
-    remark = pooled_over(table, "n_layers", "weight_decay")
-    return finish(figure.update_xaxes(title="Weight decay"), title, left_out, remark=remark)
+    remark = style.pooled_over(table, "n_layers", "weight_decay")
+    return style.finish(figure.update_xaxes(title="Weight decay"), title, left_out, remark=remark)
 
 
 def ood_by_setting(twins: Twins, by: Columns = None) -> go.Figure:
     """OOD accuracy at each depth, for each combination of some factors' values.
 
-    Args:
-        twins: A Population, or a DataFrame shaped like its `table`.
-        by: Any columns, such as `["positions", "clip"]`. The default is every factor that varies, apart from the seeds.
-
-    Returns:
-        A plotly Figure.
+    `by` takes any columns, such as `["positions", "clip"]`. The default is every factor that varies, but the seeds.
     """
     title = "OOD accuracy by setting"
-    everyone = table_of(twins, "n_layers", *as_list(by))
+    everyone = frames.table_of(twins, "n_layers", *frames.as_list(by))
     table, left_out = _converged(everyone, "n_layers")
     if table.empty:
-        return nothing(title, NONE_CONVERGED)
-    everyone = everyone[unforked(everyone)]  # a setting at which no twin converged keeps its place, empty
-    columns = as_list(by) or [column for column in varying_within_arch(everyone, FAMILY) if column != "n_layers"]
+        return style.nothing(title, NONE_CONVERGED)
+    everyone = everyone[frames.unforked(everyone)]  # a setting at which no twin converged keeps its place, empty
+    factors = [column for column in FAMILY if column != "n_layers"]
+    columns = frames.as_list(by) or frames.varying_within_arch(everyone, factors)
     settings = pd.Series("", everyone.index)
     changes = {}
-    for keys, group in groups_of(everyone, columns):
+    for keys, group in frames.groups_of(everyone, columns):
         words = _setting_in_words(keys)
         settings[group.index] = label = ", ".join(words) or "defaults"
         changes[label] = len(words)
     if len(changes) > MOST_SETTINGS:
-        return nothing(title, f"There are {len(changes):,} settings, and room for {MOST_SETTINGS}. Select fewer.")
+        return style.nothing(title, f"There are {len(changes):,} settings, and room for {MOST_SETTINGS}. Select fewer.")
     levels: list[object] = list(sorted(changes, key=changes.__getitem__))
-    panels = dict(list(table.groupby(depth_labels(table), observed=True)))
+    panels = style.by_depth(table)
     figure = make_subplots(
         len(panels), subplot_titles=list(panels), shared_xaxes=True, vertical_spacing=0.2 / len(panels)
     )
     for row, panel in enumerate(panels.values(), 1):
         _strips(figure, panel, settings[panel.index], levels, row, 1)
     figure.update_xaxes(title="Setting", row=len(panels), automargin=True)
-    return finish(figure, title, left_out, 200 + 220 * len(panels), pooled_over(table, "n_layers", *columns))
+    remark = style.pooled_over(table, "n_layers", *columns)
+    return style.finish(figure, title, left_out, 200 + 220 * len(panels), remark)
 
 
 def _setting_in_words(keys: dict[str, object]) -> list[str]:
     """As in a twin's name, a default goes unsaid unless the paper varied that factor."""
     return [
-        f"{column}={level_in_words(column, level)}"
+        f"{column}={frames.level_in_words(column, level)}"
         for column, level in keys.items()
         if pd.notna(level)
         and not (column in BEYOND_THE_PAPER and level == FACTORS[column].in_table(FACTORS[column].default))
@@ -242,25 +200,18 @@ def _setting_in_words(keys: dict[str, object]) -> list[str]:
 
 
 def ood_by_factor(twins: Twins) -> go.Figure:
-    """Figure 4: transformers' OOD accuracy by head count and by weight decay, with the rank tests of `stats.compare`.
-
-    Args:
-        twins: A Population, or a DataFrame shaped like its `table`.
-
-    Returns:
-        A plotly Figure.
-    """
+    """Figure 4: transformers' OOD accuracy by head count and by weight decay, with the tests of `stats.compare`."""
     title = "Does head count matter? Does weight decay?"
-    everyone = table_of(twins, "n_heads")
+    everyone = frames.table_of(twins, "n_heads")
     everyone = everyone[everyone["n_heads"].notna()]
     table, left_out = _converged(everyone, "n_layers", "weight_decay") if len(everyone) else (everyone, 0)
     if table.empty:
-        return nothing(title, "No finished transformer has reached 0.99 ID accuracy.")
+        return style.nothing(title, "No finished transformer has reached 0.99 ID accuracy.")
     table = table.assign(
         n_heads=table["n_heads"].astype(int), decay=np.where(table["weight_decay"] > 0, "some", "none")
     )
     factors = {"n_heads": "Heads", "decay": "Weight decay"}
-    panels = dict(list(table.groupby(depth_labels(table), observed=True)))
+    panels = style.by_depth(table)
 
     def heading(depth: str, factor: str) -> str:
         tests = stats.compare(panels[depth], factor)
@@ -281,42 +232,26 @@ def ood_by_factor(twins: Twins) -> go.Figure:
         for column, panel in enumerate(panels.values(), 1):
             _strips(figure, panel, panel[factor], sorted(set(table[factor])), row, column)
         figure.update_xaxes(title=label, row=row)
-    pooled = pooled_over(table, "n_layers", "n_heads", "weight_decay")
-    return finish(
-        figure,
-        title,
-        left_out,
-        620,
-        f"Two-sided rank tests that allow for shared seeds, each panel on its own. {pooled}",
-    )
+    pooled = style.pooled_over(table, "n_layers", "n_heads", "weight_decay")
+    remark = f"Two-sided rank tests that allow for shared seeds, each panel on its own. {pooled}"
+    return style.finish(figure, title, left_out, 620, remark)
 
 
 def variance_components(components: Twins) -> go.Figure:
-    """Each family's shares of variance, with intervals.
-
-    Args:
-        components: The result of `stats.variance_components`, or the twins to give it.
-
-    Returns:
-        A plotly Figure.
-    """
+    """Each family's shares of variance, with intervals, from `stats.variance_components` or the twins to give it."""
     title = "Initial weights or data order?"
     if not (isinstance(components, pd.DataFrame) and "component" in components):
         components = stats.variance_components(components)
     shown = components.dropna(subset="share")
     if shown.empty:
-        return nothing(title, "No family varies over 2 init seeds crossed with 2 shuffle seeds.")
+        return style.nothing(title, "No family varies over 2 init seeds crossed with 2 shuffle seeds.")
     lstm = (shown["family"] == "pooled") & (shown.get("arch", "") == "lstm")
-    shown = shown.assign(family=shown["family"].mask(lstm, "pooled LSTMs").map(text))
+    shown = shown.assign(family=shown["family"].mask(lstm, "pooled LSTMs").map(style.text))
     headings = {"init": "Initial weights", "order": "Data order", "interaction": "Their interaction"}
     figure = make_subplots(cols=3, subplot_titles=list(headings.values()), shared_yaxes=True, horizontal_spacing=0.04)
     for column, component in enumerate(headings, 1):
         part = shown[shown["component"] == component]
-        bars = {
-            "array": part["share_high"] - part["share"],
-            "arrayminus": part["share"] - part["share_low"],
-            "width": 0,
-        }
+        bars = style.error_bars(part, "share", "share_low", "share_high") | {"color": SERIES[0], "thickness": 2}
         figure.add_scatter(
             x=part["share"],
             y=part["family"],
@@ -330,4 +265,4 @@ def variance_components(components: Twins) -> go.Figure:
     figure.update_xaxes(title="Share of variance", range=[-0.04, 1.04])
     figure.update_yaxes(autorange="reversed", type="category").update_layout(showlegend=False)
     remark = "Bars are 95% intervals." if shown["share_low"].notna().any() else "These seeds are too few for intervals."
-    return finish(figure, title, height=190 + 26 * shown["family"].nunique(), remark=remark)
+    return style.finish(figure, title, height=190 + 26 * shown["family"].nunique(), remark=remark)

@@ -3,6 +3,7 @@
 import asyncio
 import html
 import importlib.util
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from dyckinterp import checks
+from dyckinterp.errors import BadValue
 from dyckinterp.files import PathLike, as_path, write_whole
 from dyckinterp.language.labels import MIXED, UNCONVERGED
 from dyckinterp.language.task import as_task
@@ -28,6 +30,13 @@ OOD_SCALE = {
     "cmax": 1,
     "colorbar": {"title": {"text": "OOD<br>accuracy"}, "thickness": 14},
 }
+
+
+def require_result(table: Any, columns: Iterable[str], source: str) -> None:
+    """Refuses all but the table of one call, with these columns. `source` ends the message."""
+    has_columns = isinstance(table, pd.DataFrame) and set(columns) <= set(table)
+    if not has_columns or ("name" in table and table["name"].nunique() > 1):
+        raise BadValue(f"this figure needs the table that {source}.")
 
 
 def text(value: Any) -> str:
@@ -54,15 +63,14 @@ def names_of(table: pd.DataFrame) -> pd.Series:
     )
 
 
-def depth_labels(table: pd.DataFrame) -> pd.Series:
-    """An ordered category for each depth of each architecture."""
-    lstm = table.get("arch", pd.Series("", table.index)) == "lstm"
-    keys = list(zip(lstm, table["n_layers"], strict=True))
-    labels = {}
-    for is_lstm, layers in sorted(set(keys)):
+def by_depth(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The twins of each depth of each architecture, in order, under a heading."""
+    panels = {}
+    is_lstm = table.get("arch", pd.Series("", table.index)) == "lstm"
+    for (lstm, layers), panel in table.groupby([is_lstm, "n_layers"]):
         depth = f"{text(layers)} layer" if layers == 1 else f"{text(layers)} layers"
-        labels[is_lstm, layers] = f"LSTM, {depth}" if is_lstm else depth
-    return pd.Series(pd.Categorical([labels[key] for key in keys], list(dict.fromkeys(labels.values()))), table.index)
+        panels[f"LSTM, {depth}" if lstm else depth] = panel
+    return panels
 
 
 def pooled_over(table: pd.DataFrame, *apart: str) -> str:
@@ -106,13 +114,7 @@ def nothing(title: str, why: str) -> go.Figure:
 def save(figure: go.Figure, path: PathLike, width: int = 1000) -> Path:
     """Write a figure as .svg, .png or .pdf. This needs the `images` extra, and Chrome or Chromium.
 
-    Args:
-        figure: Any plotly Figure.
-        path: Where to write it. The ending picks the format.
-        width: The width in pixels.
-
-    Returns:
-        The path.
+    The ending of `path` picks the format, and the path is returned. `width` is in pixels.
     """
     path = as_path(path)
     kind = checks.one_of("the image format", path.suffix.lower().lstrip("."), ("svg", "png", "pdf"))

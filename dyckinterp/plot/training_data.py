@@ -21,12 +21,7 @@ _VERDICT_COLOURS = dict(zip(VERDICTS, ("#D55E00", SERIES[0], SERIES[4], "#BBBBBB
 def flips(twin: Twin, found: pd.DataFrame | None = None) -> go.Figure:
     """A twin's OOD accuracy over training, with an arrow for each flip.
 
-    Args:
-        twin: A Twin, such as `pop[name]`.
-        found: Its table from `di.flips`, or one from `pop.map(di.flips)`. The default is to find them now.
-
-    Returns:
-        A plotly Figure.
+    `found` is its table from `di.flips`, or one from `pop.map(di.flips)`. The default is to find them now.
     """
     if not isinstance(twin, Twin):
         raise BadValue(f"plot.flips draws the history of a Twin, such as pop[name], and not a {type(twin).__name__}.")
@@ -82,20 +77,15 @@ def _arrows(rows: pd.DataFrame, verdict: str, colour: str) -> go.Scatter:
 def data_effects(effects: Twins) -> go.Figure:
     """The change in each rule's share that each kind of string brings, with 95% intervals.
 
-    Args:
-        effects: The table from `di.data_effects` or `stats.mix_effects`, or a Population with mixed and unmixed twins.
-
-    Returns:
-        A plotly Figure, with a panel for each label that any twin has.
+    `effects` is the table from `di.data_effects` or `stats.mix_effects`, or a Population with mixed and unmixed twins.
+    Each label that any twin has gets a panel.
     """
     table = effects if isinstance(effects, pd.DataFrame) and "change" in effects else stats.mix_effects(effects)
     name, factors = "kind" if "kind" in table else "mix", [each for each in FAMILY if each in table and each != "mix"]
-    names = [
-        text(
-            ", ".join([row[name], *(f"{key}={level_in_words(key, row[key])}" for key in factors if pd.notna(row[key]))])
-        )
-        for row in table.to_dict("records")
-    ]
+    names = []
+    for row in table.to_dict("records"):
+        levels = [f"{key}={level_in_words(key, row[key])}" for key in factors if pd.notna(row[key])]
+        names.append(text(", ".join([row[name], *levels])))
     table, colours = table.assign(row=names), rule_colours(table)
     taken = set(table.loc[(table["unmixed"] > 0) | (table["mixed"] > 0), "rule"])
     rules = [rule for rule in colours if rule in taken] or list(table["rule"].unique())

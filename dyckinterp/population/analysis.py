@@ -66,6 +66,7 @@ def analyze(
     """Analyse every twin that has not been yet, in parallel, storing each in the run folder as it ends.
 
     A stored table is worked out again once the twin, the data, or the rules or variables behind it have changed.
+    It returns the population, whose `analysis` gives the tables. `workers`, `device` and `progress` are as for `map`.
 
     On a task other than the brackets, it stores `head_effects`. The `circuits` and the `verification` are then of the
     rule that the twin follows, or else of the first, and need the task's code.
@@ -79,12 +80,6 @@ def analyze(
             `"id_features"`; `"programs"`, from `explain`;
             `"flips"`, which takes two or three times as long as training the twin did;
             and for LSTMs `"interchange"`, of the count in each layer's cells, at ranks 1 and 4.
-        workers: The number of processes. The default is one a core, or one on a GPU.
-        device: A torch device, such as `"cpu"` or `"cuda"`.
-        progress: Whether to show a progress bar for long work.
-
-    Returns:
-        The population, whose `analysis(...)` then gives the tables.
     """
     optional = checks.some_of("the further analysis", also, stored.OPTIONAL)
     population = twins if isinstance(twins, Population) else load_population(twins)

@@ -45,7 +45,6 @@ def flips(
         twin: A Twin, a twin's name or file, or its unchanged final model, as `pop.map` passes it.
         threshold: The change in OOD accuracy that a flip must exceed.
         most_tested: How many flips to test. Each takes as long as training on up to about 8,000 examples.
-        progress: Whether to show a progress bar for long work.
 
     Returns:
         A row a flip. OOD accuracy goes from `ood_before`, after `since` examples, to `ood_after`, after `until`.

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 def load(
     twin: PathLike, *, at: int | None = None, device: str = "cpu", fold_ln: bool = False, task: Task | str | None = None
 ) -> Model:
-    """Open one twin's model.
+    """Open one twin's model, which is a HookedTransformer or a HookedLSTM.
 
     Args:
         twin: The path of a twin's file or of a saved model, or the name of a shipped or regrown twin.
@@ -32,9 +32,6 @@ def load(
         fold_ln: Whether to fold LayerNorm into the weights, and centre those that write to the stream. Predictions stay
             the same.
         task: Your own task, as for `load_population`.
-
-    Returns:
-        A HookedTransformer, or a HookedLSTM.
     """
     path = as_path(twin)
     if path.is_dir():
@@ -89,13 +86,9 @@ def load_study(name: str) -> Population:
     history. Their `settled`, and `stats.convergence(pop)`, are from the whole history, whereas anything that you
     compute from `pop.history` is that much coarser. `regrow` trains any twin again, and checks it against its `sha256`.
 
-    Args:
-        name: `"seeds"`, `"decay"`, `"adamw"`, `"fate"`, `"teaching"`, `"circuits"`, `"exactness"`, `"LSTMs"`,
-            `"factors"`, `"flips"`, `"effects"`, `"steering"`, `"steering-agreement"`, `"programs"`,
-            or one of the tasks `"two-brackets"`, `"agreement"` and `"first-or-most"`, alone or after `"programs-"`.
-
-    Returns:
-        A Population.
+    The names are `"seeds"`, `"decay"`, `"adamw"`, `"fate"`, `"teaching"`, `"circuits"`, `"exactness"`, `"LSTMs"`,
+    `"factors"`, `"flips"`, `"effects"`, `"steering"`, `"steering-agreement"`, `"programs"`,
+    and the tasks `"two-brackets"`, `"agreement"` and `"first-or-most"`, alone or after `"programs-"`.
     """
     from dyckinterp.population import shipped
 
@@ -113,9 +106,6 @@ def load_population(
             such a file is an error.
         task: Your own task, or its file. A folder holds no code, so give it for whatever puts new strings to the rules,
             such as `find_circuit` and `verify`. Its rules must answer on the stored strings as they did.
-
-    Returns:
-        A Population.
     """
     from dyckinterp.population.population import Population
 

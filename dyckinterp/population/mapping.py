@@ -120,11 +120,8 @@ def _call(function: Callable[[Any], Any], load: Callable[[], Any]) -> Outcome:
         except Exception as error:
             result, failure = None, Failure(f"{type(error).__name__}: {error}")
             failure.traceback = traceback.format_exc()
-    return (
-        result,
-        failure,
-        [(w.category if w.category.__module__ == "builtins" else UserWarning, str(w.message)) for w in caught],
-    )
+    warned = [(w.category if w.category.__module__ == "builtins" else UserWarning, str(w.message)) for w in caught]
+    return result, failure, warned
 
 
 def _plain(value: Any) -> Any:

@@ -125,14 +125,7 @@ class Population:
         return list(self._twins)
 
     def predictions(self, split: str = "ood_test") -> pd.DataFrame:
-        """Each twin's P(True) on a test set.
-
-        Args:
-            split: `"ood_test"` or `"id_test"`.
-
-        Returns:
-            A row a twin, and a column a string.
-        """
+        """Each twin's P(True) on `"ood_test"` or `"id_test"`, with a row a twin and a column a string."""
         strings = self.data.tests[checks.one_of("the split", split, self.data.tests)].strings
         if without := [twin.name for twin in self._twins.values() if split not in twin.predictions]:
             raise NotFound(
@@ -145,9 +138,8 @@ class Population:
     def where(self, mask: Any = None, /, **columns: Any) -> Population:
         """Select twins, as in `pop.where(n_layers=1, weight_decay=[0, 0.01])`.
 
-        Args:
-            mask: A boolean Series over `table`, or a function that makes one from it.
-            columns: The value that a column must have, or a list of the values that it may have.
+        A column is given one value, or a list of those that it may have. `mask` is a boolean Series over `table`, or a
+        function that makes one from it.
         """
         table = self.table
         keep = np.ones(len(table), bool)
@@ -234,8 +226,6 @@ class Population:
             device: A torch device, such as `"cpu"` or `"cuda"`.
             errors: With `"raise"`, twins that fail are named in a MapFailed, whose `partial` holds the other twins'
                 rows. With `"warn"` they are named in a warning, and those rows are returned.
-            progress: Whether to show a progress bar for long work.
-            arguments: Passed on to the function.
 
         Returns:
             The results as one table, whose `name` column joins to `table`.

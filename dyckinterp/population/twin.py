@@ -100,16 +100,7 @@ class Twin:
         return self.load()
 
     def load(self, at: int | None = None, *, device: str = "cpu", fold_ln: bool = False) -> Model:
-        """Load a fresh model.
-
-        Args:
-            at: The number of examples after which to take the weights, as for `load`.
-            device: A torch device, such as `"cpu"` or `"cuda"`.
-            fold_ln: Whether to fold LayerNorm into the weights, as for `load`.
-
-        Returns:
-            A HookedTransformer or a HookedLSTM, which is yours to change.
-        """
+        """Load a fresh model, which is yours to change. The arguments are as for `di.load`."""
         return self._built(self.source.weights(at), at, device, fold_ln)
 
     def _built(self, weights: Weights, at: int | None, device: str, fold_ln: bool = False) -> Model:
@@ -121,14 +112,9 @@ class Twin:
         return any_model.build(self.config, weights, device, fold_ln, origin)
 
     def seen(self, start: int, stop: int | None = None) -> Dataset:
-        """The examples at some places in its training, which are counted from 0.
+        """The examples at some places in its training, which are counted from 0, with the labels that it was given.
 
-        Args:
-            start: The first place.
-            stop: The place after the last, as in a slice. The default gives the one example at `start`.
-
-        Returns:
-            A Dataset of those strings, with the labels that it was given.
+        `start` and `stop` are as in a slice. Without `stop`, it gives the one example at `start`.
         """
         start = checks.whole("start", start, 0, self.examples - (stop is None))
         stop = start + 1 if stop is None else checks.whole("stop", stop, start, min(self.examples, start + MOST_SEEN))

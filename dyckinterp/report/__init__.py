@@ -15,7 +15,7 @@ from dyckinterp.report import content, page
 def write_report(
     twins: Population | PathLike, path: PathLike | None = None, *, export: str | Iterable[str] = ()
 ) -> Path:
-    """Write one offline page that explains a run.
+    """Write one offline page that explains a run, and return its path.
 
     Args:
         twins: A Population, or a run folder.
@@ -23,9 +23,6 @@ def write_report(
             `selection.html`.
         export: Any of `"csv"`, `"svg"` and `"png"`. The tables or figures then also go into the folder `<page>-files`.
             Images need the `images` extra.
-
-    Returns:
-        The page's path.
     """
     formats = checks.some_of("the export format", export, ("csv", "svg", "png"))
     if not isinstance(twins, Population | str | os.PathLike):

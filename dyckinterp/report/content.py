@@ -20,10 +20,10 @@ from dyckinterp.report import subjects
 from dyckinterp.report.findings import findings
 from dyckinterp.report.profiles import command_on, summary_of
 from dyckinterp.report.wording import Finding
-from dyckinterp.stats import pooled_forks
 from dyckinterp.stats.analyses import verified
 from dyckinterp.stats.comparison import MOST_LEVELS, holm
 from dyckinterp.stats.dynamics import distance_from_typical
+from dyckinterp.stats.forks import pooled
 from dyckinterp.stats.frames import FAMILY, converged, has_history, is_fork, varying, varying_within_arch
 from dyckinterp.training.flip_search import ONE_EXAMPLE
 from dyckinterp.twins.config import BEYOND_THE_PAPER, FACTORS
@@ -60,11 +60,10 @@ def build(population: Population) -> Content:
     if not forked.all():
         _add_the_grid(population.where(~forked), tables, figures)
     if forked.any() and population.task.rules:
-        tables |= {"fate": stats.fate(table), "forks": pooled_forks.pooled(table)}
+        tables |= {"fate": stats.fate(table), "forks": pooled(table)}
         figures["fate"] = plot.fate(tables["fate"])
-    exhibits = [
-        _exhibit(population, population[name], figures) for name in _typical(population.where(converged(table)))
-    ]
+    typical = _typical(population.where(converged(table)))
+    exhibits = [_exhibit(population, population[name], figures) for name in typical]
     _share_one_scale(figures[name] for exhibit in exhibits for name in exhibit.figures)
     return Content(population, findings(population, tables), tables, figures, exhibits)
 

@@ -33,9 +33,8 @@ def findings(population: Population, tables: dict[str, pd.DataFrame]) -> list[Fi
     found += shown_in("rules", [_outcome(twins, good, len(population.left_out))])
     if len(good):
         found += shown_in("rules", [_by_depth(good), _by_decay(good), _too_few_seeds(good)])
-        found += shown_in("tests", [_factors(tables["tests"], good)]) + shown_in(
-            "seeds", [_seeds(tables["variance"], good)]
-        )
+        found += shown_in("tests", [_factors(tables["tests"], good)])
+        found += shown_in("seeds", [_seeds(tables["variance"], good)])
     if population.data.rule_test is population.data.ood_test:  # else OOD accuracy says nothing of the heuristic
         found += shown_in("circuits", [_first_symbol(good, tables.get("localization"))])
     if "replication" in tables:
@@ -82,10 +81,8 @@ def _by_depth(good: pd.DataFrame) -> str:
 
 def _by_decay(good: pd.DataFrame) -> str:
     """Only for a run that is about weight decay alone. In any other, the table of rules says the same."""
-    if (
-        varying(good, FAMILY) not in (["weight_decay"], ["n_heads", "weight_decay"])
-        or good["weight_decay"].nunique() > 6
-    ):
+    is_about_decay = varying(good, FAMILY) in (["weight_decay"], ["n_heads", "weight_decay"])
+    if not is_about_decay or good["weight_decay"].nunique() > 6:
         return ""
     parts = []
     for decay, group in good.groupby("weight_decay"):
@@ -162,9 +159,8 @@ def _seeds(variance: pd.DataFrame, good: pd.DataFrame) -> str:
 def _first_symbol(good: pd.DataFrame, localized: pd.DataFrame | None) -> str:
     if localized is None:
         return ""
-    found = localized[localized["name"].isin(good["name"][good["rule"] == rules.FIRST_SYMBOL])].dropna(
-        subset="first_symbol"
-    )
+    names = good["name"][good["rule"] == rules.FIRST_SYMBOL]
+    found = localized[localized["name"].isin(names)].dropna(subset="first_symbol")
     if found.empty:
         return ""
     twins = (

@@ -22,17 +22,17 @@ from dyckinterp.population.population import Population
 from dyckinterp.report.content import Content, shown_string
 from dyckinterp.report.findings import commands_for_untested
 from dyckinterp.report.profiles import HEAD_COLUMNS, profiles
+from dyckinterp.stats.analyses import FIGURES
 from dyckinterp.stats.forks import CONDITIONS
 from dyckinterp.stats.frames import FAMILY, converged, level_in_words, title_of
-from dyckinterp.stats.shared_edges import FIGURES
 from dyckinterp.twins.config import FACTORS, START_DIGITS
 from dyckinterp.twins.run_folder import recipe_of
 
 FOLDER = Path(__file__).parent
 MOST_DOWNLOAD_ROWS = 5_000
 SMALLEST_SHARE = 0.05  # of a circuit's effect, for a kind of edge to be shown
-FAMILY_BUT_MIX = [column for column in FAMILY if column != "mix"]
 INTERVAL = "95% interval"
+_BASIS = ("n", "n_left_out", "note")  # the last columns of most tables, which say what a figure rests on
 _TWIN_COLUMNS = [
     "name",
     "rule",
@@ -152,37 +152,12 @@ def _grid_views(tables: dict[str, pd.DataFrame]) -> dict[str, Any]:
         tests = tests.dropna(subset="effect")
     if variance["share"].notna().any():
         variance = variance.dropna(subset="share")
+    tests = _tests_in_words(tests) if len(tests) else tests
+    compared, counts = ("factor", "arch", "n_layers", "a", "b"), ("n_a", "n_b", "n_left_out")
+    pooled = variance[variance["family"] == "pooled"].rename(columns={"share_low": "low", "share_high": "high"})
     views = {
-        "tests": _view(
-            _tests_in_words(tests) if len(tests) else tests,
-            "factor",
-            "arch",
-            "n_layers",
-            "a",
-            "b",
-            "n_a",
-            "n_b",
-            "n_left_out",
-            "mean_a",
-            "mean_b",
-            "p_value",
-            "p_holm",
-            "effect",
-            INTERVAL,
-            "note",
-        ),
-        "variance": _view(
-            variance[variance["family"] == "pooled"].rename(columns={"share_low": "low", "share_high": "high"}),
-            "family",
-            "arch",
-            "component",
-            "variance",
-            "share",
-            INTERVAL,
-            "n",
-            "n_left_out",
-            "note",
-        ),
+        "tests": _view(tests, *compared, *counts, "mean_a", "mean_b", "p_value", "p_holm", "effect", INTERVAL, "note"),
+        "variance": _view(pooled, "family", "arch", "component", "variance", "share", INTERVAL, *_BASIS),
     }
     if "rules" in tables:
         views["rules"] = _rules_view(tables["rules"])
@@ -194,9 +169,7 @@ def _grid_views(tables: dict[str, pd.DataFrame]) -> dict[str, Any]:
         views["cells"] = _view(tables["cells"], "n_layers", "weight_decay", *figures)
         views["replication"] = _view(tables["replication"], "claim", "text", "published", "ours", "verdict")
     if "prediction" in tables:
-        views["prediction"] = _view(
-            tables["prediction"], "predictor", "scheme", "auroc", INTERVAL, "folds", "n", "n_left_out", "note"
-        )
+        views["prediction"] = _view(tables["prediction"], "predictor", "scheme", "auroc", INTERVAL, "folds", *_BASIS)
     if "circuits" in tables:
         views["circuits"] = _circuits_view(tables["circuits"])
     return views
@@ -206,7 +179,7 @@ def _circuits_view(shared: pd.DataFrame) -> dict[str, Any]:
     """The kinds of edge that carry little are left to the CSV."""
     shown = shared[(shared["n"] > 0) & (shared["measure"].isin(FIGURES) | (shared["mean"] >= SMALLEST_SHARE))]
     shown = shown.replace({"measure": {"depth": "longest path"}})
-    return _view(shown, "n_layers", "rule", "measure", "mean", INTERVAL, "count", "n", "n_left_out", "note")
+    return _view(shown, "n_layers", "rule", "measure", "mean", INTERVAL, "count", *_BASIS)
 
 
 def _fate_view(fate: pd.DataFrame) -> dict[str, Any]:
@@ -219,7 +192,16 @@ def _subject_views(tables: dict[str, pd.DataFrame]) -> dict[str, Any]:
     columns = {
         "forks": ["n_layers", "varied", *teaching, "forked_at", "parents", "count", "n", INTERVAL],
         "settings": list(tables.get("settings", ())),
-        "mixes": ["mix", *FAMILY_BUT_MIX, "rule", "n", "unmixed", "mixed", "change", INTERVAL],
+        "mixes": [
+            "mix",
+            *(column for column in FAMILY if column != "mix"),
+            "rule",
+            "n",
+            "unmixed",
+            "mixed",
+            "change",
+            INTERVAL,
+        ],
         "flips": ["name", "example", "string", "ood_before", "ood_after", "ood_without", "verdict"],
         "verification": ["name", "rule", "length", "wrong", "wrongly_rejected", "shortest"],
         "interchange": ["name", "at", "rank", "accuracy", "random", "full"],

@@ -1,4 +1,4 @@
-"""What opens when a twin's name is clicked: the lines that load it, and what is known of its heads."""
+"""What opens when a twin's name is clicked: the lines that load it, its heads, and a sketch of its circuit."""
 
 import re
 from typing import Any
@@ -7,11 +7,14 @@ import pandas as pd
 
 from dyckinterp import checks
 from dyckinterp.circuits.localization.result import Localization
+from dyckinterp.interventions.graph import Edge, graph_of, node_of
 from dyckinterp.paper.checkpoints import CheckpointSource
+from dyckinterp.plot.edges import DASHES, FAINT, HALF_HEIGHT, curve_of, node_width, places_of, stroke_of
+from dyckinterp.plot.style import INK
 from dyckinterp.population import stored
 from dyckinterp.population.population import Population
 from dyckinterp.population.twin import FolderSource, Twin
-from dyckinterp.report.sketches import sketch
+from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.run_folder import RunFolder
 
 HEAD_COLUMNS = {
@@ -19,6 +22,7 @@ HEAD_COLUMNS = {
     "ood_change_mean": "OOD change, mean-ablated",
     "ood_change_uniform": "OOD change, made uniform",
 }
+WIDTH, ROW, MARGIN = 500, 58, 20  # in pixels
 
 
 def command_on(population: Population, verb: str) -> str:
@@ -27,15 +31,12 @@ def command_on(population: Population, verb: str) -> str:
 
 
 def profiles(population: Population) -> dict[str, dict[str, Any]]:
-    found: dict[str, dict[str, Any]] = {
-        twin.name: _profile(population, twin) | {"sketch": "", "program": ""} for twin in population
-    }
+    found: dict[str, dict[str, Any]] = {}
     for twin in population:
         label = f"It is labelled {twin.rule}. Its" if twin.rule else "Its"
         parent = f" Its parent ends as {rule}." if (rule := twin.row.get("parent_rule")) else ""
-        found[twin.name]["lead"] = (
-            f"{label} ID accuracy is {twin.id_acc:.3f}, and its OOD accuracy {twin.ood_acc:.3f}.{parent}"
-        )
+        lead = f"{label} ID accuracy is {twin.id_acc:.3f}, and its OOD accuracy {twin.ood_acc:.3f}.{parent}"
+        found[twin.name] = _profile(population, twin) | {"sketch": "", "program": "", "lead": lead}
     for name, edges in population.analysis("circuits", missing="skip").groupby("name"):
         found[name]["summary"].append(_circuit(edges))
         found[name]["sketch"] = sketch(population[name].config, edges) if edges["size"].iloc[0] else ""
@@ -86,3 +87,33 @@ def _loading(twin: Twin) -> list[str]:
         return [f"model = di.load_mingpt({str(source.files[max(source.files)])!r}, n_heads={twin.n_heads})"]
     regrow = [] if twin.row.get("shipped") else [f"di.regrow({twin.name!r})  # once: its weights are not shipped"]
     return [*regrow, f"model = di.load({twin.name!r})"]
+
+
+def sketch(config: TwinConfig, edges: pd.DataFrame) -> str:
+    """A stored circuit as a small SVG. A page may hold hundreds, for which plotly would be too slow and too large.
+
+    It holds only numbers, and the names of nodes that the twin's graph has.
+    """
+    heads = config.n_heads or 1
+    graph = graph_of(config.n_layers, heads, config.attention_only)
+    places, width = places_of(config.n_layers, heads, config.attention_only), node_width(heads)
+    top, parts = max(y for _, y in places.values()), []
+
+    def pixels(x: float, y: float) -> tuple[int, int]:
+        return round(MARGIN + WIDTH * x), round(MARGIN + ROW * (top - y))
+
+    for row in edges.sort_values("effect", key=abs).itertuples():
+        edge: Edge = graph.edge(row.source, row.target)
+        start, bend, end = ("{} {}".format(*pixels(*point)) for point in curve_of(edge, places, width))
+        (colour, thickness), dashes = stroke_of(row.effect), DASHES.get(edge.target.rpartition(".")[2], "none")
+        style = f'fill="none" stroke="{colour}" stroke-width="{thickness:.1f}" stroke-dasharray="{dashes}"'
+        parts.append(f'<path d="M{start}Q{bend} {end}" {style}><title>{edge}: {row.effect:+z.2f}</title></path>')
+    used = {*edges["source"], *map(node_of, edges["target"])}
+    for name, (x, y) in places.items():
+        colour, (left, upper) = INK if name in used else FAINT, pixels(x - width / 2, y + HALF_HEIGHT)
+        size = f'width="{WIDTH * width:.0f}" height="{2 * ROW * HALF_HEIGHT:.0f}"'
+        node = f'<rect x="{left}" y="{upper}" {size} fill="white" stroke="{colour}"/>'
+        node += '<text x="{}" y="{}" dy="4" fill="{}">{}</text>'.format(*pixels(x, y), colour, name)
+        parts.insert(len(parts) if name in used else 0, node)
+    size = f'width="{WIDTH + 2 * MARGIN}" height="{ROW * top + 2 * MARGIN:.0f}"'
+    return f'<svg class="sketch" role="img" aria-label="A circuit" {size}>{"".join(parts)}</svg>'

@@ -48,12 +48,10 @@ def _forks(forks: pd.DataFrame, fate: pd.DataFrame, pooled: pd.DataFrame) -> Ite
         is_taught = keys["varied"] == "teach"
         parts: list[str] = []
         for row in rows.to_dict("records"):
-            when = f"{row['forked_at']:,}{'' if parts or is_taught else ' examples'}"
-            when = (
-                f"when {row['taught_share'] * 100:g}% of the examples from {when} on teach it"
-                if is_taught
-                else f"at {when}"
-            )
+            if is_taught:
+                when = f"when {row['taught_share'] * 100:g}% of the examples from {row['forked_at']:,} on teach it"
+            else:
+                when = f"at {row['forked_at']:,}{'' if parts else ' examples'}"
             parts.append(f"{row['count']} of {row['n']}{interval(row['low'], row['high'], '.0%')} {when}")
         outcome = (
             f"take the rule {keys['teach']}"
@@ -87,10 +85,9 @@ def settings_table(twins: pd.DataFrame) -> pd.DataFrame:
         table, good = setting.twins, setting.twins[converged(setting.twins)]
         row = {"twins": place(setting.arch, setting.n_layers), "setting": setting_in_words(setting)}
         row |= {"converge": f"{len(good)} of {len(table)}", "labels": tally(good["rule"].dropna()) or "–"}
-        row |= {"mean OOD": mean_or_dash(good, "ood_acc"), "its change": "", "jumps": mean_or_dash(good, "jumps")}
-        if setting.departures:
-            row["its change"] = mean_or_dash(table, "ood_acc_change", "+z.2f")
-        row["their change"] = mean_or_dash(table, "jumps_change", "+z.2f") if setting.departures else ""
+        change, jumps_change = (mean_or_dash(table, f"{name}_change", "+z.2f") for name in ("ood_acc", "jumps"))
+        row |= {"mean OOD": mean_or_dash(good, "ood_acc"), "its change": change if setting.departures else ""}
+        row |= {"jumps": mean_or_dash(good, "jumps"), "their change": jumps_change if setting.departures else ""}
         rows.append(row | {"note": pooling(table, BEYOND_THE_PAPER)})
     return pd.DataFrame(rows)
 

@@ -7,12 +7,12 @@ Every function returns a DataFrame. Where a number cannot be had, its `note` col
 from importlib import import_module
 from typing import Any
 
+from dyckinterp.stats.analyses import circuits
 from dyckinterp.stats.comparison import compare
 from dyckinterp.stats.dynamics import convergence
 from dyckinterp.stats.embedding import agreement, embed
 from dyckinterp.stats.forks import fate
-from dyckinterp.stats.mixes import mix_effects
-from dyckinterp.stats.shared_edges import circuits
+from dyckinterp.stats.pairing import mix_effects
 from dyckinterp.stats.shares import means, rule_shares, share
 from dyckinterp.stats.variance import variance_components
 
@@ -23,13 +23,8 @@ __all__ = [
     "convergence",
     "embed",
     "fate",
-    "head_types",
     "means",
     "mix_effects",
-    "predict_rule",
-    "predict_unseen",
-    "published_cells",
-    "replication",
     "rule_shares",
     "share",
     "variance_components",
@@ -43,6 +38,7 @@ _OF_THE_PAPER = {
     "published_cells": "replication",
     "replication": "replication",
 }
+__all__ += list(_OF_THE_PAPER)
 
 
 def __getattr__(name: str) -> Any:

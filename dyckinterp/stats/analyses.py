@@ -1,12 +1,15 @@
-"""Joins twins' stored analyses to their rows. The report and the docs take their answers from here."""
+"""Sums up twins' stored analyses. The report and the docs take their answers from here."""
 
 import pandas as pd
 
+from dyckinterp.errors import BadValue
 from dyckinterp.programs.string_classes import OOD
-from dyckinterp.stats.frames import SEEDS
+from dyckinterp.stats import crossed
+from dyckinterp.stats.frames import SEEDS, Columns, Twins, as_list, counted, groups_of, notes, pooling, table_of
 from dyckinterp.training.flip_search import ONE_EXAMPLE, TESTED
 
 GOOD_SWAP = 0.9  # the accuracy from which a subspace counts as carrying the count
+FIGURES = ["size", "depth", "faithfulness"]
 
 
 def with_circuits(twins: pd.DataFrame, edges: pd.DataFrame) -> pd.DataFrame:
@@ -50,3 +53,45 @@ def first_layer_swaps(twins: pd.DataFrame, swaps: pd.DataFrame) -> pd.DataFrame:
 def on_ood_strings(programs: pd.DataFrame) -> pd.DataFrame:
     """One row for each twin's program."""
     return programs[programs["strings"] == OOD]
+
+
+def circuits(twins: Twins, found: pd.DataFrame, by: Columns = "rule") -> pd.DataFrame:
+    """The size and depth of twins' circuits, and which kinds of edge carry the effect, with 95% intervals.
+
+    Head numbers mean nothing from twin to twin, so this counts kinds of edge.
+    A kind's share in one twin is the sum of its edges' absolute effects, over that sum for the whole circuit. Twins
+    that have not converged, or have no circuit, are left out. `found` is from `pop.map(di.find_circuit, pairs=...)`.
+
+    Returns:
+        A row a group and `measure`: its `mean` over `n` twins, from `low` to `high`. The measures are `size`, `depth`,
+        `faithfulness`, and the share of each kind, such as `embed→k` or `MLP→v`. For a kind, `count` twins have it.
+    """
+    table, figures = table_of(twins, "name", *as_list(by)), _by_twin(found)
+    kinds, rows = figures.columns.drop(FIGURES), []
+    for keys, group in groups_of(table, as_list(by)):
+        kept = group[counted(group) & group["name"].isin(figures.index)]
+        own = figures.loc[kept["name"]].set_axis(kept.index)
+        counts = {"n": len(kept), "n_left_out": len(group) - len(kept)}
+        pooled = pooling(kept)
+        for measure in [*FIGURES, *own[kinds].sum().sort_values(ascending=False, kind="stable").index]:
+            bounds = crossed.SHARE if measure in kinds else crossed.UNBOUNDED
+            estimate = crossed.mean(kept, own[measure].fillna(0), bounds).columns("mean")
+            estimate["note"] = notes(estimate["note"], pooled)
+            if kept.empty:
+                estimate["note"] = "no converged twin here has a circuit"
+            count = int(own[measure].notna().sum())
+            rows.append(keys | {"measure": measure, "count": count} | counts | estimate)
+    return pd.DataFrame(rows)
+
+
+def _by_twin(found: pd.DataFrame) -> pd.DataFrame:
+    """A row a twin with a circuit: its figures, and each kind's share, which is missing where it has no such edge."""
+    needed = {"name", "source", "target", "kind", "effect", *FIGURES}
+    if not isinstance(found, pd.DataFrame) or not needed <= set(found):
+        raise BadValue("this needs the table that pop.map(di.find_circuit) returns.")
+    at_several_points = "examples" in found and found["examples"].nunique() > 1
+    if at_several_points or found.duplicated(["name", "source", "target"]).any():
+        raise BadValue("the table has several circuits of one twin. Pass one kind of pair, at one point of training.")
+    edges = found[found["size"] > 0]
+    weights = edges["effect"].abs().groupby([edges["name"], edges["kind"]]).sum().unstack()
+    return edges.groupby("name")[FIGURES].first().join(weights.div(weights.sum(axis=1), axis=0))

@@ -10,25 +10,9 @@ from scipy import stats
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.stats import crossed
+from dyckinterp.stats import crossed, frames
 from dyckinterp.stats.dynamics import COLUMNS
-from dyckinterp.stats.frames import (
-    FAMILY,
-    SEEDS,
-    Columns,
-    Twins,
-    apart_by_arch,
-    as_asked_for,
-    as_list,
-    counted,
-    groups_of,
-    is_fork,
-    notes,
-    numbers,
-    pooling,
-    table_of,
-    varying,
-)
+from dyckinterp.stats.frames import FAMILY, SEEDS, Columns, Twins
 from dyckinterp.twins.config import FACTORS
 
 MOST_LEVELS = 50
@@ -57,7 +41,6 @@ def compare(
     only if no two twins share a seed. In that case it is also the `p_value`.
 
     Args:
-        twins: A Population, or a DataFrame shaped like its `table`.
         factor: The column whose levels are compared.
         within: Columns within whose groups to compare, such as `"n_layers"`.
         groups: Pools levels: `{"none": [0], "some": [0.001, 0.01]}`, or just the two lists.
@@ -70,16 +53,17 @@ def compare(
         A row for each pair of levels, `a` and `b`, in each group. `note` names any other hyperparameter on which the
         two sides differ, or over which they are pooled.
     """
-    table = table_of(twins, factor, value, *as_list(within))
-    table[value] = numbers(table, value)
+    table = frames.table_of(twins, factor, value, *frames.as_list(within))
+    table[value] = frames.numbers(table, value)
     levels = _levels(table[factor], groups)
-    others = [column for column in varying(table, (*FAMILY, *SEEDS)) if column != factor]
-    table = table.assign(**{column: as_asked_for(table, column) for column in others if column != value})
-    own_settings, unclear = _own_columns(table[~is_fork(table)], [factor, *as_list(within)], value)
+    others = [column for column in frames.varying(table, (*FAMILY, *SEEDS)) if column != factor]
+    table = table.assign(**{column: frames.as_asked_for(table, column) for column in others if column != value})
+    own_settings, unclear = _own_columns(table[~frames.is_fork(table)], [factor, *frames.as_list(within)], value)
     others += own_settings
     rows = []
-    for keys, group in groups_of(table, [column for column in apart_by_arch(table, within) if column != factor]):
-        usable = group[counted(group) & np.isfinite(group[value])]
+    by = [column for column in frames.apart_by_arch(table, within) if column != factor]
+    for keys, group in frames.groups_of(table, by):
+        usable = group[frames.counted(group) & np.isfinite(group[value])]
         present = [name for name, members in levels.items() if group[factor].isin(members).any()]
         if len(present) < 2:
             why = f"nothing to compare: {checks.count(len(present), 'level')} of {factor} here"
@@ -93,12 +77,12 @@ def compare(
             if matched and others:
                 sides = kept[factor].isin(levels[b]).groupby([kept[column] for column in others], dropna=False)
                 kept = kept[sides.transform("nunique") == 2]
-                confounds = notes("none has a converged counterpart", confounds) if kept.empty else ""
+                confounds = frames.notes("none has a converged counterpart", confounds) if kept.empty else ""
             in_b = kept[factor].isin(levels[b]).to_numpy(bool)
             counts = {"n_a": (~in_b).sum(), "n_b": in_b.sum(), "n_left_out": len(group) - other_levels - len(kept)}
             test = _test(kept, kept[value].to_numpy(), in_b)
-            pooled = pooling(kept, apart=[factor], among=[*FAMILY, *own_settings])
-            note = notes(test["note"], confounds, _imbalance(kept, in_b, unclear), pooled)
+            pooled = frames.pooling(kept, apart=[factor], among=[*FAMILY, *own_settings])
+            note = frames.notes(test["note"], confounds, _imbalance(kept, in_b, unclear), pooled)
             rows.append(keys | {"a": a, "b": b} | counts | test | {"note": note})
     result = pd.DataFrame(rows)
     result = result.reindex(columns=[*result.columns.difference(_RESULT, sort=False), *_RESULT])
@@ -129,14 +113,14 @@ def _levels(column: pd.Series, groups: Groups) -> dict[Any, list[Any]]:
 
 
 def _listed(group: Any) -> list[Any]:
-    return [None] if group is None else as_list(group)
+    return [None] if group is None else frames.as_list(group)
 
 
 def _members(column: str, group: Any) -> list[Any]:
     """As the table has them, where a factor that is off is infinite."""
     if column in FACTORS and FACTORS[column].takes_none:
         return [FACTORS[column].in_table(FACTORS[column].clean(level)) for level in _listed(group)]
-    return as_list(group)
+    return frames.as_list(group)
 
 
 def _own_columns(table: pd.DataFrame, asked_for: list[str], value: str) -> tuple[list[str], list[str]]:
@@ -199,5 +183,5 @@ def _test(kept: pd.DataFrame, values: np.ndarray, in_b: np.ndarray) -> dict[str,
         "effect": 2 * higher.value - 1,
         "low": 2 * higher.low - 1,
         "high": 2 * higher.high - 1,
-        "note": notes(alike and "all values are equal", higher.note),
+        "note": frames.notes(alike and "all values are equal", higher.note),
     }

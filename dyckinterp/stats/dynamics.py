@@ -18,7 +18,7 @@ COLUMNS = ["id_convergence", "ood_convergence", "ood_rule", "lag", "flips", "ins
 
 
 def convergence(twins: Twins) -> pd.DataFrame:
-    """A row a twin, from its history. Points are in examples.
+    """A row a twin, from a Population or its `history`, with these columns and a `note`. Points are in examples.
 
     - `id_convergence`: the first evaluation from which ID accuracy is above 0.99 more than 99% of the time.
     - `ood_convergence`, `ood_rule`: likewise for OOD accuracy below 0.2 or above 0.8, within 97.5% of the run.
@@ -32,12 +32,6 @@ def convergence(twins: Twins) -> pd.DataFrame:
       at one that is right too. Unlike a flip, a jump need not last. It is missing in some shipped experiments,
       whose histories are too thin for it.
     - `id_share`: the share of all evaluations with ID accuracy above 0.99.
-
-    Args:
-        twins: A Population, or a DataFrame shaped like its `history`.
-
-    Returns:
-        A row a twin, with those columns and a `note`.
     """
     history = history_of(twins)
     by_accuracy, rules = parts_of(history).labelling.levels, rules_of(history)

@@ -39,18 +39,12 @@ def agreement(
     *,
     task: Task | str | None = None,
 ) -> pd.DataFrame:
-    """The share of test strings on which each twin answers as each rule does.
+    """The share of test strings on which each twin answers as each rule does, with a row a twin and a column a rule.
 
-    Args:
-        twins: A Population, or a DataFrame shaped like its `predictions()`.
-        rule: A rule of your own, which gets the column `own`: a function from a string to True or False. A dict of such
-            functions names their columns.
-        split: `"ood_test"` or `"id_test"`.
-        task: For a DataFrame, its task. The default is the brackets.
-
-    Returns:
-        A row a twin and a column a rule. A Population's `id_acc` stands beside them, since a twin that says False to
-        everything agrees with NESTED.
+    `twins` is a Population, whose `id_acc` is given too, since a twin that says False to everything agrees with NESTED.
+    Or it is a DataFrame shaped like its `predictions()`, whose `task` is by default the brackets. `split` is
+    `"ood_test"` or `"id_test"`. A `rule` of your own, a function from a string to True or False, gets the column `own`.
+    A dict of such functions names their columns.
     """
     said = _answers(twins, split)
     strings = said.columns.tolist()
@@ -72,13 +66,7 @@ def embed(twins: Twins, *, seed: int = 0, cluster_distance: float = 0.15) -> pd.
     picture: average linkage, cut where twins disagree on `cluster_distance` of the strings. The
     largest is cluster 0.
 
-    Args:
-        twins: A Population, or a DataFrame shaped like its `predictions()`.
-        seed: The seed of the t-SNE.
-        cluster_distance: The share of disagreement at which clusters are kept apart.
-
-    Returns:
-        A row a twin: `x`, `y`, `cluster`, `identical` and `method`.
+    `twins` is a Population, or a DataFrame shaped like its `predictions()`. `seed` is that of the t-SNE.
     """
     from sklearn.manifold import TSNE
 

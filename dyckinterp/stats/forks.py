@@ -1,4 +1,4 @@
-"""How far a twin's outcome is still open at each point where it was forked."""
+"""How far a twin's outcome is still open at each point where it was forked: by parent, and pooled over parents."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,21 +8,12 @@ import numpy as np
 import pandas as pd
 
 from dyckinterp.errors import BadValue
-from dyckinterp.stats import crossed
-from dyckinterp.stats.frames import (
-    Twins,
-    converged,
-    finished,
-    groups_of,
-    is_fork,
-    labelled_table_of,
-    labels_of,
-    notes,
-    varying,
-)
+from dyckinterp.stats import crossed, frames
+from dyckinterp.stats.frames import Twins
 from dyckinterp.twins.config import FORK_CONDITIONS, ONE_OFF, changes_in
 
 CONDITIONS = ("varied", *FORK_CONDITIONS, "examples")
+POOLED_BY = ("arch", "n_layers", "examples", "varied", "teach", "taught_share", "forked_at")
 
 
 def fate(twins: Twins) -> pd.DataFrame:
@@ -31,9 +22,7 @@ def fate(twins: Twins) -> pd.DataFrame:
     Forks of one parent and point that differ only in their order, or only in their nudge, are independent draws of what
     that twin might have become. The 95% intervals are over such draws, and say nothing of other parents.
     They need 3 forks. Forks that skip an example have none, since those examples were chosen and are no sample.
-
-    Args:
-        twins: A Population with forks, or a DataFrame shaped like its `table`. Other twins in it are passed over.
+    Twins that are not forks are passed over.
 
     Returns:
         A row for each `parent`, `forked_at`, `rule`, and any condition that was changed. `count` of `n` finished forks
@@ -42,34 +31,34 @@ def fate(twins: Twins) -> pd.DataFrame:
         under one label, which the parent shares if it is comparable (`parent_rule`). If there is no such point, it is
         missing, and `note` says "never settled".
     """
-    table = labelled_table_of(twins, "ood_acc")
-    if "parent" not in table or not is_fork(table).any():
+    table = frames.labelled_table_of(twins, "ood_acc")
+    if "parent" not in table or not frames.is_fork(table).any():
         raise BadValue("there are no forks here. Make some with di.fork, or `python -m train.sweep --fork`.")
-    forks = table[is_fork(table)]
+    forks = table[frames.is_fork(table)]
     happened = [forks.get(change, pd.Series(None, forks.index)).notna() for change in ONE_OFF]
     forks = forks.assign(varied=np.select(happened, ONE_OFF, "order"))
     changed = _changed(forks)
     rows = []
-    for keys, series in groups_of(forks, ["parent", *(column for column in CONDITIONS if column in changed)]):
-        decided_at, verdict = _decided(series[finished(series)])
+    for keys, series in frames.groups_of(forks, ["parent", *(column for column in CONDITIONS if column in changed)]):
+        decided_at, verdict = _decided(series[frames.finished(series)])
         for at, group in series.groupby("forked_at"):
-            kept = group[finished(group)]
+            kept = group[frames.finished(group)]
             point = keys | {"forked_at": int(at)}
             counts = {"n": len(kept), "n_left_out": len(group) - len(kept)}
-            rest = _ood_accuracy(kept[converged(kept)]) | {"decided_at": decided_at}
+            rest = _ood_accuracy(kept[frames.converged(kept)]) | {"decided_at": decided_at}
             own = series.get("parent_rule", pd.Series()).dropna().unique()
             rest["parent_rule"] = own[0] if len(own) == 1 else None
-            for rule in labels_of(table):
+            for rule in frames.labels_of(table):
                 hits = kept["rule"] == rule
                 share = _over_forks(crossed.proportion, kept, hits)
                 row = point | {"rule": rule, "count": int(hits.sum())} | share.columns("share") | counts | rest
-                rows.append(row | {"note": notes(verdict, share.note)})
+                rows.append(row | {"note": frames.notes(verdict, share.note)})
     return pd.DataFrame(rows).astype({"decided_at": "Int64"}).assign(**table.filter(["task", "rules"]).iloc[0])
 
 
 def _over_forks(estimator: Callable[..., crossed.Estimate], forks: pd.DataFrame, *arguments: Any) -> crossed.Estimate:
     """Forks are independent draws, unless nudges are crossed with orders. Then nudges take the place of inits."""
-    drawn = varying(forks, ["nudge", "shuffle_seed"])
+    drawn = frames.varying(forks, ["nudge", "shuffle_seed"])
     seeds = forks[drawn].rename(columns={"nudge": "init_seed"}) if len(drawn) == 2 else forks[["parent"]]
     estimate = estimator(seeds, *arguments)
     if forks.get("skip", pd.Series()).notna().any():
@@ -100,7 +89,9 @@ def _changed(forks: pd.DataFrame) -> set[str]:
     found = {column for change in changes for column in change}
     if not found.isdisjoint(ONE_OFF):
         found.add("varied")
-    return found.union(*(varying(family[finished(family)], CONDITIONS) for _, family in forks.groupby("parent")))
+    return found.union(
+        *(frames.varying(family[frames.finished(family)], CONDITIONS) for _, family in forks.groupby("parent"))
+    )
 
 
 def _decided(series: pd.DataFrame) -> tuple[int | None, str]:
@@ -120,7 +111,34 @@ def _decided(series: pd.DataFrame) -> tuple[int | None, str]:
             break
         if len(group) > 1:
             decided_at = int(at)
-    return (
-        decided_at,
-        "" if decided_at is not None else "telling whether it is settled needs 2 or more forks at a point",
-    )
+    if decided_at is None:
+        return None, "telling whether it is settled needs 2 or more forks at a point"
+    return decided_at, ""
+
+
+def by_parent(forks: pd.DataFrame) -> pd.DataFrame:
+    """Parents take the place of inits, and nudges that of orders, so that intervals allow for what forks share."""
+    draws = forks.get("nudge", pd.Series(np.nan, forks.index)).astype(float).fillna(forks["shuffle_seed"])
+    return forks.assign(init_seed=pd.factorize(forks["parent"])[0], shuffle_seed=draws)
+
+
+def pooled(table: pd.DataFrame) -> pd.DataFrame:
+    """A row for each kind of change and fork point. `count` of `n` forks end under another label than their parent's.
+
+    For taught forks, it counts those that take the rule. Others whose parent is not comparable are left out.
+    """
+    forks = table[frames.is_fork(table) & frames.finished(table)]
+    forks = forks.reindex(columns=forks.columns.union([*POOLED_BY, *ONE_OFF, "parent_rule"], sort=False))
+    is_taught = forks["teach"].notna()
+    forks = forks.assign(
+        varied=np.select([is_taught, *(forks[change].notna() for change in ONE_OFF)], ["teach", *ONE_OFF], "order"),
+        hit=np.where(is_taught, forks["rule"] == forks["teach"], forks["rule"] != forks["parent_rule"]),
+    )[is_taught | forks["parent_rule"].notna()]
+    rows = []
+    for keys, group in frames.groups_of(forks, list(POOLED_BY)):
+        counts = {"parents": group["parent"].nunique(), "count": int(group["hit"].sum()), "n": len(group)}
+        estimate = crossed.proportion(by_parent(group), group["hit"])
+        if keys["varied"] == "skip":  # the skipped examples were chosen, and are no sample
+            estimate = crossed.Estimate(estimate.value)
+        rows.append(keys | counts | {"share": estimate.value, "low": estimate.low, "high": estimate.high})
+    return pd.DataFrame(rows, columns=[*POOLED_BY, "parents", "count", "n", "share", "low", "high"])

@@ -1,6 +1,5 @@
 """How much of the variance is due to the initial weights, to the data order, and to their interaction."""
 
-from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -8,21 +7,9 @@ import pandas as pd
 from jaxtyping import Float
 
 from dyckinterp.errors import BadValue
+from dyckinterp.stats import frames
 from dyckinterp.stats.crossed import FEWEST_WITHOUT_BOUNDS, TINY
-from dyckinterp.stats.frames import (
-    FAMILY,
-    SEEDS,
-    Columns,
-    Twins,
-    apart_by_arch,
-    as_list,
-    counted,
-    groups_of,
-    level_in_words,
-    numbers,
-    table_of,
-    varying,
-)
+from dyckinterp.stats.frames import FAMILY, SEEDS, Columns, Twins
 from dyckinterp.twins.config import FACTORS
 
 COMPONENTS = ("init", "order", "interaction")
@@ -41,23 +28,20 @@ def variance_components(twins: Twins, value: str = "ood_acc", family: Columns = 
     Intervals need 8 inits crossed with 8 orders. Where each twin has a pair of seeds of its own, as by default, the
     two kinds cannot be told apart, and there are no shares: name `shuffle_seeds` to cross them.
 
-    Args:
-        twins: A Population, or a DataFrame shaped like its `table`.
-        value: The column of outcomes.
-        family: The columns that twins must share to be one family. The default is every hyperparameter.
+    `value` is the column of outcomes. The twins of one `family` share those columns, by default every hyperparameter.
 
     Returns:
         Three rows a family, and three for `family == "pooled"`: `init`, `order` and `interaction`. Each has its
         `variance` and its `share` of their sum, with 95% intervals (`_low`, `_high`).
     """
-    table = table_of(twins, value, *SEEDS, *as_list(family))
-    table[value] = numbers(table, value)
-    usable = counted(table) & np.isfinite(table[value]) & table[list(SEEDS)].notna().all(axis=1)
-    unfinished_apart = [column for column in FAMILY if column != "examples" or varying(table[usable], [column])]
-    by = varying(table, unfinished_apart) if family is None else apart_by_arch(table, family)
+    table = frames.table_of(twins, value, *SEEDS, *frames.as_list(family))
+    table[value] = frames.numbers(table, value)
+    usable = frames.counted(table) & np.isfinite(table[value]) & table[list(SEEDS)].notna().all(axis=1)
+    unfinished_apart = [column for column in FAMILY if column != "examples" or frames.varying(table[usable], [column])]
+    by = frames.varying(table, unfinished_apart) if family is None else frames.apart_by_arch(table, family)
 
     rows, grids = [], []
-    for keys, group in groups_of(table, by):
+    for keys, group in frames.groups_of(table, by):
         kept = group[usable[group.index]]
         if kept.duplicated(list(SEEDS)).any():
             raise BadValue("two twins of one family have the same seeds: name what tells them apart in family=.")
@@ -67,22 +51,18 @@ def variance_components(twins: Twins, value: str = "ood_acc", family: Columns = 
 
     for arch in dict.fromkeys(arch for arch, _, _ in grids):
         ours = [grid for each, grid, _ in grids if each == arch and min(grid.shape) > 1]
-        seeds = Counter[Any]()
-        for grid in ours:
-            seeds[tuple(grid.index), tuple(grid.columns)] += grid.size
         # Pooling needs the same seeds in every family: take the seeds that keep the most twins.
-        options = [
-            [
-                grid.loc[list(inits), list(orders)]
-                for grid in ours
-                if {*inits} <= {*grid.index} and {*orders} <= {*grid.columns}
-            ]
-            for inits, orders in seeds
-        ]
+        seeds = dict.fromkeys((tuple(grid.index), tuple(grid.columns)) for grid in ours)
+        options = [_cut_to(ours, list(inits), list(orders)) for inits, orders in seeds]
         pooled = max(options, key=lambda option: sum(grid.size for grid in option), default=[pd.DataFrame()])
         keys = {"family": "pooled"} | ({"arch": arch} if "arch" in by else {})
         rows += _rows(keys, pooled, sum(size for each, _, size in grids if each == arch))
     return pd.DataFrame(rows)
+
+
+def _cut_to(grids: list[pd.DataFrame], inits: list[int], orders: list[int]) -> list[pd.DataFrame]:
+    """The part with these seeds, of each grid that has them all."""
+    return [grid.loc[inits, orders] for grid in grids if {*inits} <= {*grid.index} and {*orders} <= {*grid.columns}]
 
 
 def _label(keys: dict[str, Any]) -> str:
@@ -91,7 +71,7 @@ def _label(keys: dict[str, Any]) -> str:
 
 
 def _word(key: str, value: Any, keys: dict[str, Any]) -> str:
-    factor, words = FACTORS.get(key), level_in_words(key, value)
+    factor, words = FACTORS.get(key), frames.level_in_words(key, value)
     if key == "readout":  # only an LSTM has a choice of it
         return words if keys.get("arch", "lstm") == "lstm" else ""
     if key == "optimizer":
@@ -105,11 +85,10 @@ def _complete(grid: pd.DataFrame) -> pd.DataFrame:
     """Drops, one at a time, the seed whose line has the largest share of its cells missing."""
     while grid.isna().any(axis=None):
         by_init, by_order = grid.isna().mean(axis=1), grid.isna().mean(axis=0)
-        grid = (
-            grid.drop(index=by_init.idxmax())
-            if by_init.max() >= by_order.max()
-            else grid.drop(columns=by_order.idxmax())
-        )
+        if by_init.max() >= by_order.max():
+            grid = grid.drop(index=by_init.idxmax())
+        else:
+            grid = grid.drop(columns=by_order.idxmax())
     return grid
 
 
@@ -168,12 +147,9 @@ def _estimate(y: Float[np.ndarray, "family init order"]) -> Float[np.ndarray, "n
     found[0], found[3] = components(squares)
     if min(inits, orders) >= FEWEST_WITHOUT_BOUNDS:
         degrees = _degrees(y)
+        chi_squared = np.random.default_rng(0).chisquare(degrees, (DRAWS, len(COMPONENTS)))
         # A mean square below the interaction's is luck, and would shrink its interval to the one point 0.
-        draws = (
-            np.maximum(squares, squares[2])
-            * degrees
-            / np.random.default_rng(0).chisquare(degrees, (DRAWS, len(COMPONENTS)))
-        )
+        draws = np.maximum(squares, squares[2]) * degrees / chi_squared
         found[1:3], found[4:6] = (np.percentile(drawn, [2.5, 97.5], axis=0) for drawn in components(draws))
         found[4], found[5] = np.minimum(found[4], found[3]), np.maximum(found[5], found[3])
     return found

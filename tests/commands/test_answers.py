@@ -10,7 +10,7 @@ from scipy import stats
 import dyckinterp as di
 from dyckinterp.population import shipped
 from dyckinterp.population.twin import lineage_columns
-from train.study import answers, experiments, factor_answers, program_answers, task_answers, training_string_answers
+from train.study import answers, experiments, program_answers, tables, training_string_answers
 
 
 def assert_spans_students_interval(text, changes):
@@ -64,7 +64,7 @@ def test_a_factors_effect_is_paired_by_seed_and_leaves_out_what_did_not_converge
         }
 
     twins = planted(study, "factors", outcome, analysis=analysis)
-    rows, ood = factor_answers.by_setting(twins), twins.table.set_index("name")["ood_acc"]
+    rows, ood = answers.by_setting(twins), twins.table.set_index("name")["ood_acc"]
     clipped, usual = (ood[experiments.factor_twins(setting)[:24]] for setting in ("clip", "paper"))
     assert_spans_students_interval(rows[1, "clip"]["ood_acc_change"], clipped.to_numpy() - usual.to_numpy())
     assert rows[1, "eps"]["jumps_change"].startswith("-0.50") and rows[1, "paper"]["jumping"].startswith("12 of 24")
@@ -138,11 +138,11 @@ def test_a_tasks_effects_are_paired_by_seed_and_leave_out_what_did_not_converge(
     twins = di.Population(planted(study, "agreement", outcome), di.tasks["agreement"])
     table = twins.table.query("arch == 'transformer' and id_acc > 0.5")
     ood = table.pivot(index="init_seed", columns=["n_layers", "weight_decay"], values="ood_acc")
-    found = task_answers.effects(twins)
+    found = tables.task_effects(twins)
     assert_spans_students_interval(found["decay_2"], (ood[2][0.001] - ood[2][0]).dropna())
     assert found["depth"].startswith(f"{(ood[2] - ood[1]).stack().mean():+.2f} (+")
     assert found["split"] == "2 of 4"
-    assert task_answers.outcomes(twins)[2][:2] == ("2, decay 0", "5 SUBJECT, 4 NEAREST, 1 UNCONVERGED")
+    assert tables.task_outcomes(twins)[2][:2] == ("2, decay 0", "5 SUBJECT, 4 NEAREST, 1 UNCONVERGED")
 
 
 def test_the_causes_of_flips_are_sorted_as_plain_counting_sorts_them():

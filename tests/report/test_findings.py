@@ -10,7 +10,7 @@ from dyckinterp.paper.replication import AGREES, DIFFERS, UNTESTED
 from dyckinterp.population.flips import COLUMNS
 from dyckinterp.report import content, findings, page
 from dyckinterp.report.profiles import profiles
-from dyckinterp.stats import pooled_forks
+from dyckinterp.stats.forks import pooled
 
 
 @pytest.fixture
@@ -113,11 +113,11 @@ def test_the_replication_sentence_names_only_the_verdicts_that_occur(verdicts, e
 
 def test_a_parent_is_not_called_open_for_nudges_made_before_it_settled():
     forks = di.load_study("fate")
-    tables = {"twins": forks.table, "fate": di.stats.fate(forks), "forks": pooled_forks.pooled(forks.table)}
-    *pooled, sentence = findings.findings(forks, tables)
+    tables = {"twins": forks.table, "fate": di.stats.fate(forks), "forks": pooled(forks.table)}
+    *by_change, sentence = findings.findings(forks, tables)
     assert "still open at the last fork point of L2-H2-wd0.001-i1-s0. " in sentence
     nudged = forks.table.query("nudge.notna() and n_layers == 1")
-    assert f"after a nudge: {(nudged['rule'] != nudged['parent_rule']).sum()} of 36 (" in pooled[0]
+    assert f"after a nudge: {(nudged['rule'] != nudged['parent_rule']).sum()} of 36 (" in by_change[0]
 
 
 @pytest.mark.parametrize(

@@ -43,12 +43,14 @@ def test_only_a_page_with_transformers_asks_about_head_count(study):
     assert 'data-figure="factors"' in di.write_report(mixed, "mixed.html").read_text()
 
 
+@pytest.mark.slow
 @needs_browser
 def test_figures_export_as_images(study):
     pytest.importorskip("kaleido")
     assert "Where twins end up" in di.plot.save(di.plot.ood_histogram(study), "figure.svg").read_text()
 
 
+@pytest.mark.slow
 @needs_browser
 def test_the_page_draws_offline_without_errors_and_sorts(study):
     playwright = pytest.importorskip("playwright.sync_api")

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import dyckinterp as di
-from dyckinterp.stats.mixes import paired_change
+from dyckinterp.stats.pairing import paired_change
 
 RULES = {"E": "EQUAL-COUNT", "F": "FIRST-SYMBOL", "U": "UNCONVERGED"}
 

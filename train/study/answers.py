@@ -8,14 +8,14 @@ from dyckinterp import rules, stats
 from dyckinterp.circuits.localization.result import TYPE_SCORE
 from dyckinterp.population import shipped
 from dyckinterp.population.population import Population
-from dyckinterp.report.wording import count_of, interval, mean_of, with_interval
-from dyckinterp.stats import analyses, crossed, pooled_forks
+from dyckinterp.report.wording import count_of, interval, mean_of, mean_or_dash, with_interval
+from dyckinterp.stats import analyses, crossed
+from dyckinterp.stats.forks import by_parent, pooled
 from dyckinterp.stats.frames import converged
-from dyckinterp.stats.pairing import paired
+from dyckinterp.stats.pairing import paired, settings
 from dyckinterp.twins.config import STUDY_EXAMPLES
 from train.study import program_answers, training_string_answers
-from train.study.experiments import HALFWAY
-from train.study.factor_answers import by_setting
+from train.study.experiments import HALFWAY, SETTINGS, factor_twins
 from train.study.figures import Figures, share_of, span
 
 
@@ -68,7 +68,7 @@ def _adamw(twins: Population, study: Population) -> Figures:
 def _fate(twins: Population, study: Population) -> Figures:
     forks, parents = twins.table, study.table.set_index("name")
     figures: Figures = {}
-    for row in pooled_forks.pooled(forks).to_dict("records"):
+    for row in pooled(forks).to_dict("records"):
         spread = interval(row["low"], row["high"], ".0%")
         if row["varied"] == "nudge":
             figures[_key("nudged", row["n_layers"])] = f"{row['count']} of {row['n']}{spread}"
@@ -76,15 +76,14 @@ def _fate(twins: Population, study: Population) -> Figures:
             figures[_key("strays", row["n_layers"], row["forked_at"])] = f"{row['share']:.0%}{spread}"
     nudged = forks[forks["nudge"].notna()]
     distances = (nudged["ood_acc"] - nudged["parent"].map(parents["ood_acc"])).abs()
-    figures |= {
-        _key("nudged_distance", layers): f"{each.max():.2f}" for layers, each in distances.groupby(nudged["n_layers"])
-    }
+    for layers, each in distances.groupby(nudged["n_layers"]):
+        figures[_key("nudged_distance", layers)] = f"{each.max():.2f}"
     return figures
 
 
 def _teaching(twins: Population, _: Population) -> Figures:
     figures: Figures = {}
-    for (layers, share), forks in pooled_forks.by_parent(twins.table).groupby(["n_layers", "taught_share"]):
+    for (layers, share), forks in by_parent(twins.table).groupby(["n_layers", "taught_share"]):
         key = _key(layers, round(share * (STUDY_EXAMPLES - HALFWAY)))
         figures[f"nested_{key}"] = count_of(forks, forks["rule"] == rules.NESTED)
         figures[f"ood_{key}"] = f"{forks['ood_acc'][converged(forks)].mean():.2f}"
@@ -121,9 +120,8 @@ def _heads_inside(twins: Population, edges: pd.DataFrame) -> Figures:
 
 
 def _attention_ablation(twins: Population) -> Figures:
-    table = twins.table.merge(stats.head_types(twins)[["name", "head_type"]]).merge(
-        twins.analysis("attention_ablation")
-    )
+    types = stats.head_types(twins)[["name", "head_type"]]
+    table = twins.table.merge(types).merge(twins.analysis("attention_ablation"))
     figures: Figures = {}
     for kind, group in table[table["head_type"] != "both"].groupby("head_type"):
         figures[_key("twins", kind)] = len(group)
@@ -218,3 +216,19 @@ _ANALYSES: dict[str, Callable[[Population, Population], Figures]] = {
     "steering": training_string_answers.steering_figures,
     "programs": program_answers.figures,
 }
+
+
+def by_setting(twins: Population) -> dict[tuple[int, str], dict[str, str]]:
+    """Rules are counted among all twins, and the rest among converged ones. A change is paired by the seeds."""
+    everyone, rows = twins.table.merge(stats.convergence(twins)[["name", "jumps"]]), {}
+    name_of = {name: setting for setting in SETTINGS for name in factor_twins(setting)}
+    for setting in settings(everyone):
+        table, good = setting.twins, setting.twins[converged(setting.twins)]
+        row = {rule: count_of(table, table["rule"] == rule) for rule in (rules.FIRST_SYMBOL, rules.NESTED)}
+        row |= {"converged": f"{len(good)} of {len(table)}", "ood": mean_or_dash(good, "ood_acc")}
+        row["jumping"] = count_of(good, good["jumps"] > 0) if len(good) else "–"
+        row["jumps"] = f"{good['jumps'].mean():.2f}" if len(good) else "–"
+        for column in ("ood_acc_change", "jumps_change"):
+            row[column] = mean_or_dash(table, column, "+z.2f") if setting.departures else ""
+        rows[setting.n_layers, name_of[table["name"].iloc[0]]] = row
+    return rows

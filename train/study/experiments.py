@@ -12,7 +12,7 @@ from dyckinterp.language import string_kinds
 from dyckinterp.language.task import as_task
 from dyckinterp.population.population import Population
 from dyckinterp.population.shipped import OTHER_TASKS
-from dyckinterp.steering import effects
+from dyckinterp.steering import retraining
 from dyckinterp.twins import mixes
 from dyckinterp.twins.config import TwinConfig
 
@@ -179,7 +179,9 @@ def _explained(task: str) -> list[TwinConfig]:
 
 def _effects() -> Iterable[TwinConfig]:
     """These are the twins of `data_effects` with its defaults."""
-    for mix, seed in product([None, *({kind: 0.5} for kind in string_kinds.built_in(as_task()))], range(effects.SEEDS)):
+    for mix, seed in product(
+        [None, *({kind: 0.5} for kind in string_kinds.built_in(as_task()))], range(retraining.SEEDS)
+    ):
         yield TwinConfig(n_layers=1, n_heads=2, init_seed=seed, shuffle_seed=seed, mix=mixes.clean("mix", mix))
 
 

@@ -69,13 +69,11 @@ def thinned(curves: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 def update_study(regrown: Population) -> None:
     """Twins that were trained again bring `settled`, the rule at each evaluation, and further analyses."""
-    sha256 = regrown.data.sha256
     for file in listing(shipped.FOLDER / "study", ".parquet"):
         twins = shipped.twins_in(file)
         if any(twin.name in regrown for twin in twins):
-            _write(
-                file, [_merged(twin, regrown[twin.name]) if twin.name in regrown else twin for twin in twins], sha256
-            )
+            updated = [_merged(twin, regrown[twin.name]) if twin.name in regrown else twin for twin in twins]
+            _write(file, updated, regrown.data.sha256)
 
 
 def leave_without_rows(twins: Population, analyses: Iterable[str]) -> None:

@@ -1,5 +1,6 @@
 """The figures that the text of docs/results.md quotes, computed from the study."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pandas as pd
@@ -11,6 +12,7 @@ from dyckinterp.report.wording import with_interval
 from dyckinterp.stats import crossed
 
 Figures = dict[str, object]
+Rows = Iterable[Sequence[object]]  # of a table in the docs
 
 
 def figures_of(study: Population) -> Figures:

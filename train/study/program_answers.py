@@ -17,8 +17,7 @@ from dyckinterp.report.wording import count_of, tally
 from dyckinterp.stats.analyses import on_ood_strings
 from dyckinterp.stats.frames import converged
 from train.study.experiments import DEVELOPED_ON
-from train.study.figures import Figures
-from train.study.training_string_answers import Rows
+from train.study.figures import Figures, Rows
 
 Counts = Int[np.ndarray, "string 2"]  # of the brackets below depth 0, and of those above it
 CLASSES = (OOD, "slight violations")

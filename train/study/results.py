@@ -1,7 +1,6 @@
 """Fills in the tables and figures of the docs and the README from the study, so that none of them is typed."""
 
 import re
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from dyckinterp.errors import BadValue
@@ -9,11 +8,11 @@ from dyckinterp.files import write_whole
 from dyckinterp.population.population import Population
 from train.study import tables
 from train.study.answers import answers
-from train.study.figures import Figures, figures_of
+from train.study.figures import Figures, Rows, figures_of
 
 PAGE = Path(__file__).parents[2] / "docs" / "results.md"
 EXPERIMENTS_PAGE = PAGE.with_name("experiments.md")
-OTHER_PAGES = (EXPERIMENTS_PAGE, PAGE.parents[1] / "README.md")
+README = PAGE.parents[1] / "README.md"
 
 
 def update(study: Population) -> None:
@@ -24,18 +23,23 @@ def update(study: Population) -> None:
 def up_to_date(study: Population) -> dict[Path, str]:
     """What each page should say."""
     figures = figures_of(study) | answers(study)
-    pages = {file: file.read_text(encoding="utf-8") for file in (PAGE, *OTHER_PAGES)}
+    pages = {file: file.read_text(encoding="utf-8") for file in (PAGE, EXPERIMENTS_PAGE, README)}
     of_figures = tables.of_figures(figures)
     pages[PAGE] = with_tables(pages[PAGE], tables.of_the_study(study) | {"measured": of_figures.pop("measured")})
-    of_experiments = of_figures | tables.of_strings() | tables.of_programs(study) | tables.of_tasks()
-    pages[EXPERIMENTS_PAGE] = with_tables(pages[EXPERIMENTS_PAGE], of_experiments)
+    pages[EXPERIMENTS_PAGE] = with_tables(pages[EXPERIMENTS_PAGE], of_figures | tables.of_experiments(study))
     return {file: with_figures(text, figures) for file, text in pages.items()}
 
 
-def with_tables(page: str, rows: dict[str, tables.Rows]) -> str:
+def with_tables(page: str, rows: dict[str, Rows]) -> str:
     """A table is found by its last column's title."""
-    for last_title, each in rows.items():
-        page = _with_rows(page, last_title, each)
+    for last_title, its_rows in rows.items():
+        table = re.search(rf"\| {re.escape(last_title)} \|\n[-|]+\n(?P<rows>(?:\|.*\n)*)", page)
+        if table is None:
+            raise BadValue(
+                f"a page in {PAGE.parent} has no table whose last column is {last_title!r}. Restore that header."
+            )
+        lines = "".join(f"| {' | '.join(map(str, row))} |\n" for row in its_rows)
+        page = page[: table.start("rows")] + lines + page[table.end("rows") :]
     return page
 
 
@@ -44,13 +48,3 @@ def with_figures(page: str, figures: Figures) -> str:
     return re.sub(
         r"<!--([\w.][\w.-]*?)-->.*?<!---->", lambda found: f"<!--{found[1]}-->{figures[found[1]]}<!---->", page
     )
-
-
-def _with_rows(page: str, last_title: str, rows: Iterable[Sequence[object]]) -> str:
-    table = re.search(rf"\| {re.escape(last_title)} \|\n[-|]+\n(?P<rows>(?:\|.*\n)*)", page)
-    if table is None:
-        raise BadValue(
-            f"a page in {PAGE.parent} has no table whose last column is {last_title!r}. Restore that header."
-        )
-    lines = "".join(f"| {' | '.join(map(str, row))} |\n" for row in rows)
-    return page[: table.start("rows")] + lines + page[table.end("rows") :]

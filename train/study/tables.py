@@ -1,42 +1,41 @@
 """The rows of the docs' tables, by the title of each table's last column."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
+
+import pandas as pd
 
 from dyckinterp import rules, stats
 from dyckinterp.paper.evidence import DEPTHS
 from dyckinterp.paper.replication import DIFFERS, UNTESTED
 from dyckinterp.population import shipped
 from dyckinterp.population.population import Population
+from dyckinterp.report.wording import mean_or_dash
+from dyckinterp.stats.frames import converged
+from dyckinterp.stats.pairing import paired
 from dyckinterp.twins.factors import spell
-from train.study import program_answers, task_answers, training_string_answers
-from train.study.experiments import FORK_POINTS, SETTINGS
-from train.study.figures import Figures
-
-Rows = list[Sequence[object]]
+from train.study import program_answers, training_string_answers
+from train.study.experiments import FORK_POINTS, SETTINGS, TASK_DECAY
+from train.study.figures import Figures, Rows, span
 
 
 def of_the_study(study: Population) -> dict[str, Rows]:
-    return {
-        "verdict": list(_claims(study)),
-        "95% interval": list(_cells(study)),
-        "their interaction": list(_variances(study)),
-    }
+    return {"verdict": _claims(study), "95% interval": _cells(study), "their interaction": _variances(study)}
 
 
-def _claims(study: Population) -> Iterable[Sequence[object]]:
+def _claims(study: Population) -> Rows:
     for row in stats.replication(study).itertuples():
         verdict = {DIFFERS: f"**{DIFFERS}**", UNTESTED: "not tested"}.get(row.verdict, row.verdict)
         yield row.claim, row.text, row.published, row.ours, verdict
 
 
-def _cells(study: Population) -> Iterable[Sequence[object]]:
+def _cells(study: Population) -> Rows:
     for row in stats.published_cells(study).itertuples():
         published, ours = f"{row.published_mean:.3f} ({row.published_sd:.2f})", f"{row.mean:.3f} ({row.sd:.2f})"
         yield row.n_layers, spell(row.weight_decay), published, row.n, ours, f"{row.low:.2f} to {row.high:.2f}"
 
 
-def _variances(study: Population) -> Iterable[Sequence[object]]:
+def _variances(study: Population) -> Rows:
     for layers in DEPTHS:
         pooled = stats.variance_components(study.where(arch="transformer", n_layers=layers)).query("family == 'pooled'")
         yield layers, *(f"{row.share:.0%}" for row in pooled.itertuples())
@@ -45,7 +44,7 @@ def _variances(study: Population) -> Iterable[Sequence[object]]:
 def of_figures(figures: Figures) -> dict[str, Rows]:
     """The tables whose cells are named figures."""
 
-    def rows(headings: Mapping[Any, str], names: str) -> Rows:
+    def rows(headings: Mapping[Any, str], names: str) -> list[list[object]]:
         """A row for each heading. Its key takes the place of `*` in each of the names."""
         return [
             [heading, *(figures[name.replace("*", str(key))] for name in names.split())]
@@ -118,29 +117,46 @@ def of_figures(figures: Figures) -> dict[str, Rows]:
     }
 
 
-def of_strings() -> dict[str, Rows]:
-    return {
-        "share of the training set": list(training_string_answers.causes(shipped.done_so_far("flips"))),
-        "without it": list(training_string_answers.steered()),
-        "their labels": list(training_string_answers.transferred()),
-    }
-
-
-def of_programs(study: Population) -> dict[str, Rows]:
+def of_experiments(study: Population) -> dict[str, Rows]:
+    """The tables on training strings, on programs and on the other tasks."""
     programs = program_answers.held_out(shipped.done_so_far("programs"))
-    return {
-        "slight violations": list(program_answers.agreements(programs)),
-        "labels of its twins": list(program_answers.outlines(programs)),
-        "brackets forgiven": list(program_answers.votes(study)),
-        "the rule's": list(program_answers.of_other_tasks()),
-    }
-
-
-def of_tasks() -> dict[str, Rows]:
     found = {task: twins for task in shipped.OTHER_TASKS if len(twins := shipped.done_so_far(task))}
     return {
-        "its range": [(f"`{task}`", *row) for task, twins in found.items() for row in task_answers.outcomes(twins)],
-        "settings with several labels": [
-            (f"`{task}`", *task_answers.effects(twins).values()) for task, twins in found.items()
-        ],
+        "share of the training set": training_string_answers.causes(shipped.done_so_far("flips")),
+        "without it": training_string_answers.steered(),
+        "their labels": training_string_answers.transferred(),
+        "slight violations": program_answers.agreements(programs),
+        "labels of its twins": program_answers.outlines(programs),
+        "brackets forgiven": program_answers.votes(study),
+        "the rule's": program_answers.of_other_tasks(),
+        "its range": [(f"`{task}`", *row) for task, twins in found.items() for row in task_outcomes(twins)],
+        "settings with several labels": [(f"`{task}`", *task_effects(twins).values()) for task, twins in found.items()],
     }
+
+
+def task_outcomes(twins: Population) -> list[tuple[str, str, str, str]]:
+    """A row a setting: its name, its twins' labels, and the mean and range of OOD accuracy in those that converge."""
+    rows = []
+    for (arch, layers, decay), table in twins.table.groupby(["arch", "n_layers", "weight_decay"], sort=False):
+        setting = "LSTM" if arch == "lstm" else f"{layers}, decay {decay:g}"
+        counts, good = table["rule"].value_counts(), table[converged(table)]
+        labels = ", ".join(f"{counts[label]} {label}" for label in twins.task.labels if label in counts)
+        rows.append((setting, labels, mean_or_dash(good, "ood_acc"), span(good["ood_acc"], 2) if len(good) else "–"))
+    return rows
+
+
+def task_effects(twins: Population) -> dict[str, str]:
+    """Changes in OOD accuracy, between converged transformers that differ in nothing else."""
+    table = twins.table.query("arch == 'transformer'")
+    table = table[converged(table)]
+    labels = table.groupby(["n_layers", "weight_decay"])["rule"].nunique()
+    return {
+        "depth": _change(table, "n_layers", 1, 2),
+        "decay_1": _change(table[table["n_layers"] == 1], "weight_decay", 0, TASK_DECAY),
+        "decay_2": _change(table[table["n_layers"] == 2], "weight_decay", 0, TASK_DECAY),
+        "split": f"{(labels > 1).sum()} of {len(labels)}",
+    }
+
+
+def _change(table: pd.DataFrame, factor: str, before: float, after: float) -> str:
+    return mean_or_dash(paired(table, factor, before, after), "ood_acc_change", "+z.2f")

@@ -1,7 +1,5 @@
 """The analysis of the experiments on training strings: flips and steering."""
 
-from collections.abc import Iterable, Sequence
-
 import pandas as pd
 
 from dyckinterp import rules
@@ -14,10 +12,9 @@ from dyckinterp.report.wording import count_of, mean_of, tally
 from dyckinterp.stats.analyses import tested_flips
 from dyckinterp.twins import mixes
 from train.study.experiments import SECOND_TRIES, STEERING
-from train.study.figures import Figures
+from train.study.figures import Figures, Rows
 
 SHORT = 12  # brackets
-Rows = Iterable[Sequence[object]]
 
 
 def _sorts_of(strings: Dataset) -> dict[str, rules.Answers]:
