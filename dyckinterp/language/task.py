@@ -44,6 +44,8 @@ class Task:
     ('FIRST', 'LAST', 'MIXED', 'UNCONVERGED')
     """
 
+    name: str
+
     def __init__(
         self,
         name: str,
