@@ -12,7 +12,7 @@ from torch import Tensor
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
 from dyckinterp.kernel import cpu, packing
-from dyckinterp.language.answers import Answers, as_answers, probability
+from dyckinterp.language.answers import Answers, as_truths, probability
 from dyckinterp.language.datasets import Dataset, Strings
 from dyckinterp.language.drawing import as_dataset
 from dyckinterp.language.splits import Splits
@@ -137,7 +137,7 @@ def margins(logits: Logits) -> Margins:
 
 
 def answers(logits: Logits) -> Answers:
-    return as_answers(probability(logits))
+    return as_truths(probability(logits))
 
 
 def predict(model: Model, strings: Strings, *, batch_size: int = BATCH_SIZE) -> Float[np.ndarray, " string"]:
@@ -151,7 +151,7 @@ def accuracy(model: Model, dataset: Strings | Splits) -> float:
     Plain strings are labelled by the task's first rule. Of Splits, it takes the ID test set.
     """
     data = any_model.strings_for(model, dataset)
-    return float(np.mean(as_answers(predict(model, data)) == data.labels))
+    return float(np.mean(as_truths(predict(model, data)) == data.labels))
 
 
 def label_and_rule(model: Model, data: Splits) -> tuple[str | None, str | None]:

@@ -9,7 +9,7 @@ from dyckinterp import checks
 from dyckinterp.circuits.bootstrap import mean_with_interval
 from dyckinterp.errors import BadValue
 from dyckinterp.interventions.sites import margins_under, points_in
-from dyckinterp.language.answers import Answers, answers_of, as_answers
+from dyckinterp.language.answers import Truths, as_truths, truths_of
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.enumeration import every_string, longest_within
 from dyckinterp.language.splits import Splits
@@ -80,7 +80,7 @@ def explain(model: Model, data: Splits | None = None, *, variables: Variables | 
     def program_of(fit: fitting.Fit, closest: Program | None) -> Program:
         text, functions = source.source_of(fit, known, task.alphabet), source.functions_in(known)
         answer = source.compiled(text, functions)  # every figure is of this text, with its numbers as they are rounded
-        said = pd.Series(answers_of(answer, "the program", tried.index.tolist()), tried.index)
+        said = pd.Series(truths_of(answer, "the program", tried.index.tolist()), tried.index)
         is_right = said == tried["twin"]
         foreseen = tried[is_right & (tried["twin"] != tried["rule"])] if rule else tried[:0]
         scores = [
@@ -139,7 +139,7 @@ def _search(model: Model, known: dict[str, Variable], candidates: list[Variable]
     """
     lengths = end_positions(fitted.tokens)
     weighted = fitted + fitted[np.tile(np.flatnonzero(lengths <= np.quantile(lengths, SHORT_SHARE)), SHORT_WEIGHT - 1)]
-    said, used = as_answers(predict(model, weighted)), [known[TOKEN], known[POSITION]]
+    said, used = as_truths(predict(model, weighted)), [known[TOKEN], known[POSITION]]
     ending = "hook_hidden" if isinstance(model, HookedLSTM) else "hook_resid_post"
     attempts: dict[float, _Attempt] = {}  # by their errors
     for where in in_every_layer(model, ending):
@@ -183,11 +183,11 @@ def _used(
 
 def _answers(model: Model, rule: str | None, strings: Dataset) -> pd.DataFrame:
     table = pd.DataFrame({"string": strings.strings, "length": end_positions(strings.tokens) - 1})
-    table = table.assign(twin=as_answers(predict(model, strings)))
+    table = table.assign(twin=as_truths(predict(model, strings)))
     return table if rule is None else table.assign(rule=strings.task.answers_of(rule, strings.tokens))
 
 
-def _scores(table: pd.DataFrame, said: Answers) -> dict[str, float]:
+def _scores(table: pd.DataFrame, said: Truths) -> dict[str, float]:
     """`said` has the program's answers."""
     scores = {"n": len(table), "accepts": table["twin"].mean()}
     scores |= mean_with_interval("agreement", said == table["twin"].to_numpy())

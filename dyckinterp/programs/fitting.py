@@ -13,7 +13,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from dyckinterp.language import variables
-from dyckinterp.language.answers import Answers
+from dyckinterp.language.answers import Truths
 from dyckinterp.language.tokens import Tokens, end_positions
 from dyckinterp.language.variables import Variable
 
@@ -99,7 +99,7 @@ class Strings:
             result[:, index] = value if term.at_end else self.counts @ value.astype(np.float32)
         return result
 
-    def passing(self, tests: Sequence[Test]) -> Answers:
+    def passing(self, tests: Sequence[Test]) -> Truths:
         """Whether each string passes all of some `final_tests`."""
         return np.all([np.ones(len(self.ends), bool), *(self.final_tests[test] for test in tests)], axis=0)
 
@@ -154,13 +154,13 @@ class Fit(NamedTuple):
         vote = 1 + sum(term.cost for term in self.weights) if self.weights else 0
         return vote + sum(test.is_fitted for test in self.gates + self.exception)
 
-    def answers(self, strings: Strings) -> Answers:
+    def answers(self, strings: Strings) -> Truths:
         first = strings.passing(self.gates[:1]) | (strings.passing(self.exception) if self.exception else False)
         vote = self.start + strings.values(list(self.weights)) @ np.array(list(self.weights.values()))
         return first & strings.passing(self.gates[1:]) & (vote > 0)
 
 
-def fit(strings: Strings, said: Answers) -> tuple[Fit, Fit]:
+def fit(strings: Strings, said: Truths) -> tuple[Fit, Fit]:
     """A short fit, and the closest. Each has the fewest errors when its numbers count as some errors too."""
     terms = strings.candidates()
     values = strings.values(terms)
@@ -172,7 +172,7 @@ def fit(strings: Strings, said: Answers) -> tuple[Fit, Fit]:
     return fits[np.argmin(errors + WORTH_A_NUMBER * costs)], fits[np.argmin(errors + WORTH_IN_CLOSEST * costs)]
 
 
-def _gate_options(strings: Strings, said: Answers) -> list[tuple[Test, ...]]:
+def _gate_options(strings: Strings, said: Truths) -> list[tuple[Test, ...]]:
     """Gates are found greedily, and any number of them is tried.
 
     A first that seldom errs is always taken if it tests for equality, since no vote can do that in its place.
@@ -191,7 +191,7 @@ def _gate_options(strings: Strings, said: Answers) -> list[tuple[Test, ...]]:
     return [gates[:count] for count in range(is_sure, len(gates) + 1)]
 
 
-def _with_exception(fit: Fit, strings: Strings, said: Answers) -> Fit:
+def _with_exception(fit: Fit, strings: Strings, said: Truths) -> Fit:
     """The one or two tests that best pick out the strings which the first gate alone stops wrongly."""
     gains = np.where(said, 1, -1) * (fit._replace(gates=fit.gates[1:]).answers(strings) & ~fit.answers(strings))
     tests, passes = list(strings.final_tests), np.array(list(strings.final_tests.values()), np.float32)
@@ -201,7 +201,7 @@ def _with_exception(fit: Fit, strings: Strings, said: Answers) -> Fit:
     return fit._replace(exception=tuple(dict.fromkeys([tests[one], tests[other]]))) if worth.max() > 1 else fit
 
 
-def _fits(strings: Strings, gates: tuple[Test, ...], terms: list[Term], values: Values, said: Answers) -> Iterator[Fit]:
+def _fits(strings: Strings, gates: tuple[Test, ...], terms: list[Term], values: Values, said: Truths) -> Iterator[Fit]:
     """One for each number of terms."""
     passed = strings.passing(gates)
     answers = said[passed]
@@ -227,7 +227,7 @@ class _Vote(NamedTuple):
 class _Search:
     """Logistic regression on few terms. Terms are added one at a time, swapped for better ones, and dropped again."""
 
-    def __init__(self, values: Values, said: Answers, costs: np.ndarray, budget: int) -> None:
+    def __init__(self, values: Values, said: Truths, costs: np.ndarray, budget: int) -> None:
         self.said, self.costs, self.budget = said, costs, budget
         self.centre, spread = values.mean(0, dtype=float), values.std(0, dtype=float)
         self.scale = np.where(spread > 1e-6, spread, np.inf)

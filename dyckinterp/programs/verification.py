@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.language.answers import Answers, answers_of
+from dyckinterp.language.answers import Answers, truths_of
 from dyckinterp.language.enumeration import every_string, longest_within
 from dyckinterp.language.random_edits import edited, lengthened
 from dyckinterp.language.task import Task
@@ -122,7 +122,7 @@ def verify(
     def judge(tokens: Tokens) -> tuple[Margins, Answers]:
         logits = finite(logits_of(model, tokens))
         if callable(rule):
-            return logits[:, 1] - logits[:, 0], answers_of(rule, "the rule", alphabet.decode(tokens))
+            return logits[:, 1] - logits[:, 0], truths_of(rule, "the rule", alphabet.decode(tokens))
         return logits[:, 1] - logits[:, 0], task.answers_of(rule_name, tokens)
 
     lengths = range(1, longest + 1)

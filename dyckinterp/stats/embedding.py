@@ -9,7 +9,7 @@ from scipy.spatial.distance import squareform
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.language.answers import answers_of, as_answers
+from dyckinterp.language.answers import as_truths, truths_of
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.task import Task
 from dyckinterp.population.population import Population
@@ -29,7 +29,7 @@ def _answers(twins: Twins, split: str) -> pd.DataFrame:
     values = p_true.to_numpy(float)
     if not ((values >= 0) & (values <= 1)).all():
         raise BadValue("every prediction must be a probability of True, from 0 to 1, and none may be missing.")
-    return pd.DataFrame(as_answers(values), p_true.index, p_true.columns)
+    return pd.DataFrame(as_truths(values), p_true.index, p_true.columns)
 
 
 def agreement(
@@ -52,7 +52,7 @@ def agreement(
     verdicts = dict(test.verdicts)
     if rule is not None:
         own = rule if isinstance(rule, Mapping) else {"own": rule}
-        verdicts |= {name: answers_of(function, f"the rule {name!r}", strings) for name, function in own.items()}
+        verdicts |= {name: truths_of(function, f"the rule {name!r}", strings) for name, function in own.items()}
     shares = {name: (said.to_numpy() == verdict).mean(1) for name, verdict in verdicts.items()}
     beside = {"id_acc": twins.table["id_acc"].to_numpy()} if isinstance(twins, Population) else {}
     return pd.DataFrame({"name": said.index, **beside, **shares})

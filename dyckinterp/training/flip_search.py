@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from dyckinterp.language.answers import as_answers, probability
+from dyckinterp.language.answers import as_truths, probability
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.labels import CONVERGED_ACCURACY
 from dyckinterp.language.splits import Splits
@@ -154,4 +154,4 @@ def _last_by(looks: list[Look], step: int) -> Look:
 
 def _accuracy(twin: InStep, test: Dataset) -> float:
     p_true = probability(twin.engine.score(test.tokens)[0]).astype(np.float32)  # as a twin's history has it
-    return float(np.mean(as_answers(p_true) == test.labels))
+    return float(np.mean(as_truths(p_true) == test.labels))

@@ -6,7 +6,7 @@ from jaxtyping import Float, Int
 from sklearn.linear_model import LogisticRegression
 
 from dyckinterp import rules
-from dyckinterp.language.answers import Answers
+from dyckinterp.language.answers import Truths
 from dyckinterp.language.shipped_tasks.brackets.strings import depths
 from dyckinterp.language.variables import at_symbols
 from dyckinterp.population import shipped
@@ -59,15 +59,15 @@ def outlines(programs: pd.DataFrame) -> Rows:
             yield layers, "no short program fits", tally(table["rule"][~table["fits"]])
 
 
-def _fitted(counts: Counts, said: Answers) -> Float[np.ndarray, "3"]:
-    """The start and the two weights. Answers that are all the same need a start alone."""
+def _fitted(counts: Counts, said: Truths) -> Float[np.ndarray, "3"]:
+    """The start and the two weights. Truths that are all the same need a start alone."""
     if said.all() or not said.any():
         return np.array([1.0 if said.all() else -1.0, 0, 0])
     vote = LogisticRegression(C=100, solver="newton-cholesky").fit(counts, said)
     return np.array([*vote.intercept_, *vote.coef_[0]])
 
 
-def vote_of(counts: Counts, said: Answers) -> dict[str, float]:
+def vote_of(counts: Counts, said: Truths) -> dict[str, float]:
     """Each half of the strings scores the fit to the other half."""
     in_first = np.arange(len(said)) < len(said) / 2
     right = 0

@@ -18,7 +18,7 @@ from dyckinterp.circuits.localization.units import localize_units
 from dyckinterp.errors import BadValue
 from dyckinterp.interventions.sites import all_heads
 from dyckinterp.language import labels
-from dyckinterp.language.answers import as_answers
+from dyckinterp.language.answers import as_truths
 from dyckinterp.language.datasets import Dataset, Strings
 from dyckinterp.language.drawing import Data, as_dataset
 from dyckinterp.language.labels import CONVERGED_ACCURACY, Answered
@@ -63,7 +63,7 @@ def localize(model: Model, data: Data = None) -> Localization:
     any_model.require_analysis(model, "localization")
     tests = _tests(any_model.data_for(model, data))
     agreed = tests.pop("agreed", tests["id"])
-    agreement = labels.agreement(Answered(agreed.tokens, agreed.verdicts, as_answers(predict(model, agreed))))
+    agreement = labels.agreement(Answered(agreed.tokens, agreed.verdicts, as_truths(predict(model, agreed))))
     if isinstance(model, HookedLSTM):
         return localize_units(model, {split: tests[split] for split in SCORED}, agreement)
     ablations = Ablations(model, tests)
