@@ -13,7 +13,7 @@ import numpy as np
 from dyckinterp.errors import BadValue
 from dyckinterp.sweeps.options import MAX_TWINS, Options
 from dyckinterp.training.first_state import MAX_PARAMETERS
-from dyckinterp.twins.config import FACTORS, ONE_OFF, START_DIGITS, TwinConfig
+from dyckinterp.twins.config import FACTORS, NEXT_TOKEN, ONE_OFF, START_DIGITS, TwinConfig
 from dyckinterp.twins.twin_file import Record
 from dyckinterp.twins.weights import parameter_count
 
@@ -21,15 +21,27 @@ from dyckinterp.twins.weights import parameter_count
 def twins_of(options: Options) -> list[TwinConfig]:
     if options.twins:
         return _listed((TwinConfig.from_name(name, options.task) for name in options.twins), options)
-    axes_by_arch = [
-        {name: values for name, values in options.axes.items() if FACTORS[name].applies_to(arch)} | {"arch": [arch]}
-        for arch in dict.fromkeys(options.axes["arch"])
-    ]
-    _limited(sum(map(_size_of_grid, axes_by_arch)))
-    points = [point for axes in axes_by_arch for point in _points(axes, 1)]
+    kinds = itertools.product(dict.fromkeys(options.axes["arch"]), dict.fromkeys(options.axes["objective"]))
+    grids = [_axes_for(options, arch, objective) for arch, objective in kinds]
+    _limited(sum(map(_size_of_grid, grids)))
+    points = [point for axes in grids for point in _points(axes, 1)]
     if options.pairs_seeds:
         points = [point | {"shuffle_seed": point["init_seed"]} for point in points]
     return _listed((TwinConfig(**point, task=options.task) for point in points), options)
+
+
+def _axes_for(options: Options, arch: str, objective: str) -> dict[str, Sequence[Any]]:
+    """An LSTM that predicts next tokens is read at END, so `readout` varies only among the others.
+
+    A `readout` that would then be no twin's is passed on, and refused.
+    """
+    axes: dict[str, Sequence[Any]] = {
+        name: values for name, values in options.axes.items() if FACTORS[name].applies_to(arch)
+    }
+    has_others = set(options.axes["objective"]) != {NEXT_TOKEN}
+    if arch == "lstm" and objective == NEXT_TOKEN and (has_others or "readout" not in options.given):
+        axes["readout"] = ["end"]
+    return axes | {"arch": [arch], "objective": [objective]}
 
 
 def forks_of(options: Options, parents: Sequence[TwinConfig]) -> list[TwinConfig]:

@@ -92,9 +92,10 @@ def place(backlog: Backlog) -> Placement:
 
 def _assignments(placement: Placement) -> list[Assignment]:
     options, left = placement.sweep.options, placement.backlog.left
-    groups: dict[tuple[Choice, TwinConfig | None, int], list[TwinConfig]] = defaultdict(list)
+    groups: dict[tuple[Choice, TwinConfig | None, int, str], list[TwinConfig]] = defaultdict(list)
     for config, choice in placement.choices.items():
-        groups[choice, None if choice.is_cuda_kernel else config.network, config.batch_size].append(config)
+        network = None if choice.is_cuda_kernel else config.network
+        groups[choice, network, config.batch_size, config.objective].append(config)
     result = []
     for (choice, *_), group in groups.items():
         size = choice.twins_at_once(len(group), options.most_workers(choice.device), options.stack_size)

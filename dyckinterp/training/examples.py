@@ -36,11 +36,11 @@ class Examples:
         kinds = {}
         for word in sorted({word for each in shares.values() for word in each}):
             strings = folder.kind(word, data)
-            kinds[word] = sum(map(len, parts)), strings.labels
+            kinds[word] = sum(map(len, parts)), strings.answers
             parts.append(strings)
         self.strings = reduce(add, parts)
         self._rows_by_mix = {
-            mix: mixed_rows(data.train.labels, [(*kinds[word], share) for word, share in each.items()])
+            mix: mixed_rows(data.train.answers, [(*kinds[word], share) for word, share in each.items()])
             for mix, each in shares.items()
         }
 
@@ -78,10 +78,10 @@ class Stream:
 
 
 def _under_each_rule(data: Splits, recipe: Recipe) -> Dataset:
-    """The teaching pool once for each rule, with that rule's labels."""
+    """The teaching pool once for each rule, with that rule's whole outputs."""
     pool = teaching_pool(data, recipe)
-    tokens = np.vstack([pool.tokens] * len(pool.verdicts))
-    return Dataset.from_tokens(tokens, np.concatenate(list(pool.verdicts.values())), task=data.task)
+    outputs = [pool.outputs_of(rule) for rule in data.task.rules]
+    return Dataset.from_tokens(np.vstack([pool.tokens] * len(outputs)), task=data.task, outputs=np.vstack(outputs))
 
 
 def teaching_pool(data: Splits, recipe: Recipe) -> Dataset:

@@ -78,7 +78,7 @@ class Ledger:
     def examples_of(self, configs: Sequence[TwinConfig]) -> Examples:
         return Examples(self.data, self.recipe, self.folder, configs)
 
-    def add_scores(self, record: Record, logits: Float[np.ndarray, "string 2"]) -> None:
+    def add_scores(self, record: Record, logits: Float[np.ndarray, "string answer"]) -> None:
         enter_scores(record, logits, self.data, self.schedule.has_evaluation(record.step, record.config.batch_size))
 
     def save(self, record: Record, state: State) -> None:

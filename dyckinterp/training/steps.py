@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from dyckinterp.language.answers import probability
+from dyckinterp.language.answers import predictions_from
 from dyckinterp.language.splits import Splits
 from dyckinterp.language.tokens import Tokens
 from dyckinterp.training.choice import Choice
@@ -34,7 +34,7 @@ class InStep:
         self.step = until
         return self.engine.advance(rows)
 
-    def scores(self) -> Float[np.ndarray, "twin string 2"]:
+    def scores(self) -> Float[np.ndarray, "twin string answer"]:
         return self.engine.score(self._tests)
 
 
@@ -56,12 +56,12 @@ def enter_losses(record: Record, losses: Float[np.ndarray, " step"]) -> None:
     _require_finite(record, record.loss_sum)
 
 
-def enter_scores(record: Record, logits: Float[np.ndarray, "string 2"], data: Splits, is_evaluation: bool) -> None:
+def enter_scores(record: Record, logits: Float[np.ndarray, "string answer"], data: Splits, is_evaluation: bool) -> None:
     """Keep the predictions at the record's step and, at an evaluation, a row of history."""
     _require_finite(record, logits)
     cuts = np.cumsum([len(test) for test in data.tests.values()])[:-1]
-    p_true = probability(logits).astype(np.float32)
-    record.predictions = dict(zip(data.tests, np.split(p_true, cuts), strict=True))
+    predictions = predictions_from(data.task.alphabet, logits).astype(np.float32)
+    record.predictions = dict(zip(data.tests, np.split(predictions, cuts), strict=True))
     if is_evaluation:
         before = record.history["examples"][-1:].sum() // record.config.batch_size
         row = {"examples": record.examples, "loss": record.loss_sum / (record.step - before)}

@@ -3,7 +3,7 @@
 import ctypes
 
 from dyckinterp import checks
-from dyckinterp.twins.config import TwinConfig
+from dyckinterp.twins.config import NEXT_TOKEN, TwinConfig
 
 SYMBOLS, MAX_LENGTH = 2, 40  # of the tasks that it can train, as its source has them
 
@@ -25,6 +25,10 @@ def unsupported(config: TwinConfig) -> str | None:
     """Why the CUDA kernel cannot train this twin, or None."""
     if config.arch != "transformer":
         return "the CUDA kernel trains only transformers"
+    if not config.task.alphabet.is_true_or_false:
+        return "the CUDA kernel needs a task whose answers are True and False"
+    if config.objective == NEXT_TOKEN:
+        return "the CUDA kernel does not train on next tokens"
     if (len(config.task.symbols), config.task.max_length) != (SYMBOLS, MAX_LENGTH):
         return f"the CUDA kernel needs a task of two symbols and a max_length of {MAX_LENGTH}"
     if config.positions == "rotary":

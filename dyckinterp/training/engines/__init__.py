@@ -17,8 +17,8 @@ class Engine(Protocol):
     def advance(self, rows: Int[np.ndarray, "twin step batch"]) -> Float[np.ndarray, "twin step"]:
         """Take a step on each batch of rows of the training set. Returns the losses."""
 
-    def score(self, tokens: Tokens) -> Float[np.ndarray, "twin string 2"]:
-        """The logits of False and True."""
+    def score(self, tokens: Tokens) -> Float[np.ndarray, "twin string answer"]:
+        """The logits of the task's answers, in their order."""
 
     def states(self) -> list[State]:
         """A copy of each twin's state."""
