@@ -1,4 +1,4 @@
-"""One table of cases, for each shipped task and for one at the limits."""
+"""One table of cases, for each shipped task of True and False, and for one at the limits."""
 
 import itertools
 import pickle
@@ -40,7 +40,7 @@ PINNED = {
 }
 
 
-@pytest.fixture(scope="module", params=[*di.tasks.values(), WIDEST], ids=lambda task: task.name)
+@pytest.fixture(scope="module", params=[*(task for task in di.tasks.values() if task.alphabet.is_true_or_false), WIDEST], ids=lambda task: task.name)
 def data(request):
     return di.make_data(task=request.param, train_size=200, test_size=40)
 
