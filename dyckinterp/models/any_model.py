@@ -118,9 +118,14 @@ def device_of(model: Model) -> torch.device:
     return next(model.parameters()).device
 
 
+def answer_places(model: Model) -> list[int]:
+    """Where each of the task's answers is among the model's logits."""
+    return list(model.cfg.answer_logits if isinstance(model, HookedLSTM) else task_of(model).alphabet.answer_tokens)
+
+
 @devices.full_float32()
 @left_as_computed()
-def answer_logits(model: Model, tokens: Int[Tensor, "batch pos"]) -> Float[Tensor, "batch 2"]:
-    """The logits of False and True, from the model's own forward pass."""
+def answer_logits(model: Model, tokens: Int[Tensor, "batch pos"]) -> Float[Tensor, "batch answer"]:
+    """The logits of the task's answers, in their order, from the model's own forward pass."""
     logits = model(tokens)
-    return (logits[:, -1] if reads_padding(model) else at_end(logits, tokens))[:, :2]
+    return (logits[:, -1] if reads_padding(model) else at_end(logits, tokens))[:, answer_places(model)]

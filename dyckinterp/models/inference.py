@@ -12,7 +12,7 @@ from torch import Tensor
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
 from dyckinterp.kernel import cpu, packing
-from dyckinterp.language.answers import Answers, as_truths, probability
+from dyckinterp.language.answers import Answers, answers_from, as_truths, predictions_from, probability
 from dyckinterp.language.datasets import Dataset, Strings
 from dyckinterp.language.drawing import as_dataset
 from dyckinterp.language.splits import Splits
@@ -24,7 +24,7 @@ from dyckinterp.models.structure import has_hooks
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.weights import shapes
 
-Logits = Float[np.ndarray, "string 2"]
+Logits = Float[np.ndarray, "string answer"]  # in the order of task.answers
 Margins = Float[np.ndarray, " string"]
 Hook = tuple[str, Callable[..., Tensor]]
 HookMaker = Callable[[np.ndarray, int], Hook]  # from a batch's rows and its width
@@ -118,7 +118,7 @@ def logits_of(model: Model, tokens: Tokens, batch_size: int = BATCH_SIZE) -> Log
 
 @torch.no_grad()
 def torch_logits(model: Model, tokens: Tokens, batch_size: int = BATCH_SIZE, hooks: Sequence[HookMaker] = ()) -> Logits:
-    result = np.empty((len(tokens), 2))
+    result = np.empty((len(tokens), len(any_model.answer_places(model))))
     for rows, batch in batches(model, tokens, batch_size):
         with model.hooks([make(rows, batch.shape[1]) for make in hooks]) if hooks else nullcontext():
             result[rows] = any_model.answer_logits(model, batch).cpu().double().numpy()
@@ -137,12 +137,17 @@ def margins(logits: Logits) -> Margins:
 
 
 def answers(logits: Logits) -> Answers:
-    return as_truths(probability(logits))
+    """The place among the task's answers of each string's highest logit. A tie goes to the earlier answer."""
+    return (as_truths(probability(logits)) if logits.shape[-1] == 2 else logits.argmax(-1)).astype(np.uint8)
 
 
-def predict(model: Model, strings: Strings, *, batch_size: int = BATCH_SIZE) -> Float[np.ndarray, " string"]:
-    """P(True) for each string, in the order given. `batch_size` is how many strings torch runs at once."""
-    return probability(finite(logits_of(model, as_dataset(strings, task=any_model.task_of(model)).tokens, batch_size)))
+def predict(model: Model, strings: Strings, *, batch_size: int = BATCH_SIZE) -> Float[np.ndarray, "string ..."]:
+    """P(True) for each string, in the order given. `batch_size` is how many strings torch runs at once.
+
+    Where the answers are words, each string has a row of their probabilities, in the order of `task.answers`.
+    """
+    task = any_model.task_of(model)
+    return predictions_from(task.alphabet, finite(logits_of(model, as_dataset(strings, task=task).tokens, batch_size)))
 
 
 def accuracy(model: Model, dataset: Strings | Splits) -> float:
@@ -151,7 +156,7 @@ def accuracy(model: Model, dataset: Strings | Splits) -> float:
     Plain strings are labelled by the task's first rule. Of Splits, it takes the ID test set.
     """
     data = any_model.strings_for(model, dataset)
-    return float(np.mean(as_truths(predict(model, data)) == data.labels))
+    return float(np.mean(answers_from(data.task.alphabet, predict(model, data)) == data.answers))
 
 
 def label_and_rule(model: Model, data: Splits) -> tuple[str | None, str | None]:
@@ -176,10 +181,10 @@ def kernel_can_score(config: TwinConfig, tensors: Tensors) -> bool:
 
 def kernel_logits(
     config: TwinConfig, variants: Sequence[Tensors], tokens: Tokens
-) -> Float[np.ndarray, "variant string 2"]:
+) -> Float[np.ndarray, "variant string answer"]:
     shape = cpu.Shape.of(config)
     flat = packing.pack(shape, *({name: tensor.numpy() for name, tensor in each.items()} for each in variants))
     logits = cpu.score_variants(cpu.pick_isa(None), shape, flat, np.ascontiguousarray(tokens)).astype(np.float64)
     if config.arch == "transformer":  # the kernel has no output bias
-        logits += np.array([each["unembed.b_U"][None, :2].numpy() for each in variants])
+        logits += np.array([each["unembed.b_U"][None, list(config.answer_logits)].numpy() for each in variants])
     return logits

@@ -59,7 +59,9 @@ def _fire(point: HookPoint, value: Tensor, position: int, positions: int) -> Ten
 
 
 class HookedLSTM(HookedRootModule):
-    """Embedding, `torch.nn.LSTM` and a linear output layer: tokens or strings in, logits [batch, pos, 2] out.
+    """Embedding, `torch.nn.LSTM` and a linear output layer: tokens or strings in, logits [batch, pos, logit] out.
+
+    It has a logit for each of the task's answers, or for each token if it was trained on next tokens.
 
     `hook_embed` and `blocks.<layer>.hook_<input_gate | forget_gate | cell_gate | output_gate | cell |
     hidden>` fire once per step on [batch, hidden], with the step in `hook.ctx["position"]`, so an edit
@@ -79,7 +81,7 @@ class HookedLSTM(HookedRootModule):
         with torch.random.fork_rng(devices=[]):  # torch's initialisers draw from the global generator
             self.embed = nn.Embedding(len(cfg.task.alphabet.tokens), cfg.d_model)
             self.lstm = nn.LSTM(cfg.d_model, cfg.hidden, cfg.n_layers, batch_first=True)
-            self.unembed = nn.Linear(cfg.hidden, 2)
+            self.unembed = nn.Linear(cfg.hidden, cfg.logit_count)
         self.hook_embed = HookPoint()
         self.blocks = nn.ModuleList(_Layer(cfg.hidden) for _ in range(cfg.n_layers))
         self.setup()
@@ -120,8 +122,8 @@ class HookedLSTM(HookedRootModule):
         return self.tokenizer.batch_decode(numbers) if numbers.ndim == 2 else self.tokenizer.decode(numbers)
 
     @full_float32()
-    def forward(self, tokens: Any) -> Float[Tensor, "batch pos 2"]:
-        """The logits of False and True at each position, for strings, a Dataset or token rows."""
+    def forward(self, tokens: Any) -> Float[Tensor, "batch pos logit"]:
+        """The logits at each position, for strings, a Dataset or token rows."""
         tokens = torch.atleast_2d(text_input.as_input(self, tokens)).to(next(self.parameters()).device)
         context = self.task.alphabet.context
         if text_input.reads_padding(self) and tokens.shape[1] < context and (tokens == END).any():
