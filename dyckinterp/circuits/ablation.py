@@ -15,6 +15,7 @@ from dyckinterp.interventions.graph import head_name, mlp_name
 from dyckinterp.interventions.in_weights import edit_weights
 from dyckinterp.interventions.runner import Runner, means_of
 from dyckinterp.interventions.sites import Heads, heads_in, mlps_in, neurons_in, units_in
+from dyckinterp.language.answers import NO_ANSWER
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.drawing import Data, as_dataset
 from dyckinterp.language.splits import Splits
@@ -146,7 +147,7 @@ def _id_test(model: Any, data: Data) -> Dataset:
 
 def _warn_if_only_the_mean_harms(intact: Any, at_mean: Any, sites: list[Site], data: Data) -> None:
     test = _id_test(intact, data)
-    if not test.has_labels:
+    if not test.has_labels or not len(test := test[test.outputs[:, 0] != NO_ANSWER]):
         return
     before, after = accuracy(intact, test), accuracy(at_mean, test)
     if before - after <= NOTABLE_LOSS:

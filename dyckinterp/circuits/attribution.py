@@ -1,4 +1,4 @@
-"""Direct logit attribution: what each component writes toward True at END."""
+"""Direct logit attribution: what each component writes toward the answer at END."""
 
 import einops
 import numpy as np
@@ -7,6 +7,9 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from dyckinterp.interventions import measures
+from dyckinterp.language.answers import Answers
+from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.drawing import Data, named_tests
 from dyckinterp.models import any_model
 from dyckinterp.models.caching import hook_names, in_every_layer, run_with_cache
@@ -23,6 +26,9 @@ def attribute(model: HookedTransformer, data: Data = None) -> pd.DataFrame:
     One string's parts sum to its logit difference. The final LayerNorm's scale is held at its actual value, and its
     gain and bias are applied, so folded and unfolded models both work. This is the *direct* path only: a head that
     works through an MLP shows up as that MLP. There is a row a string and component, with its part in `logit_diff`.
+
+    Where the answers are words, it splits the logit of each string's label, the `answer`, less that of the twin's best
+    other answer, which is in the column `against`.
     """
     any_model.transformer_only(model, "attribute")
     names = hook_names(model, ["hook_embed", "ln_final.hook_scale"]) + in_every_layer(model, "attn.hook_z")
@@ -34,12 +40,17 @@ def attribute(model: HookedTransformer, data: Data = None) -> pd.DataFrame:
         any_model.weight_of(model, name)  # refuses a module that may not use it as a twin's does
     tables = []
     for split, test in named_tests(any_model.data_for(model, data)).items():
-        found = [(rows, _parts(model, tokens, names)) for rows, tokens in batches(model, test.tokens)]
+        found, sides = [], np.empty((2, len(test)), np.uint8)
+        for rows, tokens in batches(model, test.tokens):
+            batch, sides[:, rows] = _parts(model, tokens, test[rows], names)
+            found.append((rows, batch))
         parts = pd.DataFrame(list(found[0][1]), columns=["component", "kind", "layer", "head"])
         values = np.empty((len(test), len(parts)))
         for rows, batch in found:
             values[rows] = np.stack(list(batch.values()), axis=1)
         strings = pd.DataFrame({"split": split, "row": range(len(test)), "string": test.strings})
+        if not test.task.alphabet.is_true_or_false:
+            strings["answer"], strings["against"] = np.array(test.task.answers)[sides]
         tables.append(strings.merge(parts, how="cross").assign(logit_diff=values.ravel()))
     return pd.concat(tables, ignore_index=True).astype({"layer": "Int64", "head": "Int64"})
 
@@ -47,8 +58,9 @@ def attribute(model: HookedTransformer, data: Data = None) -> pd.DataFrame:
 @torch.no_grad()
 @full_float32()
 def _parts(
-    model: HookedTransformer, tokens: Int[Tensor, "batch pos"], names: list[str]
-) -> dict[Part, Float[np.ndarray, " batch"]]:
+    model: HookedTransformer, tokens: Int[Tensor, "batch pos"], strings: Dataset, names: list[str]
+) -> tuple[dict[Part, Float[np.ndarray, " batch"]], tuple[Answers, Answers]]:
+    """What each part writes toward one answer and against another, and those two answers."""
     logits, cached = run_with_cache(model, tokens, names)
     end = {name: any_model.at_end(values, tokens) for name, values in cached.items()}
 
@@ -63,16 +75,20 @@ def _parts(
         if not model.cfg.attn_only:
             writes[f"L{layer} MLP", "mlp", layer, None] = end[f"blocks.{layer}.hook_mlp_out"]
 
-    toward_true = model.W_U[:, 1] - model.W_U[:, 0]
-    direction = toward_true * getattr(model.ln_final, "w", 1)
-    direction = direction - direction.mean()  # the same as centring every write
-    parts = {part: write @ direction / end["ln_final.hook_scale"][:, 0] for part, write in writes.items()}
-    bias = model.b_U[1] - model.b_U[0] + (toward_true * getattr(model.ln_final, "b", 0)).sum()
-    parts["output bias", "bias", None, None] = bias.expand(len(tokens))
+    places = np.array(any_model.answer_places(model))
+    read = finite(any_model.at_end(logits, tokens)[:, places].cpu().double().numpy())
+    sides = measures.compared(read, strings)
+    first, second = (places[side] for side in sides)
+    toward = (model.W_U[:, first] - model.W_U[:, second]).T  # [batch, d_model]
+    direction = toward * getattr(model.ln_final, "w", 1)
+    direction = direction - direction.mean(1, keepdim=True)  # the same as centring every write
+    parts = {part: (write * direction).sum(1) / end["ln_final.hook_scale"][:, 0] for part, write in writes.items()}
+    bias = model.b_U[first] - model.b_U[second] + (toward * getattr(model.ln_final, "b", 0)).sum(1)
+    parts["output bias", "bias", None, None] = bias
 
     result = {part: finite(value.cpu().double().numpy()) for part, value in parts.items()}
     tolerance = max(1e-3, 8 * torch.finfo(logits.dtype).eps)
-    false, true = any_model.at_end(logits, tokens)[:, :2].cpu().double().numpy().T
-    if (abs(sum(result.values()) - (true - false)) > tolerance * (1 + sum(map(abs, result.values())))).any():
+    whole = measures.difference(read, *sides)
+    if (abs(sum(result.values()) - whole) > tolerance * (1 + sum(map(abs, result.values())))).any():
         raise examine(model).refusal("the parts do not sum to the logit difference, since something edits the stream")
-    return result
+    return result, sides

@@ -12,7 +12,7 @@ from scipy.stats import bootstrap
 
 from dyckinterp import checks
 from dyckinterp.circuits.circuit import Circuit
-from dyckinterp.interventions.contrast import FEWEST_TOLD_APART, Contrast, halves, mean_metric, one_way, pairs_for
+from dyckinterp.interventions.contrast import FEWEST_TOLD_APART, Contrast, halves, one_way, pairs_for
 from dyckinterp.interventions.edits import Edit
 from dyckinterp.interventions.graph import EMBED, Edge
 from dyckinterp.interventions.runner import Runner
@@ -21,7 +21,7 @@ from dyckinterp.language.drawing import Data
 from dyckinterp.language.pairs import Pairs
 from dyckinterp.models import any_model
 from dyckinterp.models.examination import HookedTransformer
-from dyckinterp.models.inference import Logits, answers, margins
+from dyckinterp.models.inference import Logits, answers
 from dyckinterp.models.naming import name_of
 
 SEARCH_PAIRS, HELD_OUT_PAIRS = 128, 512
@@ -44,7 +44,7 @@ class _Trial:
         self._clean = pairs.clean.tokens
         self._runner = Runner(model, pairs.corrupt.tokens, pairs.clean.tokens)
         self._outside = {edge: Edit(edge, "intact") for edge in self.graph.edges if edge.source != EMBED}
-        self._empty, self._full = (mean_metric(logits) for logits in self.logits([[], self.graph.edges]))
+        self._empty, self._full = (self.contrast.mean(logits) for logits in self.logits([[], self.graph.edges]))
 
     def logits(self, circuits: Sequence[Edges]) -> list[Logits]:
         runs = []
@@ -54,12 +54,12 @@ class _Trial:
         return list(self._runner.scan(runs))
 
     def faithfulness(self, circuits: Sequence[Edges]) -> np.ndarray:
-        means = np.array([mean_metric(logits) for logits in self.logits(circuits)])
+        means = np.array([self.contrast.mean(logits) for logits in self.logits(circuits)])
         return (means - self._empty) / (self._full - self._empty)
 
     def interval(self, edges: Edges, seed: int) -> tuple[float, float]:
         """A 95% percentile bootstrap of one circuit's faithfulness. Pairs of one clean string are drawn together."""
-        circuit, empty, full = map(margins, self.logits([edges, [], self.graph.edges]))
+        circuit, empty, full = map(self.contrast.margins, self.logits([edges, [], self.graph.edges]))
         string = np.unique(self._clean, axis=0, return_inverse=True)[1].ravel()
         carried, whole = np.bincount(string, circuit - empty), np.bincount(string, full - empty)
 
@@ -119,7 +119,7 @@ def find_circuit(
     Returns:
         A Circuit, which a notebook shows as a picture. It has no edges, and there is a warning, if there is nothing to
         explain: the logits differ by under 0.01, or under 5% of the pairs get different answers and a typical pair's
-        P(True) differs by under 0.001.
+        probabilities differ by under 0.001.
     """
     any_model.transformer_only(model, "find_circuit")
     tolerance = 1 - checks.real("faithfulness", faithfulness, 0.01, 1)

@@ -20,7 +20,7 @@ from dyckinterp.language.tokens import Tokens
 from dyckinterp.models import any_model, naming
 from dyckinterp.models.caching import activations, in_every_layer
 from dyckinterp.models.examination import AnyModel, HookedLSTM, HookedTransformer, Model, examine
-from dyckinterp.models.inference import answers, finite, logits_of, margins
+from dyckinterp.models.inference import answers, finite, logits_of
 from dyckinterp.models.naming import name_of, origin_of
 from dyckinterp.models.structure import is_within
 
@@ -73,6 +73,11 @@ def interpolate(a: AnyModel, b: AnyModel, share: float = 0.5) -> AnyModel:
 def between(a: Any, b: Any, share: float) -> Any:
     for model in (a, b):
         examine(model).require_no_hooks("only weights can be interpolated")
+    if isinstance(a, HookedLSTM) and a.cfg.logit_count != b.cfg.logit_count:
+        raise BadValue(
+            f"one of these LSTMs has {a.cfg.logit_count} logits and the other {b.cfg.logit_count}, since their "
+            "objectives differ. So no model lies between them. Take two with the same objective."
+        )
     if share in (0, 1):
         result = any_model.clone(b if share else a)
     else:
@@ -165,7 +170,8 @@ def barrier(a: Model, b: Model, data: Data = None, *, points: int = 11) -> pd.Da
     Returns:
         A row a point: its `share` of the way to `b`, the mean cross-entropy `loss` on the ID test set, `id_acc` and
         `ood_acc`. `excess` is the loss above the straight line between the ends' losses. Its maximum is the barrier.
-        Given one Dataset rather than Splits, the accuracy is `data_acc`.
+        Given one Dataset rather than Splits, the accuracy is `data_acc`. The loss is that of the answer at END, over
+        the task's answers alone, whichever objective the twins had.
     """
     require_comparable(a, b, "barrier")
     tests, rows = named_tests(any_model.data_for(a, data)), []
@@ -174,8 +180,9 @@ def barrier(a: Model, b: Model, data: Data = None, *, points: int = 11) -> pd.Da
         model, row = between(a, b, float(share)), {"share": share}
         for split, test in tests.items():
             logits = finite(logits_of(model, test.tokens))
-            row.setdefault("loss", np.logaddexp(0, np.where(test.labels, -1, 1) * margins(logits)).mean())
-            row[f"{split}_acc"] = np.mean(answers(logits) == test.labels)
+            of_right = np.take_along_axis(logits, test.answers[:, None], 1)
+            row.setdefault("loss", np.logaddexp.reduce(logits - of_right, axis=1).mean())
+            row[f"{split}_acc"] = np.mean(answers(logits) == test.answers)
         rows.append(row)
     table = pd.DataFrame(rows)
     return table.assign(excess=table["loss"] - np.interp(table["share"], [0, 1], table["loss"].iloc[[0, -1]]))

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.interventions import in_hooks
+from dyckinterp.interventions import in_hooks, measures
 from dyckinterp.interventions.contrast import FEWEST_TOLD_APART, Contrast, halves, pairs_for
 from dyckinterp.interventions.edits import Edit, Positions, Subspace
 from dyckinterp.interventions.runner import Runner
@@ -75,10 +75,10 @@ class Interchange:
         return pd.DataFrame([{column: getattr(self, column) for column in columns}])
 
 
-def _both_ways(pairs: Pairs) -> tuple[Tokens, Tokens, np.ndarray]:
-    """The strings to run, their donors, and each donor's own answer. The twin must say True to every clean string."""
+def _both_ways(pairs: Pairs) -> tuple[Tokens, Tokens]:
+    """The strings to run, and their donors: first the clean ones, and then the corrupt ones."""
     clean, corrupt = pairs.clean.tokens, pairs.corrupt.tokens
-    return np.vstack([corrupt, clean]), np.vstack([clean, corrupt]), np.repeat([True, False], len(pairs))
+    return np.vstack([corrupt, clean]), np.vstack([clean, corrupt])
 
 
 def interchange(
@@ -96,9 +96,12 @@ def interchange(
 
     It uses the pairs whose two strings the twin answers differently, learns on half, and reports on the other half.
     Each pair is swapped both ways. The loss is the cross-entropy of the swapped answer, plus the squared error against
-    the donor's own logit difference, which keeps it from overshooting. A direction that carries the same signal and is
-    never read can mix in, and swapping everywhere does not say where the signal is. `pairs` and `data` are as for
-    `patch`. If the twin hardly tells the pairs apart, the accuracies are NaN, and there is a warning.
+    the donor's own logit difference, which keeps it from overshooting. That difference is between the two answers that
+    the twin gives to the pair.
+
+    A direction that carries the same signal and is never read can mix in, and swapping everywhere does not say where
+    the signal is. `pairs` and `data` are as for `patch`. If the twin hardly tells the pairs apart, the accuracies are
+    NaN, and there is a warning.
 
     Args:
         at: One hook point. The default is the first layer's output, or in an LSTM its cell state.
@@ -119,13 +122,15 @@ def interchange(
         raise BadValue(f"this needs {FEWEST_PAIRS} pairs that the twin tells apart, and has {contrast.differs.sum()}.")
     contrast.warn_if_few()
 
-    true_first = turned(pairs, ~answers(contrast.clean))  # so the way that a pair was written makes no difference
-    training, held_out = halves(true_first[contrast.differs], seed, MOST_PAIRS, MOST_PAIRS)
+    # The string with the later answer, such as True, comes first. So the way that a pair was written does not matter.
+    ordered = turned(pairs, answers(contrast.clean) < answers(contrast.corrupt))
+    training, held_out = halves(ordered[contrast.differs], seed, MOST_PAIRS, MOST_PAIRS)
     random = np.random.RandomState(seed)
     learned = _learn(model, training, hook, chosen, rank, steps, random)
     controls = [_orthonormal(torch.from_numpy(random.normal(size=(width, rank)))) for _ in range(RANDOM_SUBSPACES)]
 
-    base, donor, wanted = _both_ways(held_out)
+    base, donor = _both_ways(held_out)
+    wanted = answers(logits_of(model, donor))
     everything = torch.eye(width, device="cpu")
     runs = [[Edit(Subspace(hook, basis), "donor", chosen)] for basis in (learned, everything, *controls)]
     accuracy, full, *by_chance = (
@@ -158,21 +163,25 @@ def _learn(
 ) -> Float[Tensor, "feature rank"]:
     if any(tensor.is_inference() for tensor in (*model.parameters(), *model.buffers())):
         model = any_model.clone(model)  # no gradient can pass through a model that was made in inference mode
-    base_tokens, donor_tokens, said = _both_ways(pairs)
+    base_tokens, donor_tokens = _both_ways(pairs)
     base, donor = cache(model, base_tokens, hook), cache(model, donor_tokens, hook)
     differences = (donor[hook] - base[hook]).flatten(2)[base.mask].float().cpu()
     largest = torch.linalg.eigh(differences.T @ differences).eigenvectors[:, -rank:]
     # A little noise lets it leave a start that is exactly at right angles to what matters.
     directions = (largest + 0.01 * torch.from_numpy(random.normal(size=largest.shape)).float()).requires_grad_()
-    adam, wanted = torch.optim.Adam([directions], RATE), torch.from_numpy(said).long()
-    margins = torch.from_numpy(np.diff(logits_of(model, donor_tokens))[:, 0]).float()
+    adam, donor_logits = torch.optim.Adam([directions], RATE), logits_of(model, donor_tokens)
+    said = answers(donor_logits)
+    of_clean, of_corrupt = (np.tile(side, 2) for side in np.split(said, 2))  # the two answers to each row's pair
+    margins = torch.from_numpy(measures.difference(donor_logits, of_clean, of_corrupt)).float()
+    wanted, first, second = (torch.from_numpy(each).long() for each in (said, of_clean, of_corrupt))
+    batch = np.arange(BATCH_SIZE)
     for _ in range(steps):
         rows = random.randint(len(wanted), size=BATCH_SIZE)
         edit = Edit(Subspace(hook, _orthonormal(directions)), "donor", positions)
         logits = in_hooks.logits(model, base.tokens[rows], [edit], {hook: donor[hook][rows]}, {}).float().cpu()
         # Cross-entropy alone rewards overshooting, through directions that the twin itself never uses. So the swap
         # must also give the donor's own logit difference.
-        missed = (logits[:, 1] - logits[:, 0] - margins[rows]) / margins.std()
+        missed = (logits[batch, first[rows]] - logits[batch, second[rows]] - margins[rows]) / margins.std()
         loss = torch.nn.functional.cross_entropy(logits, wanted[rows]) + missed.square().mean()
         (directions.grad,) = torch.autograd.grad(loss, directions)  # the model's own gradients stay as they are
         adam.step()

@@ -10,7 +10,7 @@ from dyckinterp import checks
 from dyckinterp.interventions.edits import Edit, HeadOutput, Unit
 from dyckinterp.interventions.runner import Runner, mean_patterns, means_of
 from dyckinterp.interventions.sites import all_heads
-from dyckinterp.language.answers import Answers
+from dyckinterp.language.answers import Answers, Truths
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.drawing import Data, named_tests
 from dyckinterp.language.tokens import Tokens, end_positions
@@ -59,15 +59,15 @@ class Lesions:
         self.prepare(split, [(heads, method)])
         return self._answers[split, self._edits(heads, method)]
 
-    def right(self, split: str, heads: Iterable[Head] = (), method: str = "uniform") -> Answers:
-        return self.answers(split, heads, method) == self.tests[split].labels
+    def right(self, split: str, heads: Iterable[Head] = (), method: str = "uniform") -> Truths:
+        return self.answers(split, heads, method) == self.tests[split].answers
 
     def accuracy(self, split: str, heads: Iterable[Head] = (), method: str = "uniform") -> float:
         return float(self.right(split, heads, method).mean())
 
     def accuracy_if_above(self, level: float, split: str, heads: Iterable[Head], method: str) -> float:
         """The accuracy, or some number below `level` if the errors on a few strings already rule that level out."""
-        heads, labels = list(heads), self.tests[split].labels
+        heads, labels = list(heads), self.tests[split].answers
         if (split, edits := self._edits(heads, method)) not in self._answers:
             at_best = 1 - np.sum(answers(self._samples[split].logits(edits)) != labels[SAMPLE]) / len(labels)
             if at_best < level - 1e-9:
@@ -85,7 +85,7 @@ class Lesions:
             runs = runner.scan([self._edits(heads, method) for heads in groups])
         else:
             return [self.accuracy(split, heads, method) for heads in groups]
-        return [float(np.mean(answers(logits) == test.labels)) for logits in runs]
+        return [float(np.mean(answers(logits) == test.answers)) for logits in runs]
 
 
 def _others(test: Dataset, pool: Tokens, seed: int) -> Tokens:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.interventions.contrast import Contrast, Metric, mean_metric, one_way, pairs_for
+from dyckinterp.interventions.contrast import Contrast, Metric, one_way, pairs_for
 from dyckinterp.interventions.edits import Edit, HeadOutput, MlpOutput, Neuron, Positions, Residual, Site, Unit
 from dyckinterp.interventions.graph import LOGITS, Edge, node_of
 from dyckinterp.interventions.runner import Runner, means_of
@@ -37,10 +37,11 @@ def patch(
 ) -> pd.DataFrame:
     """Patch each component in turn, and measure how much of the difference within the pairs it carries.
 
-    Pairs that run opposite ways would cancel in a mean, so the minority is turned round, with a warning. In a tie the
-    True side is clean. If one of the task's rules separates every pair, it says which way each runs. The twin's own
-    logit difference says so if there is no such rule and it answers some pairs each way, or if over half of the
-    difference within the pairs that it tells apart would still cancel.
+    With True and False, pairs that run opposite ways would cancel in a mean, so the minority is turned round, with a
+    warning. In a tie the True side is clean. If one of the task's rules separates every pair, it says which way each
+    runs. The twin's own logit difference says so if there is no such rule and it answers some pairs each way, or if
+    over half of the difference within the pairs that it tells apart would still cancel. Pairs whose answers are words
+    are never turned, since each is measured by its own two answers.
 
     Args:
         pairs: Pairs, or what to build from `data`: a rule's name, for its `rule_pairs`, or for the brackets also
@@ -51,8 +52,9 @@ def patch(
         data: Splits or strings. The default is the twin's own data.
         direction: `"restore"` patches the clean string's activation into the corrupt run, and shows what suffices.
             `"break"` does the reverse, and shows what is needed.
-        metric: A function from the logits at END, a tensor of [string, 2], to a number for each string. The default
-            is the logit of True less that of False.
+        metric: A function from the logits at END, a tensor of [string, answer] in the order of `task.answers`, to a
+            number for each string. The default is the logit of True less that of False or, with words, the logit of
+            the clean string's answer less that of the corrupt string's.
         positions: Where to patch. 0 is START, 1 the first symbol, -1 END and -2 the last symbol. The default is
             everywhere.
         replacement: `"pair"` takes the value from the pair's other string. `"mean"` and `"zero"` are as for `ablate`.
@@ -144,14 +146,14 @@ def _effects(
     pairs = one_way(model, pairs)
     base, donor = (pairs.corrupt, pairs.clean) if restoring else (pairs.clean, pairs.corrupt)
     contrast = Contrast.of(model, pairs)
-    clean, corrupt = mean_metric(contrast.clean, metric), mean_metric(contrast.corrupt, metric)
+    clean, corrupt = contrast.mean(contrast.clean, metric), contrast.mean(contrast.corrupt, metric)
 
     def means() -> dict[str, Any]:
         return means_of(model, any_model.strings_for(model, data).tokens)
 
     # The run without edits is made in the same way as the others, so that a patch with no effect shows exactly none.
     before, *after = Runner(model, base.tokens, donor.tokens, means).scan([[], *runs])
-    effect = np.array([mean_metric(logits, metric) for logits in after]) - mean_metric(before, metric)
+    effect = np.array([contrast.mean(logits, metric) for logits in after]) - contrast.mean(before, metric)
     whole_way = clean - corrupt if restoring else corrupt - clean
     if contrast.is_noise or abs(whole_way) <= 1e-6 * max(abs(clean), abs(corrupt)):
         contrast.warn("`restored` is NaN", stacklevel=4)

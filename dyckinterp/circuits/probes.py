@@ -14,6 +14,7 @@ from dyckinterp import checks
 from dyckinterp.errors import BadValue
 from dyckinterp.interventions.sites import Where, gather
 from dyckinterp.language import variables
+from dyckinterp.language.answers import NO_ANSWER
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.drawing import Data, named_tests
 from dyckinterp.language.task import Task
@@ -37,7 +38,9 @@ def probe(
 
     A target is a variable from `di.variables()`, or your own function of the string so far. It is read at every symbol,
     or at END if it is `length` or `first_symbol`. So are the brackets' `count` (the final depth) and `ever_negative`,
-    and any task's rules. Numbers are scored by R², where chance is 0, and all else by balanced accuracy.
+    and the answers of any task's rules, on the strings that are in their grammar.
+
+    Numbers are scored by R², where chance is 0, and all else by balanced accuracy.
     A row has one hook point and target, with its cross-validated `score` and a `control` on shuffled labels.
 
     Args:
@@ -65,7 +68,9 @@ def probe(
             if running not in features:
                 features[running] = gather(model, tokens, hook, where)
             labels, groups = _truth(tests, tokens, target, where), np.broadcast_to(string_ids, where.shape)[where]
-            rows.append({"hook": hook, "target": name} | _fit(features[running], labels, groups, name, folds, seed))
+            known = labels != NO_ANSWER if isinstance(target, str) and target in tests[0].task.rules else slice(None)
+            scores = _fit(features[running][known], labels[known], groups[known], name, folds, seed)
+            rows.append({"hook": hook, "target": name} | scores)
     return pd.DataFrame(rows)
 
 

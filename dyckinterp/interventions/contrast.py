@@ -8,21 +8,24 @@ from typing import Any
 import numpy as np
 import torch
 from jaxtyping import Float
+from scipy.special import softmax
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.language.answers import Answers, probability
+from dyckinterp.interventions import measures
+from dyckinterp.language.answers import Truths
 from dyckinterp.language.drawing import Data
 from dyckinterp.language.edited_pairs import rule_pairs
+from dyckinterp.language.labels import differ_on
 from dyckinterp.language.pairs import Pairs, turned
 from dyckinterp.models import any_model
 from dyckinterp.models.examination import Model
-from dyckinterp.models.inference import Logits, answers, finite, logits_of, margins
+from dyckinterp.models.inference import Logits, Margins, answers, finite, logits_of
 
-Metric = Callable[[Float[torch.Tensor, "string 2"]], Any]
+Metric = Callable[[Float[torch.Tensor, "string answer"]], Any]
 SMALLEST_DIFFERENCE = 0.01  # in logits; a share of less than this is noise
 FEWEST_TOLD_APART = 0.05
-SMALLEST_CHANGE = 0.001  # in a typical pair's P(True)
+SMALLEST_CHANGE = 0.001  # in the probability that moves between answers, within a typical pair
 FEW_TOLD_APART = 0.25  # below this share, a result is about a minority of the pairs
 MOST_CANCELLED = 0.5  # of the difference within pairs that a rule shows to be written one way
 
@@ -47,15 +50,18 @@ def one_way(model: Model, pairs: Pairs, stacklevel: int = 4) -> Pairs:
     """Turns round, with a warning, the pairs whose difference would cancel that of the others in a mean.
 
     A rule that separates every pair says which way each is written. Without one, the twin's own logits do.
+    Pairs whose answers are words have no direction, since their two answers change sides with their strings.
     """
+    if not pairs.clean.task.alphabet.is_true_or_false:
+        return pairs
     names = pairs.clean.task.rules if pairs.clean.task.has_code else ()
     sides = [(pairs.clean.answers_of(rule), pairs.corrupt.answers_of(rule)) for rule in names]
     # Under each rule, these are the pairs whose clean string has the rarer answer. In a tie, that is False.
-    by_rule = [clean != (clean.mean() >= 0.5) for clean, corrupt in sides if (clean != corrupt).all()]
+    by_rule = [clean != (clean.mean() >= 0.5) for clean, corrupt in sides if differ_on(clean, corrupt).all()]
     backward = min(by_rule, key=np.sum, default=np.zeros(len(pairs), bool))
 
     contrast = Contrast.of(model, turned(pairs, backward))
-    differences = margins(contrast.clean) - margins(contrast.corrupt)
+    differences = contrast.margins(contrast.clean) - contrast.margins(contrast.corrupt)
     telling = differences[contrast.differs]
     cancelled = abs(telling).sum() - abs(telling.sum())
     if (
@@ -84,34 +90,39 @@ def halves(pairs: Pairs, seed: int, most_first: int, most_second: int) -> tuple[
     return pairs[order[rank[order] < cut][:most_first]], pairs[order[rank[order] >= cut][:most_second]]
 
 
-def mean_metric(logits: Logits, metric: Metric | None = None) -> float:
-    """By default the metric is the logit of True less that of False."""
-    if metric is None:
-        return float(np.mean(margins(logits)))
-    if not callable(metric):
-        raise BadValue(f"the metric must be a function of the logits, not {type(metric).__name__}.")
-    values = torch.as_tensor(metric(torch.from_numpy(logits).float()), device="cpu").detach().double()
-    if values.shape != (len(logits),) or not values.isfinite().all():
-        raise BadValue(
-            f"the metric must turn logits of shape {list(logits.shape)} into a finite number for each string, "
-            f"and it gave shape {list(values.shape)}. An example is `lambda logits: logits.softmax(-1)[:, 1]`."
-        )
-    return float(values.mean())
-
-
 @dataclass(frozen=True)
 class Contrast:
-    """The intact twin's logits on both sides."""
+    """The intact twin's logits on both sides of some pairs, and how any other logits on those pairs are measured."""
 
+    pairs: Pairs
     clean: Logits
     corrupt: Logits
 
     @classmethod
     def of(cls, model: Model, pairs: Pairs) -> "Contrast":
-        return cls(finite(logits_of(model, pairs.clean.tokens)), finite(logits_of(model, pairs.corrupt.tokens)))
+        return cls(pairs, *(finite(logits_of(model, side.tokens)) for side in (pairs.clean, pairs.corrupt)))
+
+    def margins(self, logits: Logits) -> Margins:
+        """The logit of the clean string's answer less that of the corrupt string's, or True less False."""
+        return measures.difference(logits, *self.pairs.answers)
+
+    def mean(self, logits: Logits, metric: Metric | None = None) -> float:
+        """Of the `margins`, or else of a user's metric."""
+        if metric is None:
+            return float(np.mean(self.margins(logits)))
+        if not callable(metric):
+            raise BadValue(f"the metric must be a function of the logits, not {type(metric).__name__}.")
+        values = torch.as_tensor(metric(torch.from_numpy(logits).float()), device="cpu").detach().double()
+        if values.shape != (len(logits),) or not values.isfinite().all():
+            raise BadValue(
+                f"the metric must turn logits of shape {list(logits.shape)} into a finite number for each string, "
+                f"and it gave shape {list(values.shape)}. An example is `lambda logits: logits.softmax(-1)[:, 1]`."
+            )
+        return float(values.mean())
 
     @property
-    def differs(self) -> Answers:
+    def differs(self) -> Truths:
+        """It goes by the best of all answers, and not only by the two that a pair carries."""
         return answers(self.clean) != answers(self.corrupt)
 
     @property
@@ -121,7 +132,7 @@ class Contrast:
 
     @property
     def difference(self) -> float:
-        return mean_metric(self.clean) - mean_metric(self.corrupt)
+        return self.mean(self.clean) - self.mean(self.corrupt)
 
     @property
     def is_noise(self) -> bool:
@@ -130,7 +141,7 @@ class Contrast:
     @property
     def is_slight(self) -> bool:
         """Whether there is nothing to explain. A sure twin's logits may differ a good deal with no effect on it."""
-        change = np.median(abs(probability(self.clean) - probability(self.corrupt)))
+        change = np.median(abs(softmax(self.clean, 1) - softmax(self.corrupt, 1)).sum(1) / 2)
         return self.is_noise or bool(self.told_apart < FEWEST_TOLD_APART and change < SMALLEST_CHANGE)
 
     def warn(self, consequence: str, stacklevel: int = 3) -> str:

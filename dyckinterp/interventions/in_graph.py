@@ -53,7 +53,7 @@ class EditedRuns:
         self._numbers: dict[object, int] = {}  # a recipe is slow to hash, and the cache hashes a key several times
         self._values: LRUCache[int, Rows] = LRUCache(KEPT_BYTES, getsizeof=lambda rows: rows.nbytes)
 
-    def logits(self, edits: Sequence[Edit]) -> Float[Tensor, "string 2"]:
+    def logits(self, edits: Sequence[Edit]) -> Float[Tensor, "string answer"]:
         on_edges, on_nodes = self._sorted(edits)
         outputs: dict[str, _Output] = {}
         for name, node in self.graph.nodes.items():

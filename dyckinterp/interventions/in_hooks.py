@@ -14,7 +14,7 @@ from dyckinterp.models.examination import HookedLSTM, Model
 
 def logits(
     model: Model, tokens: Int[Tensor, "batch pos"], edits: Sequence[Edit], donor: dict[str, Tensor], means: Means
-) -> Float[Tensor, "batch 2"]:
+) -> Float[Tensor, "batch answer"]:
     """`donor` has the other strings' activations, by hook name. Gradients flow through this."""
     hooks = [(place_of(edit)[0], _hook(edit, tokens, donor, means, isinstance(model, HookedLSTM))) for edit in edits]
     with model.hooks(hooks):  # type: ignore[arg-type]

@@ -27,6 +27,8 @@ class IntactRun:
         self.weights, self.tokens, self.last = weights, tokens, config.n_layers - 1
         self.graph = graph_of(config.n_layers, config.n_heads or 0, config.attention_only)
         self.is_rotary = config.positions == "rotary"
+        places = list(config.answer_logits)
+        self._to_answers, self._answer_bias = weights["unembed.W_U"][:, places], weights["unembed.b_U"][places]
         self.real = tokens != PAD
         self.row_at = self.real.flatten().cumsum(0).view_as(tokens) - 1  # at PAD, its string's END again
         self.end_rows = self.row_at[tokens == END]
@@ -122,8 +124,8 @@ class IntactRun:
             return torch.addmm(self.weights[f"{at}.mlp.b_out"], inner, self.weights[f"{at}.mlp.W_out"])
         return inner @ self.weights[f"{at}.attn.W_O"][node.head]
 
-    def unembed(self, normed: Rows) -> Float[Tensor, "string 2"]:
-        return torch.addmm(self.weights["unembed.b_U"][:2], normed, self.weights["unembed.W_U"][:, :2])
+    def unembed(self, normed: Rows) -> Float[Tensor, "string answer"]:
+        return torch.addmm(self._answer_bias, normed, self._to_answers)
 
     def averaged(self) -> dict[str, Tensor]:
         """The activations whose means can replace a site, under their hook names."""

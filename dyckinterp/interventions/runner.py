@@ -18,6 +18,7 @@ from dyckinterp.models.caching import activations, in_every_layer, run_with_cach
 from dyckinterp.models.devices import full_float32
 from dyckinterp.models.examination import Model, examine
 from dyckinterp.models.inference import Tensors, batches, finite, kernel_can_score, kernel_logits, tensors_of
+from dyckinterp.models.text_input import task_of
 from dyckinterp.twins.config import TwinConfig
 
 Runs = Sequence[Sequence[Edit]]
@@ -83,15 +84,15 @@ class Runner:
         self._kind = examine(model)
         self._kept: list[tuple[np.ndarray, EditedRuns]] = []
 
-    def logits(self, edits: Sequence[Edit] = ()) -> Float[np.ndarray, "string 2"]:
+    def logits(self, edits: Sequence[Edit] = ()) -> Float[np.ndarray, "string answer"]:
         return self.scan([edits])[0]
 
     @torch.no_grad()
     @full_float32()
-    def scan(self, runs: Runs) -> Float[np.ndarray, "run string 2"]:
+    def scan(self, runs: Runs) -> Float[np.ndarray, "run string answer"]:
         """The logits under each list of edits in turn."""
         edits = [edit for run in runs for edit in run]
-        result = np.empty((len(runs), len(self.tokens), 2))
+        result = np.empty((len(runs), len(self.tokens), len(task_of(self.model).answers)))
         config = self._kind.plain
         if config is None or config.arch != "transformer" or any(edit.needs_hooks for edit in edits):
             self._scan_with_hooks(runs, edits, result)

@@ -17,7 +17,7 @@ from dyckinterp.language.tokens import END, PAD, Tokens
 from dyckinterp.models import any_model
 from dyckinterp.models.caching import activations, hook_names
 from dyckinterp.models.examination import HookedLSTM, HookedTransformer, Model
-from dyckinterp.models.inference import Hook, HookMaker, Margins, finite, margins, torch_logits
+from dyckinterp.models.inference import Hook, HookMaker, Logits, finite, torch_logits
 from dyckinterp.models.padding import by_position, has_two_position_axes
 from dyckinterp.models.text_input import task_of
 from dyckinterp.twins.config import Head
@@ -49,8 +49,8 @@ def positions_in(model: Any, given: int | Iterable[int] | None) -> tuple[int, ..
     if given is None:
         return None
     several = isinstance(given, Iterable) and not isinstance(given, str) and getattr(given, "ndim", 1) > 0
-    alphabet = task_of(model).alphabet
-    ends = -alphabet.context, alphabet.max_length
+    longest = task_of(model).max_length
+    ends = -(longest + 2), longest  # START of the longest string, counted from its END, and its last symbol
     chosen = [checks.whole("a position", each, *ends) for each in (given if several else [given])]  # type: ignore[union-attr]
     if not chosen:
         raise BadValue("positions is empty. 0 is START, 1 the first symbol, and -1 END.")
@@ -199,5 +199,5 @@ class Replacement(NamedTuple):
         return self.point.hook, replace
 
 
-def margins_under(model: Model, tokens: Tokens, hooks: Sequence[HookMaker] = ()) -> Margins:
-    return margins(finite(torch_logits(model, tokens, hooks=hooks)))
+def logits_under(model: Model, tokens: Tokens, hooks: Sequence[HookMaker] = ()) -> Logits:
+    return finite(torch_logits(model, tokens, hooks=hooks))

@@ -8,8 +8,8 @@ import pandas as pd
 from dyckinterp import checks
 from dyckinterp.circuits.bootstrap import mean_with_interval
 from dyckinterp.errors import BadValue
-from dyckinterp.interventions.sites import margins_under, points_in
-from dyckinterp.language.answers import Truths, as_truths, truths_of
+from dyckinterp.interventions.sites import logits_under, points_in
+from dyckinterp.language.answers import NO_ANSWER, Truths, as_truths, truths_of
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.enumeration import every_string, longest_within
 from dyckinterp.language.splits import Splits
@@ -19,7 +19,7 @@ from dyckinterp.language.variables import Variable, Variables, built_in, chosen
 from dyckinterp.models import any_model
 from dyckinterp.models.caching import in_every_layer
 from dyckinterp.models.examination import HookedLSTM, Model
-from dyckinterp.models.inference import label_and_rule, predict
+from dyckinterp.models.inference import answers, label_and_rule, predict
 from dyckinterp.models.naming import name_of
 from dyckinterp.programs import fitting, source
 from dyckinterp.programs.fitting import POSITION, TOKEN, Strings
@@ -38,6 +38,8 @@ SHORTEST_STRINGS, MOST_EXAMPLES = 2**13, 100
 
 def explain(model: Model, data: Splits | None = None, *, variables: Variables | None = None, seed: int = 0) -> Program:
     """Say what a twin computes, as a short program that predicts its mistakes. Check `.fits` before you rely on it.
+
+    The task's answers must be True and False. A rule is compared with the twin only on strings in its grammar.
 
     1. It scrubs the first layer's output to `token` and `position`, and adds up to three variables that help most. It
        drops those that add under 0.01 in agreement, or remove under 15% of the disagreement. If step 2 then errs on 8%
@@ -62,7 +64,14 @@ def explain(model: Model, data: Splits | None = None, *, variables: Variables | 
             without the counts if it has over 8 symbols.
             A program calls a variable that was given as a function by name, so its source then needs `.functions`.
     """
-    name, task, splits = name_of(model), any_model.task_of(model), any_model.data_for(model, data)
+    name, task = name_of(model), any_model.task_of(model)
+    if not task.alphabet.is_true_or_false:
+        raise BadValue(
+            f"explain fits a program that says True or False, and the answers of the task {task.name!r} are words. "
+            "Use scrub and tuning to find the variables that this twin uses. A task with two answers can also be "
+            "written with True and False."
+        )
+    splits = any_model.data_for(model, data)
     if not isinstance(splits, Splits):
         raise BadValue("explain needs both ID and OOD strings. Give it Splits, such as make_data() returns.")
     known, candidates = _candidates(task, variables)
@@ -82,7 +91,7 @@ def explain(model: Model, data: Splits | None = None, *, variables: Variables | 
         answer = source.compiled(text, functions)  # every figure is of this text, with its numbers as they are rounded
         said = pd.Series(truths_of(answer, "the program", tried.index.tolist()), tried.index)
         is_right = said == tried["twin"]
-        foreseen = tried[is_right & (tried["twin"] != tried["rule"])] if rule else tried[:0]
+        foreseen = tried[is_right & tried["is_judged"] & (tried["twin"] != tried["rule"])] if rule else tried[:0]
         scores = [
             {"strings": each} | _scores(table, said[table["string"]].to_numpy()) for each, table in answered.items()
         ]
@@ -159,13 +168,13 @@ def _used(
     """Adds the variable that helps most, again and again, and then drops those that turn out to help little."""
     (point,), count = points_in(model, where), min(SCRUBBED_STRINGS, len(fitted) // 4)
     tokens, others = fitted.tokens[:count], fitted.tokens[count : count + MOST_OTHERS]
-    scrubber, intact = Scrubber(model, tokens, others), margins_under(model, tokens) > 0
+    scrubber, intact = Scrubber(model, tokens, others), answers(logits_under(model, tokens))
     scores: dict[frozenset[str], float] = {}
 
     def agreement(added: list[Variable]) -> float:
         if (key := frozenset(each.name for each in added)) not in scores:
-            margins, _ = scrubber.run({point: always + added})
-            scores[key] = float(np.mean((margins > 0) == intact))
+            logits, _ = scrubber.run({point: always + added})
+            scores[key] = float(np.mean(answers(logits) == intact))
         return scores[key]
 
     added: list[Variable] = []
@@ -184,7 +193,10 @@ def _used(
 def _answers(model: Model, rule: str | None, strings: Dataset) -> pd.DataFrame:
     table = pd.DataFrame({"string": strings.strings, "length": end_positions(strings.tokens) - 1})
     table = table.assign(twin=as_truths(predict(model, strings)))
-    return table if rule is None else table.assign(rule=strings.task.answers_of(rule, strings.tokens))
+    if rule is None:
+        return table
+    right = strings.task.answers_of(rule, strings.tokens)
+    return table.assign(rule=right == 1, is_judged=right != NO_ANSWER)
 
 
 def _scores(table: pd.DataFrame, said: Truths) -> dict[str, float]:
@@ -193,7 +205,8 @@ def _scores(table: pd.DataFrame, said: Truths) -> dict[str, float]:
     scores |= mean_with_interval("agreement", said == table["twin"].to_numpy())
     if "rule" not in table:
         return scores
-    mistaken, expected = table["twin"] != table["rule"], table["rule"] != said
+    judged = table.assign(said=said)[table["is_judged"]]
+    mistaken, expected = judged["twin"] != judged["rule"], judged["said"] != judged["rule"]
     scores |= {"rule_agreement": 1 - mistaken.mean(), "mistakes": mistaken.sum()}
     return scores | {"foreseen": (mistaken & expected).sum(), "false_alarms": (~mistaken & expected).sum()}
 

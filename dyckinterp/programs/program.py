@@ -36,7 +36,7 @@ class Program:
         table: A row for each class of `strings` that the fit never saw, with their number `n`, and the share that the
             twin `accepts`. `agreement` with its 95% interval is the program's with the twin, and `rule_agreement` the
             rule's. Of the twin's `mistakes` under the rule, the program has `foreseen` some, and it gives some
-            `false_alarms`.
+            `false_alarms`. All that is about the rule leaves out the strings that are outside its grammar.
         counterexamples: Strings on which the program and the twin differ, shortest first.
         foreseen: Strings on which the twin departs from the rule, as the program says it will, shortest first.
         closest: The Program that spends up to all 12 numbers on small gains. It tends to agree a little better, and is

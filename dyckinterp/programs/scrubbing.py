@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
-from scipy.special import expit, log_expit
+from scipy.special import log_softmax
 
 from dyckinterp import checks
 from dyckinterp.circuits.bootstrap import mean_with_interval
 from dyckinterp.errors import BadValue
-from dyckinterp.interventions.sites import Point, Replacement, gather, margins_under, points_in
+from dyckinterp.interventions.sites import Point, Replacement, gather, logits_under, points_in
 from dyckinterp.language import variables
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.drawing import Data, named_tests
@@ -20,7 +20,7 @@ from dyckinterp.language.tokens import Tokens
 from dyckinterp.language.variables import Variable, Variables
 from dyckinterp.models import any_model
 from dyckinterp.models.examination import Model
-from dyckinterp.models.inference import Margins
+from dyckinterp.models.inference import Logits, answers
 from dyckinterp.models.naming import name_of
 from dyckinterp.models.padding import has_two_position_axes
 
@@ -44,9 +44,9 @@ class Scrub:
             with its 95% interval, the `control`, `loss_recovered`, and how many of the `places` were `unmatched`.
             `agreement` is the share of strings that are answered as by the intact twin, and `control` the same with
             the variables shuffled among the places that values come from. `loss_recovered` is the share of the
-            control's KL divergence from the intact twin that the variables remove, or NaN if it has none. A place is
-            unmatched if no other string has its values. It is scrubbed as if there were no variables, which counts
-            against the claim.
+            control's KL divergence from the intact twin, over all answers, that the variables remove, or NaN if it has
+            none. A place is unmatched if no other string has its values. It is scrubbed as if there were no variables,
+            which counts against the claim.
     """
 
     name: str
@@ -85,12 +85,12 @@ class Scrubber:
         self.model, self.tokens, self.others, self.method, self.seed = model, tokens, others, method, seed
         self._activations: dict[Point, np.ndarray] = {}
 
-    def run(self, claims: Claims, shuffled: bool = False) -> tuple[Margins, Int[np.ndarray, " string"]]:
-        """Each string's margin, and how many of its places are unmatched."""
+    def run(self, claims: Claims, shuffled: bool = False) -> tuple[Logits, Int[np.ndarray, " string"]]:
+        """Each string's logits, and how many of its places are unmatched."""
         random = np.random.RandomState(self.seed)
         made = [self._replacement(point, wanted, shuffled, random) for point, wanted in claims.items()]
-        margins = margins_under(self.model, self.tokens, [replacement.hook_for for replacement, _ in made])
-        return margins, np.sum([unmatched.sum(1) for _, unmatched in made], axis=0)
+        logits = logits_under(self.model, self.tokens, [replacement.hook_for for replacement, _ in made])
+        return logits, np.sum([unmatched.sum(1) for _, unmatched in made], axis=0)
 
     def _replacement(
         self, point: Point, wanted: Sequence[Variable], shuffled: bool, random: np.random.RandomState
@@ -194,12 +194,22 @@ def scrub_sets(
     else:
         turns = [(np.ones(len(tokens), bool), others)]
 
-    found = pd.DataFrame({"intact": margins_under(model, tokens)})
-    found["places"] = sum(point.places(tokens).sum(1) for point in by_point)
+    intact = logits_under(model, tokens)
+    scrubbed, control, unmatched = np.empty_like(intact), np.empty_like(intact), np.empty(len(tokens), int)
     for rows, donors in turns:
         scrubber = Scrubber(model, tokens[rows], donors, method, seed)
-        found.loc[rows, "margins"], found.loc[rows, "unmatched"] = scrubber.run(by_point)
-        found.loc[rows, "control"], _ = scrubber.run(by_point, shuffled=True)
+        scrubbed[rows], unmatched[rows] = scrubber.run(by_point)
+        control[rows], _ = scrubber.run(by_point, shuffled=True)
+    found = pd.DataFrame(
+        {
+            "agrees": answers(scrubbed) == answers(intact),
+            "control_agrees": answers(control) == answers(intact),
+            "loss": _divergence(intact, scrubbed),
+            "control_loss": _divergence(intact, control),
+            "places": sum(point.places(tokens).sum(1) for point in by_point),
+            "unmatched": unmatched,
+        }
+    )
     sets = found.groupby(np.repeat(list(tests), [len(test) for test in tests.values()]), sort=False)
     table = pd.DataFrame([_row(*each) for each in [*(sets if len(tests) > 1 else []), ("all", found)]])
     return Scrub(name_of(model), {where: [each.name for each in wanted] for where, wanted in claims.items()}, table)
@@ -223,20 +233,19 @@ def _other_strings(model: Model, given: Data, tests: Mapping[str, Dataset]) -> T
 
 
 def _row(name: object, found: pd.DataFrame) -> dict[str, object]:
-    intact, scrubbed, control = (found[column].to_numpy() for column in ("intact", "margins", "control"))
-    lost = _divergence(intact, control)
+    lost = found["control_loss"].mean()
     return {
         "data": name,
         "strings": len(found),
-        **mean_with_interval("agreement", (scrubbed > 0) == (intact > 0)),
-        "control": np.mean((control > 0) == (intact > 0)),
-        "loss_recovered": 1 - _divergence(intact, scrubbed) / lost if lost > LEAST_LOSS else np.nan,
+        **mean_with_interval("agreement", found["agrees"].to_numpy()),
+        "control": found["control_agrees"].mean(),
+        "loss_recovered": 1 - found["loss"].mean() / lost if lost > LEAST_LOSS else np.nan,
         "places": int(found["places"].sum()),
         "unmatched": int(found["unmatched"].sum()),
     }
 
 
-def _divergence(intact: Margins, other: Margins) -> float:
-    """The mean Kullback-Leibler divergence, over the answers True and False."""
-    terms = [expit(sign * intact) * (log_expit(sign * intact) - log_expit(sign * other)) for sign in (1, -1)]
-    return float(np.sum(terms, axis=0).mean())
+def _divergence(intact: Logits, other: Logits) -> Float[np.ndarray, " string"]:
+    """The Kullback-Leibler divergence, over the task's answers."""
+    ours, theirs = log_softmax(intact, 1), log_softmax(other, 1)
+    return (np.exp(ours) * (ours - theirs)).sum(1)

@@ -8,6 +8,7 @@ import pandas as pd
 from dyckinterp.errors import BadValue
 from dyckinterp.language import variables
 from dyckinterp.language.datasets import Dataset
+from dyckinterp.language.labels import differ_on
 from dyckinterp.language.random_edits import edited
 from dyckinterp.language.splits import Splits
 from dyckinterp.language.task import Task
@@ -113,6 +114,6 @@ def _near_boundary(strings: Dataset, random: np.random.RandomState) -> Dataset:
     before, after = (
         Dataset.from_tokens(each, task=strings.task) for each in (tokens, edited(tokens, strings.task.alphabet, random))
     )
-    changed = [before.answers_of(rule) != answers for rule, answers in after.verdicts.items()]
+    changed = [differ_on(before.answers_of(rule), answers) for rule, answers in after.verdicts.items()]
     found = after[np.any(changed or [(after.tokens != tokens).any(1)], axis=0)]
     return found[np.sort(np.unique(found.tokens, axis=0, return_index=True)[1])[: len(strings) // 2]]

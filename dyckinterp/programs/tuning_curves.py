@@ -1,5 +1,6 @@
 """How an activation varies with some variables, and how that moves the answer."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -11,15 +12,17 @@ from torch import Tensor
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.interventions.sites import Point, Replacement, gather, margins_under, points_in
+from dyckinterp.interventions import measures
+from dyckinterp.interventions.sites import Point, Replacement, gather, logits_under, points_in
 from dyckinterp.language import variables
+from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.drawing import Data, named_tests
 from dyckinterp.language.tokens import END, end_positions
 from dyckinterp.language.variables import Variables
 from dyckinterp.models import any_model
 from dyckinterp.models.caching import hook_names
 from dyckinterp.models.examination import Model
-from dyckinterp.models.inference import Hook, HookMaker
+from dyckinterp.models.inference import Hook, HookMaker, Margins
 from dyckinterp.models.padding import has_two_position_axes
 from dyckinterp.programs.scrubbing import few_enough, halves, means_by
 
@@ -46,14 +49,17 @@ def tuning(
         `activation` is the mean there: of a vector, along the direction in which those means differ most, and of
         attention, as a multiple of uniform attention.
         `effect`, with its standard error, is how far one such place raises the logit of True less that of False,
-        against putting the mean over all places there or, for attention, against END not seeing it.
+        against putting the mean over all places there or, for attention, against END not seeing it. With words, it is
+        how far that place raises the logit of the string's label less the best other answer's.
         `variance_explained` is the same in all rows: the R² of each half of the strings under the other half's means.
     """
     point, wanted = _one_point(model, node), variables.chosen(any_model.task_of(model), by)
     samples, seed = checks.whole("samples", samples, 1, MOST_RUNS), checks.seed(seed)
     if not wanted or {each.name for each in wanted} & set(COLUMNS):
         raise BadValue(f"by needs one variable or more, and none may be called {checks.listing(COLUMNS)}.")
-    tokens = np.vstack([test.tokens for test in named_tests(any_model.data_for(model, data)).values()])
+    first, *others = named_tests(any_model.data_for(model, data)).values()
+    pooled = sum(others, first)
+    tokens = pooled.tokens
     where = few_enough(point.places(tokens))
     table = variables.table_of(wanted, tokens, where)
     groups, (strings, positions) = variables.combinations(table), np.nonzero(where)
@@ -71,7 +77,7 @@ def tuning(
         values = gather(model, tokens, point.hook, where, point.part)
         rows = np.where(np.arange(tokens.shape[1]) == positions[tried, None], 0, -1)
         ablations = [Replacement(point, values.mean(0, keepdims=True), rows).hook_for]
-    changes = margins_under(model, tokens)[strings[tried]] - margins_under(model, tokens[strings[tried]], ablations)
+    changes = _logit_diff(model, pooled)[strings[tried]] - _logit_diff(model, pooled[strings[tried]], ablations)
     effects, places = pd.Series(changes).groupby(groups[tried]), np.bincount(groups)
 
     result = table.iloc[np.unique(groups, return_index=True)[1]].reset_index(drop=True)
@@ -84,6 +90,11 @@ def tuning(
     )
     result.insert(0, "node", node)
     return result.sort_values(list(table.columns), key=_sortable, ignore_index=True)
+
+
+def _logit_diff(model: Model, strings: Dataset, hooks: Sequence[HookMaker] = ()) -> Margins:
+    logits = logits_under(model, strings.tokens, hooks)
+    return measures.difference(logits, *measures.compared(logits, strings))
 
 
 def _one_point(model: Model, node: str) -> Point:

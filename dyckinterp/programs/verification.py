@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,13 +11,16 @@ from tqdm import tqdm
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.language.answers import Answers, truths_of
+from dyckinterp.interventions.measures import lead
+from dyckinterp.language.answers import NO_ANSWER, Answers, Rule, outputs_of
+from dyckinterp.language.drawing import Data, named_tests
 from dyckinterp.language.enumeration import every_string, longest_within
 from dyckinterp.language.random_edits import edited, lengthened
 from dyckinterp.language.task import Task
 from dyckinterp.language.tokens import Alphabet, Tokens, end_positions
+from dyckinterp.models import any_model
 from dyckinterp.models.examination import Model
-from dyckinterp.models.inference import Margins, finite, logits_of
+from dyckinterp.models.inference import Margins, answers, finite, logits_of
 from dyckinterp.models.naming import name_of
 from dyckinterp.models.text_input import task_of
 
@@ -26,7 +30,26 @@ COLUMNS = ("length", "tried", "found", "example")
 KEPT = 8  # of the strings with each right answer, those that are nearest to an error
 ROUNDS = 4  # of edits at each length, after the first strings
 
-Judge = Callable[[Tokens], tuple[Margins, Answers]]  # the twin's logit of True less that of False, and the right answer
+
+class Judged(NamedTuple):
+    """Strings that are in a rule's grammar, with the rule's answers and the twin's."""
+
+    tokens: Tokens
+    right: Answers
+    said: Answers
+    leads: Margins  # the right answer's logit less the best other one's
+
+    def where(self, rows: np.ndarray) -> "Judged":
+        return Judged(*(each[rows] for each in self))
+
+    def hardest(self) -> Tokens:
+        """Those of each right answer are kept apart, since some answers may be rare, and errors lie near them."""
+        order = np.argsort(self.leads, kind="stable")
+        kept = [order[self.right[order] == answer][:KEPT] for answer in np.unique(self.right)[::-1]]
+        return self.tokens[np.concatenate(kept or [order])]
+
+
+Judge = Callable[[Tokens], Judged]
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,12 +58,13 @@ class Verification:
 
     Attributes:
         rule: The rule's name.
-        table: A row a `length`: its `strings`, how many the twin gets `wrong`, and how many of those it
-            `wrongly_accepted` and `wrongly_rejected`.
+        table: A row a `length`: its `strings` that are in the rule's grammar, and how many the twin gets `wrong`. With
+            True and False, it also has how many of those it `wrongly_accepted` and `wrongly_rejected`.
         counterexamples: The first of those strings, shortest first.
         noun: What its summary calls a symbol.
         beyond: A row for each greater `length`: the strings that a search `tried`, the errors that it `found`, and an
             `example`. It seeks errors out, so their share is no error rate. It is None if there was no search.
+        passed_over: How many strings of the table's lengths are outside the rule's grammar.
     """
 
     name: str
@@ -49,23 +73,40 @@ class Verification:
     counterexamples: list[str]
     noun: str
     beyond: pd.DataFrame | None
+    passed_over: int
 
     def __repr__(self) -> str:
-        totals, longest = self.table.sum(), self.table["length"].max()
-        everything = f"{totals['strings']:,} strings of up to {checks.count(longest, self.noun)}"
+        return self._within() + self._past()
+
+    def _within(self) -> str:
+        totals, short = self.table.sum(), f"of up to {checks.count(self.table['length'].max(), self.noun)}"
+        if not totals["strings"]:
+            return (
+                f"None of the {self.passed_over:,} strings {short} is in the grammar of {self.rule}, so they show "
+                f"nothing about {self.name}."
+            )
+        everything, outside = f"{totals['strings']:,} strings {short}", ""
+        if self.passed_over:
+            everything += " that are in its grammar"
+            outside = f" The other {self.passed_over:,} were passed over."
         if not totals["wrong"]:
-            return f"{self.name} follows {self.rule} on all {everything}.{self._past()}"
+            return f"{self.name} follows {self.rule} on all {everything}.{outside}"
+        kinds = ""
+        if "wrongly_accepted" in totals:
+            kinds = f": it wrongly accepts {totals['wrongly_accepted']:,} and rejects {totals['wrongly_rejected']:,}"
         return (
-            f"{self.name} departs from {self.rule} on {totals['wrong']:,} of the {everything}: it wrongly accepts "
-            f"{totals['wrongly_accepted']:,} and rejects {totals['wrongly_rejected']:,}.\n"
-            f"The shortest: {(' | ' if self.noun == 'word' else '  ').join(self.counterexamples[:8])}{self._past()}"
+            f"{self.name} departs from {self.rule} on {totals['wrong']:,} of the {everything}{kinds}.{outside}\n"
+            f"The shortest: {(' | ' if self.noun == 'word' else '  ').join(self.counterexamples[:8])}"
         )
 
     def _past(self) -> str:
         if self.beyond is None or self.beyond.empty:
             return ""
-        tried, lengths, found = self.beyond["tried"].sum(), self.beyond["length"], self.beyond[self.beyond["found"] > 0]
-        search = f"\nA search of {tried:,} longer strings, of up to {checks.count(lengths.max(), self.noun)}, found"
+        tried, found = (self.beyond[self.beyond[column] > 0] for column in ("tried", "found"))
+        if tried.empty:
+            return "\nA search met no longer string that is in the grammar."
+        longest = checks.count(tried["length"].max(), self.noun)
+        search = f"\nA search of {tried['tried'].sum():,} longer strings, of up to {longest}, found"
         if found.empty:
             return f"{search} no error. There may be some all the same."
         length, example = found[["length", "example"]].iloc[0]
@@ -84,9 +125,10 @@ class Verification:
 
 def verify(
     model: Model,
-    rule: str | Callable[[str], bool] | None = None,
+    rule: str | Rule | None = None,
     max_length: int | None = None,
     *,
+    data: Data = None,
     counterexamples: int = 1000,
     search: int = 20_000,
     progress: bool = True,
@@ -94,13 +136,17 @@ def verify(
     """Try a twin on every string of 1 to `max_length` symbols, which shows errors that no test set holds.
 
     It then searches each greater length, by editing the strings that come nearest to an error. Hooks on the model
-    make all this many times slower.
+    make all this many times slower. Only the answer is checked, and no later word of an output.
+
+    Strings for which the rule gives None are passed over. A grammar may have few short strings or none, and random
+    ones seldom fit it. So if any were passed over, the search also begins from real strings.
 
     Args:
         rule: The name of one of the task's rules, by default the first, a Program, or a function from a string to
-            True or False.
+            its output.
         max_length: The default is the longest that keeps to 2 million strings, which is 20 brackets. The limit is
             half a billion strings, or 28 brackets.
+        data: Those real strings, or Splits, whose test sets are used. The default is the twin's own data.
         counterexamples: How many to keep. All are counted.
         search: Roughly how many longer strings to try. Each length gets a few at least, and with 0 none is tried.
     """
@@ -119,79 +165,100 @@ def verify(
     else:
         rule_name = next(iter(task.rules)) if rule is None else checks.one_of("the rule", rule, task.rules)
 
-    def judge(tokens: Tokens) -> tuple[Margins, Answers]:
-        logits = finite(logits_of(model, tokens))
+    def judge(tokens: Tokens) -> Judged:
         if callable(rule):
-            return logits[:, 1] - logits[:, 0], truths_of(rule, "the rule", alphabet.decode(tokens))
-        return logits[:, 1] - logits[:, 0], task.answers_of(rule_name, tokens)
+            right = outputs_of(alphabet, rule, "the rule", alphabet.decode(tokens))[:, 0]
+        else:
+            right = task.answers_of(rule_name, tokens)
+        tokens, right = tokens[right != NO_ANSWER], right[right != NO_ANSWER]
+        logits = finite(logits_of(model, tokens)) if len(tokens) else np.empty((0, len(task.answers)))
+        return Judged(tokens, right, answers(logits), lead(logits, right))
 
-    lengths = range(1, longest + 1)
-    strings = [len(alphabet.symbols) ** length for length in lengths]
-    accepted, rejected = np.zeros((2, longest + 1), int)
+    given = None if data is None else any_model.data_for(model, data)  # bad data is refused before the long work
+    table, shortest, hard = _try_all(judge, alphabet, longest, most, progress)
+    passed_over = _count(alphabet, longest) - int(table["strings"].sum())
+    beyond = None
+    try:
+        if budget:
+            tests = named_tests(any_model.data_for(model, given)).values() if passed_over else []
+            real = np.vstack([hard[:0], *(test.tokens for test in tests)])
+            beyond = search_longer(judge, alphabet, hard, real, longest, budget)
+    except Exception as error:  # a user's rule, or a hook, need only work up to `max_length`
+        reason = error if isinstance(error, BadValue | OSError) else f"one gave {type(error).__name__}: {error}"
+        warnings.warn(f"no longer string was searched, since {reason}", stacklevel=2)
+    if not table["strings"].any() and (beyond is None or not beyond["tried"].any()):
+        raise BadValue(
+            f"nothing was verified, since {rule_name} gives None for every string that was tried. Give strings of its "
+            "grammar as `data`, with a `search` above 0."
+        )
+    return Verification(name, rule_name, table, shortest, alphabet.noun, beyond, passed_over)
+
+
+def _count(alphabet: Alphabet, longest: int) -> int:
+    return sum(len(alphabet.symbols) ** length for length in range(1, longest + 1))
+
+
+def _try_all(
+    judge: Judge, alphabet: Alphabet, longest: int, most: int, progress: bool
+) -> tuple[pd.DataFrame, list[str], Tokens]:
+    """The table, the `most` shortest errors, and the hardest strings of the last two lengths."""
+    lengths, total = range(1, longest + 1), _count(alphabet, longest)
+    strings, errors, accepted = np.zeros((3, longest + 1), int)
     found: dict[int, list[str]] = {length: [] for length in lengths}
     hard: list[Tokens] = []
-    with tqdm(total=sum(strings), unit="string", unit_scale=True, leave=False, delay=3, disable=not progress) as bar:
+    with tqdm(total=total, unit="string", unit_scale=True, leave=False, delay=3, disable=not progress) as bar:
         for tokens in every_string(alphabet, longest):
-            (margins, right), sizes = judge(tokens), end_positions(tokens) - 1
-            said = margins > 0
-            wrong = said != right
-            for last in (np.flatnonzero(sizes == length) for length in (longest - 1, longest)):
-                hard.append(tokens[last[hardest(margins[last], right[last])]])
-            accepted += np.bincount(sizes[wrong & said], minlength=longest + 1)
-            rejected += np.bincount(sizes[wrong & ~said], minlength=longest + 1)
+            judged = judge(tokens)
+            sizes, wrong = end_positions(judged.tokens) - 1, judged.said != judged.right
+            hard += [judged.where(sizes == length).hardest() for length in (longest - 1, longest)]
+            strings += np.bincount(sizes, minlength=longest + 1)
+            errors += np.bincount(sizes[wrong], minlength=longest + 1)
+            accepted += np.bincount(sizes[wrong & (judged.said == 1)], minlength=longest + 1)
             for length in np.unique(sizes[wrong]):
                 room = most - sum(len(found[shorter]) for shorter in range(1, length + 1))
-                found[length] += alphabet.decode(tokens[wrong & (sizes == length)][: max(room, 0)])
+                found[length] += alphabet.decode(judged.tokens[wrong & (sizes == length)][: max(room, 0)])
             bar.update(len(tokens))
-    table = pd.DataFrame({"length": lengths, "strings": strings})
-    table = table.assign(wrong=(accepted + rejected)[1:], wrongly_accepted=accepted[1:], wrongly_rejected=rejected[1:])
-    shortest = [string for each in found.values() for string in each][:most]
-    beyond = _beyond(judge, alphabet, np.vstack(hard), longest, budget)
-    return Verification(name, rule_name, table, shortest, alphabet.noun, beyond)
+    table = pd.DataFrame({"length": lengths, "strings": strings[1:], "wrong": errors[1:]})
+    if alphabet.is_true_or_false:
+        table = table.assign(wrongly_accepted=accepted[1:], wrongly_rejected=(errors - accepted)[1:])
+    return table, [string for each in found.values() for string in each][:most], np.vstack(hard)
 
 
-def _beyond(judge: Judge, alphabet: Alphabet, start: Tokens, last: int, budget: int) -> pd.DataFrame | None:
-    try:
-        return search_longer(judge, alphabet, start, last, budget) if budget else None
-    except Exception as error:  # a user's rule, or a hook, need only work up to `max_length`
-        reason = error if isinstance(error, BadValue) else f"one gave {type(error).__name__}: {error}"
-        warnings.warn(f"no longer string was searched, since {reason}", stacklevel=3)
-        return None
-
-
-def hardest(margins: Margins, right: Answers) -> np.ndarray:
-    """Their rows. Those that the rule accepts are kept apart, since they may be rare, and errors lie near them."""
-    order = np.argsort(np.where(right, margins, -margins), kind="stable")
-    return np.concatenate([order[right[order]][:KEPT], order[~right[order]][:KEPT]])
-
-
-def search_longer(judge: Judge, alphabet: Alphabet, start: Tokens, last: int, budget: int) -> pd.DataFrame:
+def search_longer(
+    judge: Judge, alphabet: Alphabet, start: Tokens, real: Tokens, last: int, budget: int
+) -> pd.DataFrame:
     """A row for each length past `last`. `start` has the hardest strings of that length and the one before.
 
-    Each length begins with the hardest strings of the two before it, made longer, and with some random ones. It then
-    edits its own hardest, again and again.
+    Each length begins with the hardest strings of the two before it, made longer, with some random ones, and with some
+    of the `real` ones. It then edits its own hardest, again and again.
     """
     if len(start) > 4 * KEPT:
-        start = start[hardest(*judge(start))]
+        start = judge(start).hardest()
     random, lengths, rows = np.random.RandomState(0), range(last + 1, alphabet.max_length + 1), []
     size = max(budget // max(len(lengths), 1) // (ROUNDS + 2), 1)
     for length in lengths:
-        seeds = start[random.randint(len(start), size=2 * size)]
+        made = _seeds(alphabet, start, length, 2 * size, random)
+        taken = random.permutation(real[end_positions(real) - 1 == length])[: 2 * size]
+        judged = judge(np.unique(np.vstack([made, taken]), axis=0))
+        for _ in range(ROUNDS if len(judged.tokens) else 0):
+            hardest, known = judged.hardest(), set(map(bytes, judged.tokens))
+            children = np.unique(edited(hardest[random.randint(len(hardest), size=size)], alphabet, random), axis=0)
+            if len(new := children[[bytes(row) not in known for row in children]]):
+                judged = Judged(*map(np.concatenate, zip(judged, judge(new), strict=True)))
+        wrong = judged.where(judged.said != judged.right)
+        clearest = alphabet.decode(wrong.tokens[[wrong.leads.argmin()]])[0] if len(wrong.tokens) else None
+        rows.append((length, len(judged.tokens), len(wrong.tokens), clearest))
+        start = np.vstack([start[end_positions(start) == length], judged.hardest()])
+    return pd.DataFrame(rows, columns=list(COLUMNS))
+
+
+def _seeds(alphabet: Alphabet, start: Tokens, length: int, count: int, random: np.random.RandomState) -> Tokens:
+    """Strings of `start` made up to that length. An eighth are random instead, and all are if it has none."""
+    seeds = start
+    if len(start):
+        seeds = start[random.randint(len(start), size=count)]
         for _ in range(2):
             is_short = end_positions(seeds) - 1 < length
             seeds[is_short] = lengthened(seeds[is_short], alphabet, random)
-        symbols = random.randint(len(alphabet.symbols), size=(size // 4, alphabet.max_length))
-        seeds[: len(symbols)] = alphabet.from_symbols(symbols, np.full(len(symbols), length))
-        tokens = np.unique(seeds, axis=0)
-        margins, right = judge(tokens)
-        for _ in range(ROUNDS):
-            parents = random.choice(hardest(margins, right), size)
-            known, children = set(map(bytes, tokens)), np.unique(edited(tokens[parents], alphabet, random), axis=0)
-            if len(new := children[[bytes(row) not in known for row in children]]):
-                more, answers = judge(new)
-                tokens, margins, right = np.vstack([tokens, new]), np.append(margins, more), np.append(right, answers)
-        wrong = np.flatnonzero((margins > 0) != right)
-        clearest = alphabet.decode(tokens[wrong[[np.abs(margins[wrong]).argmax()]]])[0] if len(wrong) else None
-        rows.append((length, len(tokens), len(wrong), clearest))
-        start = np.vstack([start[end_positions(start) == length], tokens[hardest(margins, right)]])
-    return pd.DataFrame(rows, columns=list(COLUMNS))
+    symbols = random.randint(len(alphabet.symbols), size=(count // 8 if len(start) else count, alphabet.max_length))
+    return np.vstack([alphabet.from_symbols(symbols, np.full(len(symbols), length)), seeds[len(symbols) :]])

@@ -6,7 +6,7 @@ import pytest
 import torch
 from cases import FIRST_SYMBOL_TWIN, SMALL, hooks_on, planted_twin, random_model, stock_logit_diff, strings
 from hypothesis import given
-from scipy.special import expit, rel_entr
+from scipy.special import rel_entr, softmax
 
 import dyckinterp as di
 from dyckinterp.language import variables
@@ -87,9 +87,9 @@ def test_scrubbing_agrees_with_stock_hooks(node, hook, index, monkeypatch):
     intact = stock_logit_diff(MODEL, tested)
     scrubbed = stock_logit_diff(MODEL, tested, replacing(lambda key: means.get(key, overall)))
     seen = []
-    monkeypatch.setattr("dyckinterp.programs.scrubbing._divergence", lambda a, b: seen.append((a, b)) or 1.0)
+    monkeypatch.setattr("dyckinterp.programs.scrubbing._divergence", lambda *both: seen.append(both) or 1.0)
     found = di.scrub(MODEL, {node: ["token", "depth"]}, tested, means_from=OTHERS + TESTED)
-    assert np.allclose(seen[-1], [intact, scrubbed], atol=1e-4) and abs(scrubbed - intact).max() > 1e-3
+    assert np.allclose(np.diff(seen[0])[..., 0], [intact, scrubbed], atol=1e-4) and abs(scrubbed - intact).max() > 1e-3
     assert found.agreement == np.mean((intact > 0) == (scrubbed > 0))
     assert found.unmatched == sum(key not in means for string in tested for key in places_of(string)) > 0
     assert hooks_on(MODEL) == 0
@@ -98,8 +98,8 @@ def test_scrubbing_agrees_with_stock_hooks(node, hook, index, monkeypatch):
 def test_the_loss_is_scipys_divergence():
     from dyckinterp.programs.scrubbing import _divergence
 
-    a, b = np.array([-3.0, 0.5, 8]), np.array([2.0, 0.5, -1])
-    assert _divergence(a, b) == pytest.approx((rel_entr(expit(a), expit(b)) + rel_entr(expit(-a), expit(-b))).mean())
+    a, b = np.random.RandomState(0).normal(0, 4, (2, 6, 3))
+    assert _divergence(a, b) == pytest.approx(rel_entr(softmax(a, 1), softmax(b, 1)).sum(1))
 
 
 @pytest.mark.parametrize("method", ["mean", "resample"])

@@ -5,7 +5,7 @@ from cases import FIRST_SYMBOL_TWIN, all_strings, is_nested, stock_logit_diff
 import dyckinterp as di
 from dyckinterp.language import enumeration
 from dyckinterp.language.shipped_tasks.brackets.strings import ALPHABET, CLOSE
-from dyckinterp.programs.verification import search_longer
+from dyckinterp.programs.verification import Judged, search_longer
 
 NESTED_TWIN = "L2-H4-wd0.001-i0-s0"
 
@@ -43,9 +43,11 @@ def test_a_twin_that_is_right_on_all_short_strings_is_found_wrong_on_longer_ones
 
 def test_the_search_climbs_to_an_error_that_sampling_would_miss():
     def judge(tokens):  # the twin accepts one string of each length, and the rule none
-        return 0.5 - (tokens == CLOSE).sum(1), np.zeros(len(tokens), bool)
+        leads = (tokens == CLOSE).sum(1) - 0.5
+        return Judged(tokens, np.zeros(len(tokens), np.uint8), (leads < 0).astype(np.uint8), leads)
 
-    found = search_longer(judge, ALPHABET, di.Dataset(["))))", ")))"]).tokens, 4, 20_000)
+    start = di.Dataset(["))))", ")))"]).tokens
+    found = search_longer(judge, ALPHABET, start, start[:0], 4, 20_000)
     assert found["example"].tolist()[10:] == ["(" * length for length in range(15, 41)]
 
 
@@ -63,7 +65,7 @@ def test_a_rule_for_short_strings_alone_still_works():
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [(("NESTED", 29), "28"), (("NESTED", 0), "28"), (("dyck", 4), "EQUAL-COUNT"), ((lambda s: None, 4), "True or")],
+    [(("NESTED", 29), "28"), (("NESTED", 0), "28"), (("dyck", 4), "EQUAL-COUNT"), ((lambda s: "yes", 4), "True or")],
 )
 def test_bad_input_is_refused_at_once(arguments, message):
     with pytest.raises(ValueError, match=message):
