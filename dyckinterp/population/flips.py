@@ -39,7 +39,8 @@ def flips(
 
     The suspects lie in the three batches, in that span or the 512 examples before it, whose loss stands out most from
     the largest of the 64 batches before. Each is the example of its batch with the largest loss. They are skipped in
-    turn, the earliest first, until over half of the change fails to happen.
+    turn, the earliest first, until over half of the change fails to happen. Under either objective, these losses are
+    on the answer alone.
 
     Args:
         twin: A Twin, a twin's name or file, or its unchanged final model, as `pop.map` passes it.
@@ -71,7 +72,8 @@ def flips(
             bar.update(examples)
         search = FlipSearch(replace(replay.record), data, replay.examples, threshold, most_tested)
         rows = search.flips(end // size, sha256, bar.update)
-    return pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
+    types = COLUMNS if config.task.alphabet.is_true_or_false else COLUMNS | {"label": object}
+    return pd.DataFrame(rows, columns=list(COLUMNS)).astype(types)
 
 
 def _training_of(given: Any) -> tuple[Past, int, str]:

@@ -104,6 +104,8 @@ def score(twin: Twin, rule: str, data: Splits, schedule: Schedule) -> float:
             f"{twin.name} was trained before, and not evaluated every {schedule.eval_every:,} examples. "
             "Give the --eval-every that it had, or choose another --out."
         )
-    own_accuracy = np.mean(data.ood_test.answers_of(rule) == data.ood_test.labels)
-    nearness = (1 - abs(late["ood_acc"] - own_accuracy)) * np.maximum(2 * late["id_acc"] - 1, 0)
+    own_accuracy = np.mean(data.ood_test.answers_of(rule) == data.ood_test.answers)
+    chance = 1 / len(data.task.answers)
+    above_chance = np.maximum((late["id_acc"] - chance) / (1 - chance), 0)
+    nearness = (1 - abs(late["ood_acc"] - own_accuracy)) * above_chance
     return float(np.mean((late["rule"] == rule) + nearness) / 2)

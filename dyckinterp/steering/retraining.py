@@ -14,12 +14,13 @@ from dyckinterp.population.loading import load_population
 from dyckinterp.population.population import Population
 from dyckinterp.sweeps import run
 from dyckinterp.sweeps.backlog import backlog_of
-from dyckinterp.sweeps.options import MAX_TWINS, NOT_FOR_RETRAINING, flag_of, resolve
+from dyckinterp.sweeps.options import AXES, MAX_TWINS, NOT_FOR_RETRAINING, flag_of, resolve
 from dyckinterp.sweeps.sweep import Sweep
 from dyckinterp.twins import mixes
 from dyckinterp.twins.config import TwinConfig
 
-_DEFAULTS = {"layers": 1, "weight_decay": 0}  # where the study's twins differ most in their rule
+# Where the study's twins differ most in their rule. A task's preset replaces each with the first of its own values.
+_DEFAULTS = {"layers": 1, "weight_decay": 0, "objective": "answer"}
 Seeds = tuple[int, int]  # of the initial weights, and of the data order
 SEEDS = 8  # of `data_effects`, unless others are named
 
@@ -32,12 +33,14 @@ class Retraining:
     @classmethod
     def of(cls, what: str, kinds: Any, arguments: Mapping[str, Any], waits: bool = False) -> "Retraining":
         """Checks all that was asked for, and writes nothing. With `waits`, any Slurm jobs are waited for."""
-        given = resolve(arguments).given
+        asked = resolve(arguments)
+        given = asked.given
         if stray := [key for key in NOT_FOR_RETRAINING if key in given]:
             raise BadValue(
                 f"{what} chooses its twins' data itself, and trains them from birth. Drop {flag_of(stray[0])}."
             )
-        defaults = {key: value for key, value in _DEFAULTS.items() if not given & {key, "preset"}}
+        of_task = {key: asked.axes[AXES[key].name][0] for key in _DEFAULTS if key in asked.from_task}
+        defaults = {key: value for key, value in (_DEFAULTS | of_task).items() if not given & {key, "preset"}}
         defaults |= {} if "report" in given else {"report": False}
         options = resolve({**arguments, **defaults, "mix": mixes.NONE})
         if waits and options.slurm is not None:
@@ -132,9 +135,9 @@ def data_effects(kinds: Any = None, share: float = 0.5, **sweep: Any) -> pd.Data
     Args:
         kinds: Names from `kinds()`, or files of strings; or a dict that gives each name a test on strings, or a list of
             them. A test picks among the training strings. The default is all of the task's kinds.
-        share: Of the training strings with a kind's label, the share that give way to it, as in `mix`.
+        share: Of the training strings with a kind's answer, the share that give way to it, as in `mix`.
         sweep: As for `run_sweep`. The defaults are one layer, no weight decay, 8 twins that share no seed, the folder
-            `runs/mixes` and no report. The same call resumes.
+            `runs/mixes` and no report. A task's own preset comes first. The same call resumes.
 
     Returns:
         A row for each `kind` and `rule`, as from `stats.mix_effects`: the rule's share among `n` `unmixed` twins and as

@@ -85,8 +85,8 @@ def steer(
         goal: The share of those mixed twins that must take the rule for a success.
         first_fresh_seed: The first of those seeds. Take new ones if you change a search after seeing its result.
         sweep: As for `run_sweep`, with one value for each factor. Any seeds are the search's. The defaults are one
-            layer, no weight decay, the folder `runs/mixes` and no report. The same call resumes. Slurm's jobs are
-            waited for, and a dry run returns None.
+            layer, no weight decay, the folder `runs/mixes` and no report. A task's own preset comes first. The same
+            call resumes. Slurm's jobs are waited for, and a dry run returns None.
     """
     budget, goal = checks.real("budget", budget, 1, MOST_BUDGET), checks.real("goal", goal, 0, 1)
     fresh = checks.whole("fresh", fresh, 1, MOST_FRESH)

@@ -15,6 +15,7 @@ from dyckinterp.sweeps.placement import place
 from dyckinterp.sweeps.sweep import Sweep
 from dyckinterp.training.choice import Choice
 from dyckinterp.training.first_state import new_record
+from dyckinterp.twins import stored_data
 from dyckinterp.twins.config import TwinConfig
 
 TIMED_EXAMPLES = 128  # in each call of an engine
@@ -39,10 +40,10 @@ def forecast(backlog: Backlog) -> str:
 
 def _seconds(jobs: Sequence[tuple[Sequence[TwinConfig], Choice, int]], sweep: Sweep) -> float:
     """Until the last worker is done. A job is some twins, their engine and their work. Similar jobs are timed once."""
-    seconds_per_work: dict[tuple[Choice, str, int], float] = {}
+    seconds_per_work: dict[tuple[Choice, str, int, str], float] = {}
     loads = np.zeros(sweep.options.most_workers("cpu"))
     for configs, choice, work in jobs:
-        similar = (choice, configs[0].arch, configs[0].n_layers)
+        similar = (choice, configs[0].arch, configs[0].n_layers, configs[0].objective)
         if similar not in seconds_per_work:
             seconds_per_work[similar] = _seconds_per_example(configs, choice, sweep) / grid.cost(configs[0])
         loads[loads.argmin()] += seconds_per_work[similar] * work
@@ -67,9 +68,11 @@ def _seconds_per_example(configs: Sequence[TwinConfig], choice: Choice, sweep: S
 def disk_needed(backlog: Backlog) -> int:
     """About how many bytes the folder will grow by."""
     sweep, options = backlog.sweep, backlog.sweep.options
-    tests = 4 * sum(map(len, sweep.data.tests.values()))
+    alphabet, sample = sweep.data.task.alphabet, sweep.data.id_test[:100]
+    tests = 4 * sum(map(len, sweep.data.tests.values())) * (1 if alphabet.is_true_or_false else len(alphabet.answers))
     history = 32 * options.examples // options.eval_every
-    total = 0 if (options.out / "data").exists() else 26 * len(sweep.data.train)
+    bytes_per_string = len(stored_data.kind_as_json(sample)) // len(sample)
+    total = 0 if (options.out / "data").exists() else bytes_per_string * sum(map(len, sweep.data.sets.values()))
     total += sum(12 * grid.size_of(config) * len(points) for config, points in sweep.fork_points.items())
     for config, left in backlog.left.items():
         weights = 4 * grid.size_of(config)

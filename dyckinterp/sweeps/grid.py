@@ -21,13 +21,17 @@ from dyckinterp.twins.weights import parameter_count
 def twins_of(options: Options) -> list[TwinConfig]:
     if options.twins:
         return _listed((TwinConfig.from_name(name, options.task) for name in options.twins), options)
-    kinds = itertools.product(dict.fromkeys(options.axes["arch"]), dict.fromkeys(options.axes["objective"]))
-    grids = [_axes_for(options, arch, objective) for arch, objective in kinds]
+    archs, objectives = (_cleaned(options, name) for name in ("arch", "objective"))
+    grids = [_axes_for(options, arch, objective) for arch in archs for objective in objectives]
     _limited(sum(map(_size_of_grid, grids)))
     points = [point for axes in grids for point in _points(axes, 1)]
     if options.pairs_seeds:
         points = [point | {"shuffle_seed": point["init_seed"]} for point in points]
     return _listed((TwinConfig(**point, task=options.task) for point in points), options)
+
+
+def _cleaned(options: Options, name: str) -> list[Any]:
+    return list(dict.fromkeys(map(FACTORS[name].clean, options.axes[name])))
 
 
 def _axes_for(options: Options, arch: str, objective: str) -> dict[str, Sequence[Any]]:
@@ -38,7 +42,7 @@ def _axes_for(options: Options, arch: str, objective: str) -> dict[str, Sequence
     axes: dict[str, Sequence[Any]] = {
         name: values for name, values in options.axes.items() if FACTORS[name].applies_to(arch)
     }
-    has_others = set(options.axes["objective"]) != {NEXT_TOKEN}
+    has_others = _cleaned(options, "objective") != [NEXT_TOKEN]
     if arch == "lstm" and objective == NEXT_TOKEN and (has_others or "readout" not in options.given):
         axes["readout"] = ["end"]
     return axes | {"arch": [arch], "objective": [objective]}
@@ -55,6 +59,13 @@ def forks_of(options: Options, parents: Sequence[TwinConfig]) -> list[TwinConfig
 def twins_from(options: Options, starts: Sequence[Record]) -> list[TwinConfig]:
     """Twins that begin from saved models. What was not given is as in the twin that each model came from."""
     axes = _given_axes(options)
+    for start in starts:
+        is_changed = "objective" in axes and _cleaned(options, "objective") != [start.config.objective]
+        if start.config.arch == "lstm" and is_changed:
+            raise BadValue(
+                f"{start.description} is an LSTM, whose output layer fits only its own objective, "
+                f"{start.config.objective}. Drop --objective."
+            )
     no_fork: dict[str, Any] = {"parent": None, "forked_at": 0, "teach": None, "taught_share": 0}
     no_fork |= dict.fromkeys(ONE_OFF)
     configs = (
@@ -119,8 +130,12 @@ def cost(config: TwinConfig) -> int:
 
     It is the same on every machine, as shards need it to be.
     """
+    is_next_token = config.objective == NEXT_TOKEN
+    length = 2 if is_next_token and config.task.max_output > 1 else 1  # an output is taken to be as long as its string
     if config.arch == "lstm":
-        return 32 * size_of(config)
+        return 32 * size_of(config) * length
+    if is_next_token:
+        return 24 * config.d_model**2 * (1 + 10 * config.n_layers) * length
     return 24 * config.d_model**2 * (1 + 10 * (config.n_layers - 1))  # the last layer runs at END alone
 
 

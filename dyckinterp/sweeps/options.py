@@ -1,6 +1,7 @@
 """A sweep's options: a preset, overridden by a TOML file, overridden by flags or arguments."""
 
 import itertools
+import os
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -16,12 +17,12 @@ from dyckinterp.files import as_path, read_text, undecoded
 from dyckinterp.kernel.cpu import ISAS
 from dyckinterp.language.shipped_tasks import tasks
 from dyckinterp.language.splits import Splits
-from dyckinterp.language.task import as_task
+from dyckinterp.language.task import Task, as_task
 from dyckinterp.training.choice import ENGINES, is_cuda, runs_on
 from dyckinterp.training.schedule import Schedule
 from dyckinterp.twins.config import FACTORS, STUDY_EXAMPLES, setting, task_in
 from dyckinterp.twins.factors import Factor, Sets
-from dyckinterp.twins.run_folder import regrown_folder
+from dyckinterp.twins.run_folder import RunFolder, regrown_folder
 
 MAX_TWINS = 100_000
 MAX_EVENTS = 100_000  # evaluations, or snapshots, of one twin
@@ -81,7 +82,9 @@ _NUMBER, _NAME = {"type": number, "metavar": "N"}, {"metavar": "NAME"}
 class Options:
     """Each field, and each of AXES, is a flag, a key of the config file and an argument of `run_sweep`."""
 
-    preset: str = _general("quick", "quick (the default: 8 twins), paper (270) or paper-lstm (180)", **_NAME)
+    preset: str = _general(
+        "quick", "quick (the default: 8 twins; a task may have its own), paper (270) or paper-lstm (180)", **_NAME
+    )
     out: Any = _general(
         None,
         "the run folder (default: runs/PRESET or runs/TASK, runs/regrown with --twins, runs/forks or runs/mixes)",
@@ -101,7 +104,9 @@ class Options:
     teach: Any = _forks(None, "the rule that labels taught examples, such as NESTED", metavar="RULE")
     shares: Any = _forks(None, "the shares of later examples that are taught ones", **_NUMBER)
 
-    examples: int = _training(STUDY_EXAMPLES, "examples a twin sees in all (default: 1000000)", **_NUMBER)
+    examples: int = _training(
+        STUDY_EXAMPLES, "examples a twin sees in all (default: 1000000, or the task's)", **_NUMBER
+    )
     eval_every: int = _training(5_000, "examples between rows of history (default: 5000)", **_NUMBER)
     snapshot_every: int | None = _training(
         None, "examples between kept copies of the weights (default: none)", **_NUMBER
@@ -136,12 +141,21 @@ class Options:
     axes: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
     # No flag: the names of the options that were given. A fork or a saved model supplies the others.
     given: frozenset[str] = frozenset()
+    # No flag: the names of the options that the task's own preset supplied.
+    from_task: frozenset[str] = frozenset()
 
     @property
     def pairs_seeds(self) -> bool:
         """Whether each twin's shuffle seed is its init seed, as it is in a grid for which none are named."""
-        is_grid = not self.given & {"twins", "fork", "init_from"}
-        return is_grid and "shuffle_seeds" not in self.given | PRESETS[self.preset].keys()
+        is_named = "shuffle_seeds" in self.given | self.from_task | PRESETS[self.preset].keys()
+        return _is_grid(self.given) and not is_named
+
+    @property
+    def without_task_preset(self) -> "Options":
+        """With the quick preset's value of each factor that the task's own preset supplied."""
+        factors = {key: AXES[key] for key in self.from_task if key in AXES}
+        axes = {each.name: PRESETS["quick"].get(key, (each.default,)) for key, each in factors.items()}
+        return replace(self, axes={**self.axes, **axes}, from_task=frozenset())
 
     @property
     def names_gpus(self) -> bool:
@@ -178,11 +192,33 @@ def resolve(arguments: Mapping[str, Any]) -> Options:
     _check_clashes(chosen)
     _check_forks(chosen)
     preset = checks.one_of("the preset", chosen.get("preset", "quick"), PRESETS)
-    wanted = PRESETS["quick"] | PRESETS[preset] | chosen
+    task = _task_of(chosen)
+    of_task = dict(task.parts.preset) if task is not None and preset == "quick" and _is_grid(chosen) else {}
+    wanted = PRESETS["quick"] | PRESETS[preset] | of_task | chosen | {"task": task}
     axes = {factor.name: _axis(factor, wanted.pop(key, [factor.default])) for key, factor in AXES.items()}
     # With `--arch lstm` as a flag, the file's `heads` are simply not used.
     _check_factors_apply(given if "arch" in given else chosen, axes["arch"])
-    return checked(Options(**wanted, axes=axes, given=frozenset(chosen)))
+    return checked(Options(**wanted, axes=axes, given=frozenset(chosen), from_task=frozenset(of_task.keys() - chosen)))
+
+
+def _is_grid(given: Iterable[str]) -> bool:
+    """Otherwise names, parents or saved models say what the twins are."""
+    return {"twins", "fork", "init_from"}.isdisjoint(given)
+
+
+def _task_of(chosen: Mapping[str, Any]) -> Task | None:
+    """The one that is named, or else that of the data."""
+    if "task" in chosen:
+        return as_task(chosen["task"])
+    if isinstance(data := chosen.get("data"), Splits):
+        return data.task
+    return folder.task() if (folder := data_folder(data)) else None
+
+
+def data_folder(data: Any) -> RunFolder | None:
+    """The run folder that `--data` names, if it names one."""
+    is_folder = isinstance(data, str | os.PathLike) and as_path(data).is_dir()
+    return RunFolder(as_path(data).absolute()) if is_folder else None
 
 
 def _decides(option: str, other: str) -> bool:
@@ -310,8 +346,6 @@ def checked(options: Options) -> Options:
     clean: dict[str, Any] = {
         key: _several(key, getattr(options, key)) for key in _LISTS if getattr(options, key) is not None
     }
-    if options.task is not None or isinstance(options.data, Splits):
-        clean["task"] = options.data.task if options.task is None else as_task(options.task)
     limits = {"examples": 10**12, "eval_every": 10**12, "snapshot_every": 10**12, "workers": 4096, "stack_size": 4096}
     for key, most in limits.items():
         if getattr(options, key) is not None:

@@ -9,17 +9,12 @@ import numpy as np
 from dyckinterp.errors import BadValue
 from dyckinterp.files import as_path
 from dyckinterp.population.twin import Twin
-from dyckinterp.sweeps.options import Options
+from dyckinterp.sweeps.options import Options, data_folder
 from dyckinterp.training.past import Past, nearest
 from dyckinterp.twins import twin_file
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.run_folder import RunFolder, folder_of, regrown_folder
 from dyckinterp.twins.twin_file import Recipe, Record
-
-
-def given_folder(options: Options) -> RunFolder | None:
-    is_folder = isinstance(options.data, str | os.PathLike) and as_path(options.data).is_dir()
-    return RunFolder(as_path(options.data).absolute()) if is_folder else None
 
 
 def _is_file(given: Any) -> bool:
@@ -58,7 +53,7 @@ def _known(config: TwinConfig, options: Options, recipe: Recipe | None) -> Past 
     """The user's folders come before the study, whose twins may have the same names."""
     from dyckinterp.population import shipped
 
-    for folder in (given_folder(options), RunFolder(options.out.absolute())):
+    for folder in (data_folder(options.data), RunFolder(options.out.absolute())):
         if folder and (past := Past.in_folder(config, folder)) and recipe in (None, past.recipe):
             return past
     if (past := shipped.shipped_past(config)) and recipe in (None, past.recipe):

@@ -136,6 +136,7 @@ def fork(
         skip: Places in training, counted from 0, with a fork for each. The example there gives way to the next in its
             batch, and the last to the first.
         teach: A rule, such as `"NESTED"`. It labels taught examples, which are strings on which the rules differ.
+            Under the `next-token` objective, a fork learns that rule's whole output.
         shares: The shares of the later examples that taught ones replace. Each is replaced by a draw from the shuffle
             seed, so a share is exact only on average. They come from a pool of 50,000 strings, none of which is in the
             training set or a test set. A task's are repeated if it has fewer.

@@ -22,7 +22,7 @@ _RECIPE = ("examples", *BEYOND_THE_PAPER, "parent", "forked_at", "teach", "taugh
 def rule_table(table: pd.DataFrame) -> str:
     """Twins of each rule, by depth, weight decay and any part of the recipe that varies.
 
-    The OOD mean leaves out unconverged twins: one that says False to everything scores 1 there.
+    The OOD mean leaves out unconverged twins: one that gives every string the same answer may score 1 there.
     """
     import pandas as pd
 

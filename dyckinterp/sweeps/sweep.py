@@ -1,6 +1,7 @@
 """A sweep as it was asked for. It is made once, and every later step only reads it."""
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import product
 
@@ -16,7 +17,7 @@ from dyckinterp.language.task import Task
 from dyckinterp.language.user_data import read_splits
 from dyckinterp.population.twin import Twin
 from dyckinterp.sweeps import grid, parents
-from dyckinterp.sweeps.options import Options, checked, default_out
+from dyckinterp.sweeps.options import AXES, Options, checked, data_folder, default_out, flag_of
 from dyckinterp.training.examples import teaching_pool
 from dyckinterp.training.first_state import read_start
 from dyckinterp.training.past import Past
@@ -66,8 +67,6 @@ class Sweep:
     @classmethod
     def of(cls, options: Options) -> "Sweep":
         """Lists the twins and reads the data, which must be that of the folder if it exists. It writes nothing."""
-        if options.task is None and (given := parents.given_folder(options)):
-            options = replace(options, task=given.task())
         pasts = [parents.past_of(parent, options) for parent in options.fork or ()]
         starts = [parents.start_of(given) for given in options.init_from or ()]
         if pasts:
@@ -78,6 +77,7 @@ class Sweep:
         task = _task(options, configs)
         if "out" not in options.given:  # the task may have come from a parent or a folder
             options = replace(options, out=default_out(replace(options, task=task)))
+        _check_preset(options, configs)
         data, recipe = _data(options, task, pasts, starts)
         if any(config.teach for config in configs):
             teaching_pool(data, recipe)  # which refuses data that has none
@@ -85,13 +85,40 @@ class Sweep:
         out.check_recipe(recipe)
         found, points = _parents(configs, {past.config: past for past in pasts}, options, recipe)
         by_start = _starts(configs, starts, found, out)
-        places = [out, parents.given_folder(options), *(past.folder for past in found.values())]
+        places = [out, data_folder(options.data), *(past.folder for past in found.values())]
         folders = [folder for folder in places if folder is not None]
         own_kinds = _own_kinds(options, data, folders)
         configs = [_with_own_kinds(config, own_kinds) for config in configs] if own_kinds else configs
         kinds = _kinds(configs, data, own_kinds, folders)
         index, shards = options.shard
         return cls(options, grid.split(configs, shards)[index], data, recipe, found, points, by_start, kinds)
+
+
+def _check_preset(options: Options, configs: list[TwinConfig]) -> None:
+    """Refuses to add twins of a task's preset to a folder that has those which the sweep would train without it."""
+    folder = RunFolder(options.out)
+    if not options.from_task or all(folder.twin_file(config.name).exists() for config in configs):
+        return
+
+    def setting(config: TwinConfig) -> TwinConfig:
+        return replace(config, init_seed=0, shuffle_seed=0, mix=mixes.NONE)
+
+    def as_flags(source: Options) -> str:
+        axes = {key: source.axes[each.name] for key, each in AXES.items() if key in options.from_task}
+        return " ".join(f"{flag_of(key)} {' '.join(map(str, values)).lower()}" for key, values in axes.items())
+
+    plain, stored, others = options.without_task_preset, [], set()
+    with suppress(BadValue):  # the flags may make no twin without the preset
+        others = set(map(setting, grid.twins_of(plain))) - set(map(setting, configs))
+    for file in folder.twin_files():
+        with suppress(ValueError):  # a file with no twin's name is reported when the folder is opened
+            stored.append(TwinConfig.from_name(file.stem))
+    if other := next((each for each in stored if each.parent is None and setting(each) in others), None):
+        raise BadValue(
+            f"{folder.path} has {other.name}, but the preset of {other.task.name!r} would train other twins. "
+            f"To go on with the folder's twins, add {as_flags(plain)}. "
+            f"For the preset's, choose another --out, or add {as_flags(options)}."
+        )
 
 
 def _task(options: Options, configs: list[TwinConfig]) -> Task:
@@ -108,7 +135,7 @@ def _data(options: Options, task: Task, pasts: list[Past], starts: list[Record])
     is_given = bool({"data", "lengths"} & options.given)
     if pasts and not is_given:
         return pasts[0].folder.training_data(pasts[0].recipe, task), pasts[0].recipe
-    if folder := parents.given_folder(options):
+    if folder := data_folder(options.data):
         splits = folder.training_data(folder.existing_recipe(), task)
     elif options.data is not None:
         splits = read_splits(options.data, task=task)

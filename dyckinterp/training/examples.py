@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Int
 
 from dyckinterp.errors import BadValue
+from dyckinterp.language.answers import NO_ANSWER
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.mixed_data import mixed_rows
 from dyckinterp.language.splits import Splits
@@ -89,9 +90,10 @@ def teaching_pool(data: Splits, recipe: Recipe) -> Dataset:
     known = {bytes(row) for split in (data.train, *data.tests.values()) for row in split.tokens}
     if data.teaching is None and (sampler := data.task.parts.sampler):
         return Dataset.from_tokens(sampler.teaching(POOL, recipe.lengths, known), task=data.task)
-    unseen = (
-        [] if data.teaching is None else [i for i, row in enumerate(data.teaching.tokens) if bytes(row) not in known]
-    )
+    unseen = []
+    if data.teaching is not None:
+        in_grammar = np.all([answers != NO_ANSWER for answers in data.teaching.verdicts.values()], axis=0)
+        unseen = [i for i in np.flatnonzero(in_grammar) if bytes(data.teaching.tokens[i]) not in known]
     if data.teaching is None or not unseen:
         raise BadValue(
             "teaching needs strings on which the rules differ, apart from the test strings, and this data has none. "

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from dyckinterp.language.answers import as_truths, probability
+from dyckinterp.language.answers import answers_from, predictions_from
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.labels import CONVERGED_ACCURACY
 from dyckinterp.language.splits import Splits
@@ -18,7 +18,7 @@ from dyckinterp.training.engines import State
 from dyckinterp.training.examples import Examples
 from dyckinterp.training.past import CannotReplay
 from dyckinterp.training.steps import InStep
-from dyckinterp.twins.config import TwinConfig
+from dyckinterp.twins.config import NEXT_TOKEN, TwinConfig
 from dyckinterp.twins.twin_file import Record
 from dyckinterp.twins.weights import checksum
 
@@ -40,7 +40,7 @@ class Look(NamedTuple):
     step: int
     state: State
     ood_acc: float
-    losses: Float[np.ndarray, " step"]  # since the look before
+    losses: Float[np.ndarray, " step"]  # on the answers, since the look before
 
 
 class FlipSearch:
@@ -74,9 +74,20 @@ class FlipSearch:
 
         yield (latest := look(np.empty(0)))
         for start, stop in pairwise([*range(first, last_step, max(1, LOOK_EVERY // size)), last_step]):
-            yield (latest := look(twin.advance(stop)[0]))
+            yield (latest := look(self._advance(twin, stop)))
             tell((stop - start) * size)
         yield from [latest._replace(losses=np.empty(0))] * 2
+
+    def _advance(self, twin: InStep, until: int) -> Float[np.ndarray, " step"]:
+        """Returns each step's loss on the answers. In a loss on every token, a wrong answer would not stand out."""
+        if self.config.objective != NEXT_TOKEN:
+            return twin.advance(until)[0]
+        size, losses = self.config.batch_size, []
+        coming = self.examples.seen(self.config, twin.step * size, until * size)
+        for first in range(0, len(coming), size):
+            losses.append(_answer_losses(twin, coming[first : first + size]).mean())
+            twin.advance(twin.step + 1)
+        return np.array(losses)
 
     def _is_flip(self, looks: list[Look]) -> bool:
         """Spans overlap, so a change counts in the span where it is greatest."""
@@ -119,15 +130,14 @@ class FlipSearch:
         return InStep([replace(record, adam_second=second)], Choice("native"), self.data, self.examples)
 
     def _hardest_example(self, looks: list[Look], step: int) -> dict[str, Any]:
-        """That of this step's batch with the largest loss, as the twin stood when it met it."""
+        """That of this step's batch with the largest loss on its answer, as the twin stood when it met it."""
         size, twin = self.config.batch_size, self._from(_last_by(looks, step), self.config)
         if step > twin.step:
             twin.advance(step)
         batch = self.examples.seen(self.config, step * size, (step + 1) * size)
-        false, true = twin.engine.score(batch.tokens)[0].astype(np.float64).T
-        losses = np.logaddexp(0, np.where(batch.labels, false - true, true - false))
+        losses = _answer_losses(twin, batch)
         worst = int(losses.argmax())
-        about = {"string": batch.strings[worst], "label": bool(batch.labels[worst]), "loss": float(losses[worst])}
+        about = {"string": batch.strings[worst], "label": batch.labels.item(worst), "loss": float(losses[worst])}
         return {"example": step * size + worst, **about}
 
     def _ood_without(self, looks: list[Look], example: int) -> float:
@@ -153,5 +163,14 @@ def _last_by(looks: list[Look], step: int) -> Look:
 
 
 def _accuracy(twin: InStep, test: Dataset) -> float:
-    p_true = probability(twin.engine.score(test.tokens)[0]).astype(np.float32)  # as a twin's history has it
-    return float(np.mean(as_truths(p_true) == test.labels))
+    alphabet, logits = test.task.alphabet, twin.engine.score(test.tokens)[0]
+    predictions = predictions_from(alphabet, logits).astype(np.float32)  # as a twin's history has them
+    return float(np.mean(answers_from(alphabet, predictions) == test.answers))
+
+
+def _answer_losses(twin: InStep, strings: Dataset) -> Float[np.ndarray, " string"]:
+    """Cross-entropy over the task's answers, from the odds against the right one."""
+    logits = twin.engine.score(strings.tokens)[0].astype(np.float64)
+    is_right = strings.answers[:, None] == np.arange(logits.shape[1])
+    others = np.logaddexp.reduce(np.where(is_right, -np.inf, logits), axis=1)
+    return np.logaddexp(0, others - logits[is_right])

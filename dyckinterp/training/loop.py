@@ -17,7 +17,7 @@ CALL_EXAMPLES = 50_000
 
 
 def train(ledger: Ledger, configs: Sequence[TwinConfig], choice: Choice) -> None:
-    """Bring twins of one shape and batch size to the schedule's length."""
+    """Bring twins of one shape, batch size and objective to the schedule's length."""
     size = spare_descriptors()  # each twin holds a lock open
     for first in range(0, len(configs), size):
         _train_together(ledger, configs[first : first + size], choice)

@@ -12,7 +12,7 @@ State = tuple[Weights, Weights, Weights]  # the weights, and Adam's first and se
 
 
 class Engine(Protocol):
-    """Holds twins of one shape that stand at one step. Only `stacked` holds more than one."""
+    """Holds twins of one shape and objective that stand at one step. Only `stacked` holds more than one."""
 
     def advance(self, rows: Int[np.ndarray, "twin step batch"]) -> Float[np.ndarray, "twin step"]:
         """Take a step on each batch of rows of the training set. Returns the losses."""

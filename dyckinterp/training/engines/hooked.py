@@ -9,7 +9,10 @@ from dyckinterp.language.tokens import Tokens
 from dyckinterp.models import any_model
 from dyckinterp.models.devices import full_float32
 from dyckinterp.models.inference import torch_logits
+from dyckinterp.models.padding import left_as_computed
 from dyckinterp.training.engines import State
+from dyckinterp.training.engines.next_token import inputs_and_targets
+from dyckinterp.twins.config import NEXT_TOKEN
 from dyckinterp.twins.twin_file import Record
 
 
@@ -17,8 +20,9 @@ class HookedEngine:
     def __init__(self, record: Record, train: Dataset, device: str = "cpu") -> None:
         config = record.config
         self.model = any_model.build(config, record.weights, device)
-        self.tokens = torch.tensor(train.tokens, device=device)
-        self.labels = torch.tensor(train.labels, device=device)
+        self.is_next_token = config.objective == NEXT_TOKEN
+        tokens, targets = inputs_and_targets(train) if self.is_next_token else (train.tokens, train.answers)
+        self.tokens, self.targets = torch.tensor(tokens, device=device), torch.tensor(targets, device=device)
         self.parameters = {name: self.model.get_parameter(name) for name in record.weights}
         optimizer = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[config.optimizer]
         self.adam = optimizer(self.parameters.values(), config.lr, (0.9, config.beta2), config.eps, config.weight_decay)
@@ -32,8 +36,10 @@ class HookedEngine:
 
     @full_float32()
     def take_step(self, rows: Int[torch.Tensor, " batch"]) -> Float[torch.Tensor, ""]:
-        logits = any_model.answer_logits(self.model, self.tokens[rows].long())
-        loss = torch.nn.functional.cross_entropy(logits, self.labels[rows].long())
+        tokens, targets = self.tokens[rows].long(), self.targets[rows].long()
+        with left_as_computed():
+            logits = self.model(tokens) if self.is_next_token else any_model.answer_logits(self.model, tokens)
+        loss = torch.nn.functional.cross_entropy(logits.flatten(0, -2), targets.flatten())
         self.adam.zero_grad()
         loss.backward()
         if self.clip is not None:
@@ -45,7 +51,7 @@ class HookedEngine:
         batches = torch.tensor(rows[0], device=self.tokens.device)
         return torch.stack([self.take_step(batch) for batch in batches]).cpu().numpy()[None]
 
-    def score(self, tokens: Tokens) -> Float[np.ndarray, "1 string 2"]:
+    def score(self, tokens: Tokens) -> Float[np.ndarray, "1 string answer"]:
         return torch_logits(self.model, tokens)[None]
 
     def states(self) -> list[State]:

@@ -20,12 +20,14 @@ from dyckinterp.language.tokens import END, PAD, Tokens, end_positions
 from dyckinterp.models.devices import full_float32
 from dyckinterp.models.rotary import rotated
 from dyckinterp.training.engines import State, stacked_lstm
-from dyckinterp.twins.config import TwinConfig
+from dyckinterp.training.engines.next_token import NO_TARGET, inputs_and_targets
+from dyckinterp.twins.config import NEXT_TOKEN, TwinConfig
 from dyckinterp.twins.twin_file import Record
 from dyckinterp.twins.weights import POSITIONS, Weights, is_trained, shapes
 
 BETA1 = 0.9
 Stream = Float[Tensor, "twin string pos d_model"]
+Losses = Float[Tensor, " twin"]
 Stack = dict[str, Tensor]  # each weight, with the twin as a first axis
 
 
@@ -63,7 +65,10 @@ def _end_attention(x: Stream, end: Stream, mask: Tensor, w: Stack, at: str) -> F
     return (torch.einsum("tshd,thde->tshe", mixed, w[f"{at}.W_V"]) + w[f"{at}.b_V"][:, None]).flatten(2)[:, :, None]
 
 
-def forward(w: Stack, tokens: Int[Tensor, "twin string pos"], config: TwinConfig) -> Float[Tensor, "twin string 2"]:
+def forward(
+    w: Stack, tokens: Int[Tensor, "twin string pos"], config: TwinConfig, everywhere: bool
+) -> Float[Tensor, "twin place d_model"]:
+    """What the unembedding reads at every position of every string, or else at each string's END."""
     # Products with one-hot rows, since the gradient of indexing is not repeatable on a GPU.
     one_hot = (tokens[..., None] == torch.arange(w["embed.W_E"].shape[1], device=tokens.device)).to(
         w["embed.W_E"].dtype
@@ -77,7 +82,7 @@ def forward(w: Stack, tokens: Int[Tensor, "twin string pos"], config: TwinConfig
     for layer in range(config.n_layers):
         at = f"blocks.{layer}"
         normed = _norm(x, w, f"{at}.ln1")
-        if layer < config.n_layers - 1:
+        if everywhere or layer < config.n_layers - 1:
             z = _attention(normed, w, f"{at}.attn", is_rotary)
         elif is_rotary:  # each key is turned by its own position, so W_K cannot be folded into END's query
             x, z = is_end @ x, is_end @ _attention(normed, w, f"{at}.attn", is_rotary)
@@ -90,7 +95,19 @@ def forward(w: Stack, tokens: Int[Tensor, "twin string pos"], config: TwinConfig
             continue
         hidden = _affine(_norm(x, w, f"{at}.ln2"), w[f"{at}.mlp.W_in"], w[f"{at}.mlp.b_in"])
         x = x + _affine(functional.gelu(hidden, approximate="tanh"), w[f"{at}.mlp.W_out"], w[f"{at}.mlp.b_out"])
-    return _norm(x, w, "ln_final")[:, :, 0] @ w["unembed.W_U"][:, :, :2]
+    return _norm(x, w, "ln_final").flatten(1, 2)
+
+
+def _answer_losses(logits: Float[Tensor, "twin string answer"], answers: Int[Tensor, "twin string"]) -> Losses:
+    """Cross-entropy, from the odds against the right answer. So it stays precise where a twin is sure."""
+    is_right = answers[..., None] == torch.arange(logits.shape[-1], device=logits.device)
+    others = logits.masked_fill(is_right, -math.inf).logsumexp(-1)
+    return functional.softplus(others - (logits * is_right).sum(-1)).mean(1)
+
+
+def _next_token_losses(logits: Float[Tensor, "twin place token"], targets: Int[Tensor, "twin place"]) -> Losses:
+    losses = functional.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none")
+    return losses.view_as(targets).sum(1) / (targets != NO_TARGET).sum(1)
 
 
 class StackedEngine:
@@ -123,19 +140,26 @@ class StackedEngine:
         clips = [each.clip or math.inf for each in configs]
         self.clip = for_each_twin(clips) if min(clips) < math.inf else None
         self.frozen = [name for name in self.shapes if not is_trained(name, config)]
-        self.tokens = self._on_device(train.tokens)
-        self.labels = torch.tensor(train.labels).to(device)
+        self.answer_logits = torch.tensor(config.answer_logits).to(device)
+        self.is_next_token = config.objective == NEXT_TOKEN
+        tokens, targets = inputs_and_targets(train) if self.is_next_token else (train.tokens, train.answers)
+        self.tokens, self.targets = self._on_device(tokens), torch.tensor(targets).to(device)
 
     def _on_device(self, tokens: Tokens) -> Int[Tensor, "string pos"]:
         """Without the padding that no twin reads."""
         if not self.needs_padding:
-            tokens = tokens[:, : end_positions(tokens).max() + 1]
+            tokens = tokens[:, : (tokens != PAD).sum(1).max()]
         return torch.tensor(tokens).to(self.device)
 
-    def _logits(self, w: Stack, tokens: Int[Tensor, "twin string pos"]) -> Float[Tensor, "twin string 2"]:
+    def _logits(
+        self, w: Stack, tokens: Int[Tensor, "twin string pos"], everywhere: bool = False
+    ) -> Float[Tensor, "twin place logit"]:
+        """Those of the answers where each string is read, or else all logits at every position."""
         if self.is_lstm:
-            return stacked_lstm.forward(w, tokens, self.network.n_layers, self.reads_last)
-        return forward(w, tokens, self.network)
+            logits = stacked_lstm.forward(w, tokens, self.network.n_layers, self.reads_last, everywhere)
+            return logits if everywhere else logits.index_select(-1, self.answer_logits)
+        unembedding = w["unembed.W_U"] if everywhere else w["unembed.W_U"].index_select(-1, self.answer_logits)
+        return forward(w, tokens, self.network, everywhere) @ unembedding
 
     def _named(self, flat: Float[Tensor, "twin parameter"]) -> Stack:
         parts = flat.split([math.prod(shape) for shape in self.shapes.values()], dim=1)
@@ -147,9 +171,11 @@ class StackedEngine:
         tokens = self.tokens[rows]
         if self.device.type == "cpu" and not self.needs_padding:
             tokens = tokens[..., : int((tokens != PAD).sum(-1).max())]
-        logits = self._logits(self._named(weights), tokens)
-        toward_true = logits[..., 1] - logits[..., 0]
-        losses = functional.softplus(torch.where(self.labels[rows], -toward_true, toward_true)).mean(1)
+        logits, targets = self._logits(self._named(weights), tokens, self.is_next_token), self.targets[rows].long()
+        if self.is_next_token:
+            losses = _next_token_losses(logits, targets[..., : tokens.shape[-1]].flatten(1))
+        else:
+            losses = _answer_losses(logits, targets)
         (gradient,) = torch.autograd.grad(losses.sum(), weights)
 
         if self.clip is not None:  # as torch.nn.utils.clip_grad_norm_ does
@@ -176,7 +202,7 @@ class StackedEngine:
 
     @torch.no_grad()
     @full_float32()
-    def score(self, tokens: Tokens) -> Float[np.ndarray, "twin string 2"]:
+    def score(self, tokens: Tokens) -> Float[np.ndarray, "twin string answer"]:
         twins, ends, named = len(self.weights), end_positions(tokens), self._named(self.weights)
         on_gpu = 4_096 if self.is_lstm else 16_384  # an LSTM's gates are wider than a transformer's stream
         size = max(1, (128 if self.device.type == "cpu" else on_gpu) // twins)

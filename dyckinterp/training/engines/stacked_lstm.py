@@ -50,9 +50,16 @@ class _Recurrence(torch.autograd.Function):
 
 
 def forward(
-    w: dict[str, Tensor], tokens: Int[Tensor, "twin string pos"], n_layers: int, reads_last: Bool[Tensor, " twin"]
-) -> Float[Tensor, "twin string 2"]:
-    """Each twin is read at END or, where `reads_last` says so, at the last position."""
+    w: dict[str, Tensor],
+    tokens: Int[Tensor, "twin string pos"],
+    n_layers: int,
+    reads_last: Bool[Tensor, " twin"],
+    everywhere: bool,
+) -> Float[Tensor, "twin place logit"]:
+    """The logits at every position of every string, or else where each string is read.
+
+    That is at END or, for the twins that `reads_last` marks, at the last position.
+    """
     # Products with one-hot rows, since the gradient of indexing is not repeatable on a GPU.
     one_hot = (tokens[..., None] == torch.arange(w["embed.weight"].shape[1], device=tokens.device)).to(
         w["embed.weight"].dtype
@@ -65,7 +72,10 @@ def forward(
         from_below = torch.baddbmm(bias[:, None], rows, w[f"lstm.weight_ih_l{layer}"].mT)
         from_below = rearrange(from_below, "twin (pos string) gate -> pos twin string gate", pos=positions)
         x = _Recurrence.apply(from_below, w[f"lstm.weight_hh_l{layer}"])
-    is_last = torch.arange(positions, device=tokens.device) == positions - 1
-    is_read = torch.where(reads_last[:, None, None], is_last, tokens == END).to(x.dtype)
-    read = torch.einsum("tsp,ptsh->tsh", is_read, x)
+    if everywhere:
+        read = rearrange(x, "pos twin string size -> twin (string pos) size")
+    else:
+        is_last = torch.arange(positions, device=tokens.device) == positions - 1
+        is_read = torch.where(reads_last[:, None, None], is_last, tokens == END).to(x.dtype)
+        read = torch.einsum("tsp,ptsh->tsh", is_read, x)
     return torch.baddbmm(w["unembed.bias"][:, None], read, w["unembed.weight"].mT)

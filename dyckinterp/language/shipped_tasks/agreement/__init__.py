@@ -4,4 +4,5 @@ from dyckinterp.language.parts import Parts
 from dyckinterp.language.shipped_tasks.agreement.grammar import task as task
 from dyckinterp.language.shipped_tasks.agreement.kinds import KINDS
 
-parts: Parts = Parts(kinds=KINDS)
+# With the quick preset's weight decay of 0.001, its twins stay at chance.
+parts: Parts = Parts(kinds=KINDS, preset={"weight_decay": (0,)})
