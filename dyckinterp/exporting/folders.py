@@ -15,6 +15,7 @@ from dyckinterp.errors import BadValue
 from dyckinterp.exporting import gpt2
 from dyckinterp.exporting.model_card import card_of
 from dyckinterp.files import PathLike, as_csv, as_path, listing, write_whole
+from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.splits import Splits
 from dyckinterp.models import any_model
 from dyckinterp.models.saving import record_of
@@ -57,12 +58,19 @@ def _export_population(population: Population, folder: Path, data: Splits, progr
     about = {"task": population.task.description, "data_sha256": population.data.sha256}
     files = {"population.json": json.dumps(about).encode()}
     for name, test in population.data.tests.items():
-        rows = ({"text": text, "label": int(label)} for text, label in zip(test.strings, test.labels, strict=True))
-        files[f"{name}.jsonl"] = "".join(f"{json.dumps(row)}\n" for row in rows).encode()
+        files[f"{name}.jsonl"] = _as_json_lines(test)
     table = _added_to(folder / "twins.csv", population.table.drop(columns="shipped", errors="ignore"))
     _complete(folder, files)
     _export_twins({folder / twin.name: twin for twin in population}, data, progress)
     write_whole(folder / "twins.csv", table)
+
+
+def _as_json_lines(test: Dataset) -> bytes:
+    """A `label` is an answer's number, as the classifier has it. Words have their whole `output` too."""
+    rows = pd.DataFrame({"text": test.strings, "label": test.answers})
+    if not test.task.alphabet.is_true_or_false:
+        rows["output"] = test.labels
+    return "".join(f"{json.dumps(row)}\n" for row in rows.to_dict("records")).encode()
 
 
 def _added_to(file: Path, table: pd.DataFrame) -> bytes:

@@ -1,6 +1,7 @@
 """A twin as a GPT-2 of Hugging Face's, which opens without this package."""
 
 import json
+import re
 from typing import Any
 
 import einops
@@ -9,13 +10,12 @@ import safetensors.numpy
 import tokenizers
 
 from dyckinterp.errors import BadValue
-from dyckinterp.language.tokens import END, MARKS, PAD, START, Alphabet
+from dyckinterp.language.tokens import END, FIRST_TOKEN, MARKS, PAD, START, Alphabet
 from dyckinterp.models.text_input import core_tokenizer
-from dyckinterp.twins.config import TwinConfig
+from dyckinterp.twins.config import NEXT_TOKEN, TwinConfig
 from dyckinterp.twins.twin_file import Record
 from dyckinterp.twins.weights import POSITIONS, Weights
 
-LABELS = ("False", "True")
 # No symbol holds a space, so none of these is found inside a string, as END would be in SEND.
 SPACED_MARKS = tuple(f"[ {mark} ]" for mark in MARKS)
 UNKNOWN = "[ unknown ]"  # TransformerLens tries a tokenizer on other text. The model has no such token, and fails on it
@@ -34,15 +34,24 @@ def files_of(record: Record, about: dict[str, Any]) -> dict[str, bytes]:
         raise BadValue(f"{record.description} {reason}, which a GPT-2 cannot express. di.save can store it.")
     alphabet = record.config.task.alphabet
     tensors = {name: np.ascontiguousarray(each, np.float32) for name, each in _tensors(record).items()}
-    return {
+    files = {
         "model.safetensors": safetensors.numpy.save(tensors, metadata={"format": "pt"}),
         "tokenizer.json": _tokenizer(alphabet).to_str(pretty=True).encode(),
         "tokenizer_config.json": json.dumps(_tokenizer_config(alphabet), indent=2).encode(),
-        "config.json": json.dumps(_model_config(record.config) | {"dyckinterp": about}, indent=2).encode(),
     }
+    if record.config.objective == NEXT_TOKEN:
+        files["generation_config.json"] = json.dumps(_generation_config(alphabet), indent=2).encode()
+    return files | {"config.json": json.dumps(_model_config(record.config) | {"dyckinterp": about}, indent=2).encode()}
+
+
+def _generation_config(alphabet: Alphabet) -> dict[str, Any]:
+    """It stops where a twin's `generate` does: at the END that closes several words, or else after one word."""
+    most = 1 if alphabet.max_output == 1 else alphabet.max_output + 1
+    return {"bos_token_id": START, "pad_token_id": PAD, "eos_token_id": END, "max_new_tokens": most, "do_sample": False}
 
 
 def _model_config(config: TwinConfig) -> dict[str, Any]:
+    labels = [str(answer) for answer in config.task.answers]
     return {
         "model_type": "gpt2",
         "architectures": ["GPT2LMHeadModel", "GPT2ForSequenceClassification"],  # TransformerLens knows the first
@@ -55,8 +64,8 @@ def _model_config(config: TwinConfig) -> dict[str, Any]:
         "activation_function": "gelu_pytorch_tanh",
         "tie_word_embeddings": False,
         **dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop", "summary_first_dropout"), 0.0),
-        "id2label": dict(enumerate(LABELS)),
-        "label2id": {label: number for number, label in enumerate(LABELS)},
+        "id2label": dict(enumerate(labels)),
+        "label2id": {label: number for number, label in enumerate(labels)},
         "bos_token_id": START,
         "pad_token_id": PAD,
         "eos_token_id": END,
@@ -69,12 +78,18 @@ def _model_config(config: TwinConfig) -> dict[str, Any]:
 def _tokenizer(alphabet: Alphabet) -> tokenizers.Tokenizer:
     tokenizer = core_tokenizer(alphabet, SPACED_MARKS, UNKNOWN)
     if alphabet.separator:
-        one_symbol, no_symbol = r"\s*\S++", max(alphabet.symbols, key=len) + "?"
+        one_symbol, no_symbol = r"\s*\S++", max(alphabet.tokens[FIRST_TOKEN:], key=len) + "?"
     else:
         one_symbol, no_symbol = ".", " "
     # TransformerLens would cut a long string short, and answer for the rest. So such a string gets an unknown token.
-    too_long = tokenizers.Regex(rf"\A(?:{one_symbol}){{{alphabet.max_length + 1}}}")
-    tokenizer.normalizer = tokenizers.normalizers.Replace(too_long, no_symbol)
+    unreadable = [rf"\A(?:{one_symbol}){{{alphabet.max_length + 1}}}"]
+    # So does an answer that is no symbol, which has a token that the twin has never read in a string.
+    for answer in alphabet.tokens[FIRST_TOKEN + len(alphabet.symbols) :]:
+        if alphabet.separator:
+            unreadable.append(rf"(?<!\S){re.escape(answer)}(?!\S)")
+        elif len(answer) == 1:
+            unreadable.append(re.escape(answer))
+    tokenizer.normalizer = tokenizers.normalizers.Replace(tokenizers.Regex("|".join(unreadable)), no_symbol)
     return tokenizer
 
 
@@ -98,9 +113,10 @@ def _tokenizer_config(alphabet: Alphabet) -> dict[str, Any]:
 
 def _tensors(record: Record) -> Weights:
     """With both heads, since a loader gives random weights to one that is missing."""
-    ours, width, unembed = record.weights, record.config.d_model, record.weights["unembed.W_U"]
+    ours, width = record.weights, record.config.d_model
+    last_gain, last_bias, unembed = _without_output_bias(record)
     found = {"wte.weight": ours["embed.W_E"], "wpe.weight": ours[POSITIONS]}
-    found |= {"ln_f.weight": ours["ln_final.w"], "ln_f.bias": ours["ln_final.b"] + _in_place_of_output_bias(record)}
+    found |= {"ln_f.weight": last_gain, "ln_f.bias": last_bias}
     no_mlp = {"ln2.w": width, "ln2.b": width, "mlp.W_in": (width, 4 * width), "mlp.b_in": 4 * width}
     no_mlp |= {"mlp.W_out": (4 * width, width), "mlp.b_out": width}
     for layer in range(record.config.n_layers):
@@ -120,15 +136,18 @@ def _tensors(record: Record) -> Weights:
         }
         for name, (weight, bias) in theirs.items():
             found |= {f"h.{layer}.{name}.weight": weight, f"h.{layer}.{name}.bias": bias}
-    heads = {"score.weight": unembed[:, :2].T, "lm_head.weight": unembed.T}
+    heads = {"score.weight": unembed[:, list(record.config.answer_logits)].T, "lm_head.weight": unembed.T}
     return {f"transformer.{name}": each for name, each in found.items()} | heads
 
 
-def _in_place_of_output_bias(record: Record) -> np.ndarray | float:
-    """A folded or edited twin may have one, and GPT-2 has none. The last LayerNorm's bias can do its work."""
+def _without_output_bias(record: Record) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The last LayerNorm's gain and bias, and W_U. A folded or edited twin may have an output bias, and GPT-2 has none.
+
+    What LayerNorm has normalised sums to zero, so the mean of each column of W_U has no effect on it. With the gain
+    folded into W_U, and a LayerNorm bias of all ones, that mean can carry the whole bias of its logit.
+    """
+    gain, bias, unembed = (record.weights[name].astype(float) for name in ("ln_final.w", "ln_final.b", "unembed.W_U"))
     if "unembed.b_U" not in record.extras:
-        return 0.0
-    bias, (false, true) = record.extras["unembed.b_U"], record.weights["unembed.W_U"][:, :2].T.astype(float)
-    if not (true - false).any():
-        raise BadValue(f"{record.description} answers by its output bias alone, which a GPT-2 cannot express.")
-    return (bias[1] - bias[0]) * (true - false) / np.square(true - false).sum()
+        return gain, bias, unembed
+    whole_bias, folded = bias @ unembed + record.extras["unembed.b_U"], gain[:, None] * unembed
+    return np.ones_like(gain), np.ones_like(bias), folded - folded.mean(0) + whole_bias / len(gain)

@@ -19,7 +19,7 @@ from dyckinterp.models.examination import Model, examine
 from dyckinterp.models.lstm import HookedLSTM
 from dyckinterp.models.padding import at_end, left_as_computed
 from dyckinterp.models.structure import unhooked_copy
-from dyckinterp.models.text_input import reads_padding, task_of
+from dyckinterp.models.text_input import places_among, reads_padding, task_of
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.origin import Origin
 from dyckinterp.twins.weights import Weights
@@ -120,7 +120,8 @@ def device_of(model: Model) -> torch.device:
 
 def answer_places(model: Model) -> list[int]:
     """Where each of the task's answers is among the model's logits."""
-    return list(model.cfg.answer_logits if isinstance(model, HookedLSTM) else task_of(model).alphabet.answer_tokens)
+    count = model.cfg.logit_count if isinstance(model, HookedLSTM) else model.cfg.d_vocab_out
+    return places_among(count, task_of(model).alphabet)
 
 
 @devices.full_float32()

@@ -34,7 +34,7 @@ from dyckinterp.models import lstm, transformer
 from dyckinterp.models.lstm import HookedLSTM
 from dyckinterp.models.padding import left_as_computed
 from dyckinterp.models.structure import Change, Structure, differences, has_hooks, structure_of, unhooked_copy
-from dyckinterp.models.text_input import task_of
+from dyckinterp.models.text_input import places_among, task_of
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.weights import initial_weights
 
@@ -140,8 +140,9 @@ def _fault_in(cfg: Any, task: Task) -> str | None:
             f"it has {cfg.d_vocab:,} tokens, and a twin has these {len(tokens)}: {' '.join(tokens)}. "
             "If it is of another task, set `model.task`"
         )
-    if cfg.d_vocab_out < 2:
-        return "it has one output, and a twin's first two outputs are the logits of False and True"
+    if cfg.d_vocab_out <= max(places_among(cfg.d_vocab_out, task.alphabet)):
+        outputs = "one output" if cfg.d_vocab_out == 1 else f"{cfg.d_vocab_out} outputs"
+        return f"it has {outputs}, and a twin has one for each token, or for each of its {len(task.answers)} answers"
     if cfg.n_ctx < context:
         return f"it has {cfg.n_ctx} positions, and a twin has {context}"
     return None

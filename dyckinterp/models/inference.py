@@ -16,11 +16,12 @@ from dyckinterp.language.answers import Answers, answers_from, as_truths, predic
 from dyckinterp.language.datasets import Dataset, Strings
 from dyckinterp.language.drawing import as_dataset
 from dyckinterp.language.splits import Splits
-from dyckinterp.language.task import MOST_LENGTH, MOST_SYMBOLS, Task, as_task, described
-from dyckinterp.language.tokens import Alphabet, Tokens, end_positions, numbers_in
+from dyckinterp.language.task import Task, described
+from dyckinterp.language.tokens import Tokens, end_positions
 from dyckinterp.models import any_model
 from dyckinterp.models.examination import Model, examine
 from dyckinterp.models.structure import has_hooks
+from dyckinterp.models.text_input import places_among
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.weights import shapes
 
@@ -29,15 +30,14 @@ Margins = Float[np.ndarray, " string"]
 Hook = tuple[str, Callable[..., Tensor]]
 HookMaker = Callable[[np.ndarray, int], Hook]  # from a batch's rows and its width
 BATCH_SIZE = 128
-_ANY_TASK = Alphabet(tuple(map(str, range(MOST_SYMBOLS))), MOST_LENGTH, " ")  # it takes the token rows of all tasks
 Tensors = dict[str, Tensor]
 
 
 def to_tokens(strings: Strings, *, task: Task | str | None = None) -> Int[Tensor, "batch pos"]:
     """Token rows for a model: START 0, PAD 1, END 2, and then the task's symbols, such as `(` 3 and `)` 4.
 
-    They are padded to the full width, which is the task's `max_length` plus 2. `task` is a Task or a shipped task's
-    name. Its default is the Dataset's, or else the brackets.
+    They are padded to the full width, which is the task's `max_length` plus 2, and plus its `max_output` if that is
+    over 1. `task` is a Task or a shipped task's name. Its default is the Dataset's, or else the brackets.
 
     >>> to_tokens(["()"])[0, :6].tolist()
     [0, 3, 4, 2, 1, 1]
@@ -50,43 +50,58 @@ def logit_diff(
 ) -> Float[Tensor, " string"]:
     """The logit of True less that of False, where each string is read. Gradients flow through it.
 
-    As a metric for `transformer_lens.patching`, it is `lambda logits: di.logit_diff(logits, tokens).mean()`.
+    Where the answers are words, it is the logit of each string's right answer less the highest of the other answers'.
+    That is its label in a Dataset, and otherwise what the task's first rule gives.
+
+    As a metric for `transformer_lens.patching`, it is `lambda logits: di.logit_diff(logits, clean).mean()`.
 
     `logits` is what the model returned at every position, and `tokens` is what it was given: token rows, strings or a
-    Dataset. `model` is needed for bare strings of a task other than the brackets, and for an LSTM's logits that have
-    been copied or sliced since it returned them, since an LSTM may be read after the padding.
+    Dataset. Logits that have been copied or sliced since no longer know their model. They then need `model`, unless
+    they are a transformer's, and `tokens` is a Dataset or of the brackets.
     """
-    task = None if model is None else any_model.task_of(model)
-    if task is None and hasattr(logits, "task"):  # an LSTM's have its description, which torch can save with them
-        task = described(logits.task)
-    ends = end_positions(_rows(tokens, task))
-    if not isinstance(logits, Tensor) or logits.ndim != 3 or len(logits) != len(ends) or logits.shape[1] <= ends.max():
+    if not isinstance(logits, Tensor) or logits.ndim != 3:
         found = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+        raise BadValue(f"logits must be a tensor of [string, position, logit], not {found}.")
+    strings = _strings_behind(logits, tokens, model)
+    alphabet, ends, count = strings.task.alphabet, end_positions(strings.tokens), logits.shape[2]
+    places = places_among(count, alphabet)
+    is_whole = alphabet.is_true_or_false or count in (len(alphabet.answers), len(alphabet.tokens))
+    if len(logits) != len(ends) or logits.shape[1] <= ends.max() or count <= max(places) or not is_whole:
         raise BadValue(
-            f"logits must be a tensor of [string, position, logit] for these {len(ends)} strings, not {found}."
+            f"logits must be a tensor of [string, position, logit] for these {len(ends)} strings, "
+            f"not {list(logits.shape)}."
         )
-    reads_padding: bool | None
-    if model is not None:
-        reads_padding = any_model.reads_padding(any_model.checked(model))
-    elif logits.shape[2] > 2:  # a transformer has a logit for each token
-        reads_padding = False
-    elif (reads_padding := getattr(logits, "reads_padding", None)) is None:
+    reads_padding = getattr(logits, "reads_padding", None) if model is None else any_model.reads_padding(model)
+    if reads_padding is None and count == len(alphabet.answers):
         raise BadValue("these could be an LSTM's logits, which may be read after the padding. Pass model= too.")
-    if reads_padding and logits.shape[1] != (context := as_task(task).alphabet.context):
+    if reads_padding and logits.shape[1] != (context := alphabet.context):
         raise BadValue(f"this LSTM is read after the padding, so give it rows of {context}, as to_tokens makes them.")
-    read = logits[:, -1] if reads_padding else logits[np.arange(len(ends)), ends]
-    return read[:, 1] - read[:, 0]
+    read = (logits[:, -1] if reads_padding else logits[np.arange(len(ends)), ends])[:, places]
+    if alphabet.is_true_or_false:
+        return read[:, 1] - read[:, 0]
+    if not strings.has_labels:
+        raise BadValue("this needs each string's right answer. Pass a Dataset that has labels, or model= too.")
+    right = torch.tensor(strings.answers, dtype=torch.long, device=read.device)[:, None]
+    return read.gather(1, right)[:, 0] - read.scatter(1, right, -torch.inf).amax(1)
 
 
-def _rows(tokens: Any, task: Task | None) -> Tokens:
-    if task is None and numbers_in(tokens) is not None:
-        return _ANY_TASK.encode(tokens)
+def _strings_behind(logits: Tensor, tokens: Any, model: Model | None) -> Dataset:
+    if model is not None:
+        return Dataset(tokens, task=any_model.task_of(any_model.checked(model)))
+    task = described(logits.task) if hasattr(logits, "task") else None
+    if isinstance(tokens, Dataset):
+        (task or tokens.task).require_same(tokens.task, "these strings are")
+        return tokens
+    if task is not None:
+        return Dataset(tokens, task=task)
+    remedy = "For another task than the brackets, pass model= too."
     try:
-        return Dataset(tokens, task=task).tokens
+        strings = Dataset(tokens)
     except BadValue as error:
-        if task is not None:
-            raise
-        raise BadValue(f"{error} For the strings of another task than the brackets, pass model= too.") from error
+        raise BadValue(f"{error} {remedy}") from error
+    if logits.shape[2] > len(strings.task.alphabet.tokens):
+        raise BadValue(f"there are {logits.shape[2]} logits at each position, more than the brackets have. {remedy}")
+    return strings
 
 
 def batches(

@@ -12,9 +12,10 @@ from torch import Tensor
 from transformer_lens import ActivationCache, HookedTransformer
 from transformer_lens.HookedTransformer import Output
 
+from dyckinterp.errors import BadValue
 from dyckinterp.language.task import Task
 from dyckinterp.language.tokens import END, FIRST_TOKEN, PAD, START
-from dyckinterp.models import padding, text_input
+from dyckinterp.models import generation, padding, text_input
 
 StateDict = dict[str, Tensor]
 _FORWARD = inspect.signature(HookedTransformer.forward)
@@ -113,9 +114,11 @@ def forward(model: HookedTransformer, *args: Any, **kwargs: Any) -> Any:
     with padding.copied_for_hooks(model, tokens):
         result = HookedTransformer.forward(model, **given)
     if isinstance(result, Output):
-        return result._replace(logits=padding.with_end_copied(result.logits, tokens))
-    if given.get("return_type", "logits") == "logits" or given.get("stop_at_layer") is not None:
+        return result._replace(logits=text_input.marked(padding.with_end_copied(result.logits, tokens), model))
+    if given.get("stop_at_layer") is not None:
         return padding.with_end_copied(result, tokens)
+    if given.get("return_type", "logits") == "logits":
+        return text_input.marked(padding.with_end_copied(result, tokens), model)
     return result
 
 
@@ -131,8 +134,21 @@ def _marks_in(model: HookedTransformer, stream: Float[Tensor, "batch pos d_model
 def loss_fn(
     model: HookedTransformer, logits: Tensor, tokens: Tensor, attention_mask: Any = None, per_token: bool = False
 ) -> Tensor:
-    """PAD is no target, so a string's loss does not depend on the others in its batch."""
-    is_real = (tokens != PAD).to(logits.device)
+    """PAD is no target, so a string's loss does not depend on the others in its batch.
+
+    True has the number of PAD. So for a next-token twin, `attention_mask` says whether that after END is an answer.
+    """
+    is_real = tokens != PAD
+    if text_input.knows_next_tokens(model) and text_input.task_of(model).alphabet.is_true_or_false:
+        follows_end = torch.nn.functional.pad(tokens[..., :-1] == END, (1, 0))
+        if attention_mask is not None:
+            is_real |= follows_end
+        elif (tokens[follows_end] == START).any():
+            raise BadValue(
+                "these rows hold answers, and True has the number of PAD. Pass an attention_mask that is 1 up to each "
+                "row's answer, and 0 on the padding."
+            )
+    is_real = is_real.to(logits.device)
     mask = is_real if attention_mask is None else is_real & attention_mask.to(is_real)
     return HookedTransformer.loss_fn(model, logits, tokens, mask, per_token)
 
@@ -180,4 +196,6 @@ METHODS = (
     run_with_cache,
     load_and_process_state_dict,
     fold_layer_norm,
+    generation.generate,
+    generation.generate_stream,
 )

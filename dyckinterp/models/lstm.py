@@ -133,10 +133,8 @@ class HookedLSTM(HookedRootModule):
         for point in hooked:
             point.ctx["padded_tokens"] = padded  # for the caching hooks
         x = self.embed(tokens)
-        logits: Any = self.unembed(self._layer_by_layer(x) if hooked or self.has_held_units else self.lstm(x)[0])
-        logits = padding.with_end_copied(logits, padded)
-        logits.reads_padding, logits.task = text_input.reads_padding(self), self.task.description  # for `logit_diff`
-        return logits
+        logits = self.unembed(self._layer_by_layer(x) if hooked or self.has_held_units else self.lstm(x)[0])
+        return text_input.marked(padding.with_end_copied(logits, padded), self)
 
     def _layer_by_layer(self, x: Float[Tensor, "batch pos d_model"]) -> Float[Tensor, "batch pos hidden"]:
         """On a CPU, a layer with no hook and no held unit is still fused. cuDNN wants all the layers at once."""

@@ -1,6 +1,7 @@
 """Makes the padding after END repeat END, so that the last position of a batch is each string's END.
 
 A causal model never reads what follows END. So a copy there changes no value up to END, and no gradient.
+Where a row goes on with an output, the padding repeats that output's last token instead.
 """
 
 from collections.abc import Callable, Iterator
@@ -44,7 +45,7 @@ def with_end_copied(values: Tensor, tokens: Int[Tensor, "batch pos"] | None, nam
         return values
     tokens = tokens.to(values.device)
     places = torch.arange(tokens.numel(), device=tokens.device).view_as(tokens)
-    sources = torch.where(_is_padding(tokens), at_end(places, tokens)[:, None], places)
+    sources = places.masked_fill(_is_padding(tokens), 0).cummax(1).values
     copied = rows.flatten(0, 1).index_select(0, sources.flatten()).view(rows.shape)
     return by_position(name, copied).contiguous()
 

@@ -61,7 +61,8 @@ def record_of(model: Model, what: str, data: Splits | None = None) -> Record:
     if config.positions == "none" and np.any(weights.get(POSITIONS, 0)):  # it has been given some
         config = replace(config.lineage[0], positions="learned")
     if shapes(config) != shapes(shape) or config.readout != shape.readout:  # as when a layer has been cut off
-        config = replace(shape, init_seed=config.init_seed, shuffle_seed=config.shuffle_seed)
+        objective = shape.objective if shape.hidden else config.objective  # a transformer's shape does not tell
+        config = replace(shape, init_seed=config.init_seed, shuffle_seed=config.shuffle_seed, objective=objective)
     return Record(config, recipe, weights, description=naming.name_of(model), extras=extras)
 
 

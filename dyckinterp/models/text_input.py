@@ -14,7 +14,8 @@ from transformers import PreTrainedTokenizerFast
 from dyckinterp.errors import BadValue
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.task import Task, as_task
-from dyckinterp.language.tokens import END, MARKS, PAD, START, Alphabet, end_positions, numbers_in
+from dyckinterp.language.tokens import END, FIRST_TOKEN, MARKS, PAD, START, Alphabet, end_positions, numbers_in
+from dyckinterp.twins.config import NEXT_TOKEN
 
 
 def task_of(model: Any) -> Task:
@@ -22,9 +23,19 @@ def task_of(model: Any) -> Task:
     return as_task(getattr(model, "task", None))
 
 
+def knows_next_tokens(model: Any) -> bool:
+    """Whether the twin that this model is, or was made from, was trained on next tokens."""
+    return hasattr(model, "origin") and model.origin.config.objective == NEXT_TOKEN
+
+
+def places_among(logit_count: int, alphabet: Alphabet) -> list[int]:
+    """Where each answer is among a model's logits, of which it has one for each answer, or else for each token."""
+    return list(range(logit_count) if logit_count == len(alphabet.answers) else alphabet.answer_tokens)
+
+
 def core_tokenizer(alphabet: Alphabet, marks: Sequence[str], unknown: str | None = None) -> tokenizers.Tokenizer:
     """It splits text into a task's symbols, between START and END. `marks` are the names of START, PAD and END."""
-    tokens = [*marks, *alphabet.symbols, *([unknown] if unknown else [])]
+    tokens = [*marks, *alphabet.tokens[FIRST_TOKEN:], *([unknown] if unknown else [])]
     numbers = {token: number for number, token in enumerate(tokens)}
     core = tokenizers.Tokenizer(tokenizers.models.WordLevel(numbers, unknown or "<unk>"))
     if alphabet.separator:
@@ -68,6 +79,12 @@ def _encode_plus(tokenizer: Any, *args: Any, **kwargs: Any) -> Any:
 def reads_padding(model: Any) -> bool:
     """Whether the answer is read after the padding, which must then never be trimmed."""
     return getattr(model.cfg, "readout", None) == "last"
+
+
+def marked(logits: Any, model: Any) -> Tensor:
+    """Notes on the logits what `logit_diff` needs to know of their model, in a form that torch can save with them."""
+    logits.reads_padding, logits.task = reads_padding(model), task_of(model).description
+    return logits
 
 
 def to_tokens(

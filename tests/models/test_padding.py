@@ -73,10 +73,10 @@ def test_the_loss_leaves_out_the_padding():
     close(MODEL(TEXTS, return_type="loss"), each.mean())
 
 
-def test_only_padding_after_end_is_replaced():
+def test_only_padding_after_end_is_replaced_and_by_the_rows_last_token():
     tokens = torch.tensor([[PAD, START, 3, END, 4, PAD], [START, 3, 4, PAD, PAD, PAD]])
     expected = HookedTransformer.forward(MODEL, tokens).clone()
-    expected[0, -1] = expected[0, 3]
+    expected[0, -1] = expected[0, 4]
     assert torch.equal(MODEL(tokens), expected)
 
 
