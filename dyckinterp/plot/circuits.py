@@ -100,7 +100,17 @@ def attention(model: Model, string: str, head: Heads = "all") -> go.Figure:
     )
     figure.update_yaxes(title="Head", autorange="reversed", showgrid=False, row=1)
     height += 270 if task_of(model).parts.shown_variable else 190
-    return finish(figure, "Attention from END", height=height, remark=f"P(True) = {di.predict(model, string)[0]:.3f}")
+    return finish(figure, "Attention from END", height=height, remark=_answer_to(model, string))
+
+
+def _answer_to(model: Model, string: str) -> str:
+    from dyckinterp.models.text_input import task_of
+
+    alphabet, prediction = task_of(model).alphabet, di.predict(model, string)[0]
+    if alphabet.is_true_or_false:
+        return f"P(True) = {prediction:.3f}"
+    answer = alphabet.answers[prediction.argmax()]
+    return f"It answers “{text(answer)}”, with a probability of {prediction.max():.3f}."
 
 
 def cell_traces(model: Model, string: str, unit: Heads | None = None) -> go.Figure:
@@ -270,7 +280,9 @@ def tuning(table: pd.DataFrame, fewest: int = 5) -> go.Figure:
     colours = SERIES if len(lines) <= len(SERIES) else sample_colorscale("Viridis", np.linspace(0, 1, len(lines)))
     is_numeric, at = variables.is_numeric(table[along]), str(table["node"].iloc[0])
     activation = "END's attention, against uniform" if at.endswith(".pattern") else "Activation"
-    figure = make_subplots(1, 2, subplot_titles=[activation, "Effect of one place on the logit of True"])
+    # A table that was stacked or read from a file no longer says which answer a positive effect favours.
+    measure = f"logit of {text(table.attrs['effect_on'])}" if "effect_on" in table.attrs else "logit difference"
+    figure = make_subplots(1, 2, subplot_titles=[activation, f"Effect of one place on the {measure}"])
     for (value, rows), colour in zip(lines, colours, strict=False):
         style = {"x": rows[along] if is_numeric else rows[along].map(text), "marker": {"color": colour}}
         style |= {"mode": "lines+markers" if is_numeric else "markers", "name": text(value), "legendgroup": text(value)}

@@ -77,7 +77,7 @@ def analyze(
             `"circuits"`, from `find_circuit` on `nesting` pairs, or on `first_symbol` pairs in a twin of that label;
             `"verification"`, from `verify` to 20 brackets, against the twin's label, or NESTED if that names no rule;
             `"attention_ablation"`, from `head_effects` with all attention uniform, and at its mean on the OOD strings;
-            `"id_features"`; `"programs"`, from `explain`;
+            `"id_features"`; `"programs"`, from `explain`, if the task's answers are True and False;
             `"flips"`, which takes two or three times as long as training the twin did;
             and for LSTMs `"interchange"`, of the count in each layer's cells, at ranks 1 and 4.
     """
@@ -85,8 +85,12 @@ def analyze(
     population = twins if isinstance(twins, Population) else load_population(twins)
     for table in optional:
         stored.require_table_for(population.task, table)
-        if table == "programs" and population.task.rules:
-            population.task.require_code()
+        if table == "programs":
+            from dyckinterp.programs.explaining import require_explainable
+
+            require_explainable(population.task)
+            if population.task.rules:
+                population.task.require_code()
         if table in ("circuits", "verification"):
             population.task.require_code()
             if not population.task.rules:

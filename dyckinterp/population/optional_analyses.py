@@ -42,7 +42,7 @@ def _circuit(model: HookedTransformer, data: Splits) -> pd.DataFrame:
 
 def _verification(model: Model, data: Splits) -> pd.DataFrame:
     _, rule = label_and_rule(model, data)
-    return verify(model, rule, counterexamples=1, progress=False).to_frame().assign(against=rule)
+    return verify(model, rule, data=data, counterexamples=1, progress=False).to_frame().assign(against=rule)
 
 
 def _attention_ablation(model: HookedTransformer, data: Splits) -> pd.DataFrame:

@@ -14,6 +14,7 @@ from pandas.api.types import is_list_like
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue, NotFound, OutOfRange
+from dyckinterp.language.answers import answers_from
 from dyckinterp.language.drawing import make_data
 from dyckinterp.language.splits import Splits
 from dyckinterp.language.task import Task
@@ -110,7 +111,10 @@ class Population:
 
     @property
     def history(self) -> pd.DataFrame:
-        """A row a twin and evaluation. `loss` is the mean since the row before, and `rule` the label at the time."""
+        """A row a twin and evaluation. `rule` is the label at the time.
+
+        `loss` is the mean training loss since the row before. Each `objective` has its own, on a scale of its own.
+        """
         curves = [twin.curves for twin in self._twins.values()]
         names = np.repeat(self.names, [len(curve["examples"]) for curve in curves])
         return pd.DataFrame({"name": names, **history_columns(curves, self.task)})
@@ -125,14 +129,20 @@ class Population:
         return list(self._twins)
 
     def predictions(self, split: str = "ood_test") -> pd.DataFrame:
-        """Each twin's P(True) on `"ood_test"` or `"id_test"`, with a row a twin and a column a string."""
+        """What the twins say on `"ood_test"` or `"id_test"`, with a row a twin and a column a string.
+
+        A cell is P(True) or, where the task's answers are words, the twin's answer. The probabilities of all those
+        words are in `twin.predictions[split]`, as `predict` gives them.
+        """
         strings = self.data.tests[checks.one_of("the split", split, self.data.tests)].strings
         if without := [twin.name for twin in self._twins.values() if split not in twin.predictions]:
             raise NotFound(
                 f"the predictions of {checks.listing(without, 3)} are not shipped, to keep the package small. "
                 "di.regrow(pop.names) trains those twins again, and returns them with their predictions."
             )
-        values = [twin.predictions[split] for twin in self._twins.values()]
+        values, alphabet = [twin.predictions[split] for twin in self._twins.values()], self.task.alphabet
+        if not alphabet.is_true_or_false:
+            values = [np.array(alphabet.answers, object)[answers_from(alphabet, each)] for each in values]
         return pd.DataFrame(np.reshape(values, (len(self), len(strings))), pd.Index(self.names, name="name"), strings)
 
     def where(self, mask: Any = None, /, **columns: Any) -> Population:

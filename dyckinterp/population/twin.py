@@ -86,7 +86,7 @@ class Twin:
     config: TwinConfig
     row: dict[str, Any]
     curves: dict[str, np.ndarray]  # the columns of `history`
-    predictions: dict[str, np.ndarray]  # P(True) on each test set
+    predictions: dict[str, np.ndarray]  # what `predict` gives on each test set
     source: Source
     analysis: dict[str, Any] | None = field(default=None)  # shipped with it, if not in a run folder
 

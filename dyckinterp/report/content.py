@@ -11,6 +11,7 @@ import plotly.graph_objects as go
 import dyckinterp
 from dyckinterp import plot, stats
 from dyckinterp.errors import BadValue
+from dyckinterp.language.labels import differ_on
 from dyckinterp.language.splits import Splits
 from dyckinterp.language.task import as_slug
 from dyckinterp.population import stored
@@ -23,6 +24,7 @@ from dyckinterp.report.wording import Finding
 from dyckinterp.stats.analyses import verified
 from dyckinterp.stats.comparison import MOST_LEVELS, holm
 from dyckinterp.stats.dynamics import distance_from_typical
+from dyckinterp.stats.embedding import as_no_rule
 from dyckinterp.stats.forks import pooled
 from dyckinterp.stats.frames import FAMILY, converged, has_history, is_fork, varying, varying_within_arch
 from dyckinterp.training.flip_search import ONE_EXAMPLE
@@ -77,6 +79,8 @@ def _add_the_grid(population: Population, tables: dict[str, pd.DataFrame], figur
     embedded = stats.embed(good) if len(good) and has_predictions else None
     if embedded is not None:
         tables["twins"] = tables["twins"].merge(embedded[["name", "cluster"]].astype({"cluster": "Int64"}), how="left")
+    if has_predictions and population.task.rules and len(population.task.answers) > 2:
+        tables["twins"] = tables["twins"].assign(as_no_rule=tables["twins"]["name"].map(as_no_rule(population)))
 
     unusual = varying_within_arch(table, [*BEYOND_THE_PAPER, "start_sha256"])
     by = ["n_layers", *unusual, "weight_decay"]
@@ -172,7 +176,7 @@ def _share_one_scale(figures: Iterable[go.Figure]) -> None:
 def shown_string(data: Splits) -> str:
     """An OOD string of middling length. If it can be, it is one that tells the last two rules apart."""
     strings, verdicts = data.rule_test, list(data.rule_test.verdicts.values())
-    if len(verdicts) > 1 and (differ := verdicts[-1] != verdicts[-2]).any():
+    if len(verdicts) > 1 and (differ := differ_on(verdicts[-1], verdicts[-2])).any():
         strings = strings[differ]
     return sorted(strings.strings, key=len)[len(strings) // 2] if len(strings) else ""
 

@@ -33,6 +33,7 @@ def findings(population: Population, tables: dict[str, pd.DataFrame]) -> list[Fi
     found += shown_in("rules", [_outcome(twins, good, len(population.left_out))])
     if len(good):
         found += shown_in("rules", [_by_depth(good), _by_decay(good), _too_few_seeds(good)])
+        found += shown_in("twins", [_as_no_rule(good)])
         found += shown_in("tests", [_factors(tables["tests"], good)])
         found += shown_in("seeds", [_seeds(tables["variance"], good)])
     if population.data.rule_test is population.data.ood_test:  # else OOD accuracy says nothing of the heuristic
@@ -94,6 +95,16 @@ def _by_decay(good: pd.DataFrame) -> str:
         change = mean_of(pairs, "ood_acc_change", "+z.2f")
         text += f" From {low:g} to {high:g}, it changes by {change} between twins of the same seeds."
     return text
+
+
+def _as_no_rule(good: pd.DataFrame) -> str:
+    if "as_no_rule" not in good or not (shares := good["as_no_rule"]).any():
+        return ""
+    extent = f"{shares.min():.1%} to {shares.max():.1%}" if shares.nunique() > 1 else f"{shares.max():.1%}"
+    return (
+        f"On {extent} of the OOD strings, a converged twin gives an answer that no rule gives. "
+        "So a low OOD accuracy need not mean that it follows another rule."
+    )
 
 
 def _too_few_seeds(good: pd.DataFrame) -> str:

@@ -13,6 +13,7 @@ import pandas as pd
 from plotly.offline import get_plotlyjs
 
 from dyckinterp.files import as_csv
+from dyckinterp.language.answers import decode
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.labels import CONVERGED_ACCURACY
 from dyckinterp.language.task import Task
@@ -24,8 +25,8 @@ from dyckinterp.report.findings import commands_for_untested
 from dyckinterp.report.profiles import HEAD_COLUMNS, profiles
 from dyckinterp.stats.analyses import FIGURES
 from dyckinterp.stats.forks import CONDITIONS
-from dyckinterp.stats.frames import FAMILY, converged, level_in_words, title_of
-from dyckinterp.twins.config import FACTORS, START_DIGITS
+from dyckinterp.stats.frames import FAMILY, converged, level_in_words, title_of, usual_level
+from dyckinterp.twins.config import BEYOND_THE_PAPER, FACTORS, NEXT_TOKEN, START_DIGITS
 from dyckinterp.twins.run_folder import recipe_of
 
 FOLDER = Path(__file__).parent
@@ -38,6 +39,7 @@ _TWIN_COLUMNS = [
     "rule",
     "id_acc",
     "ood_acc",
+    "as_no_rule",
     "settled",
     "examples",
     "id_convergence",
@@ -108,7 +110,7 @@ def _number(value: Any) -> Any:
 
 def _twins_view(table: pd.DataFrame, population: Population) -> dict[str, Any]:
     in_grid = {twin.name: place for place, twin in enumerate(sorted(population, key=lambda twin: twin.config.order))}
-    # A twin at chance that says False to everything has an OOD accuracy of 1, which means nothing.
+    # A twin that gives one answer to everything may have an OOD accuracy of 1, which means nothing.
     order = {"name": table["name"].map(in_grid), "ood_acc": table["ood_acc"].where(converged(table))}
     if "settled" in table and table["settled"].isna().all():  # older files do not say
         table = table.drop(columns="settled")
@@ -203,7 +205,17 @@ def _subject_views(tables: dict[str, pd.DataFrame]) -> dict[str, Any]:
             INTERVAL,
         ],
         "flips": ["name", "example", "string", "ood_before", "ood_after", "ood_without", "verdict"],
-        "verification": ["name", "rule", "length", "wrong", "wrongly_rejected", "shortest"],
+        "verification": [
+            "name",
+            "rule",
+            "length",
+            "strings",
+            "wrong",
+            "wrongly_rejected",
+            "shortest",
+            "tried_beyond",
+            "found_beyond",
+        ],
         "interchange": ["name", "at", "rank", "accuracy", "random", "full"],
         "programs": ["name", "strings", "n", "agreement", "rule_agreement", "outline", "numbers"],
     }
@@ -227,8 +239,17 @@ def _definitions(task: Task) -> dict[str, str]:
 
 
 def _ood_of_rules(test: Dataset) -> list[str]:
-    scores = {rule: np.mean(answers == test.labels) for rule, answers in test.verdicts.items() if len(test)}
+    scores = {rule: np.mean(answers == test.answers) for rule, answers in test.verdicts.items() if len(test)}
     return [f"{score:.2f} under {rule}" for rule, score in scores.items()]
+
+
+def _outputs_of_rules(test: Dataset, string: str) -> dict[str, str]:
+    """On one of the test's strings. The run folder keeps them, so this needs none of the task's code."""
+    if test.task.alphabet.is_true_or_false or string not in test.strings:
+        return {}
+    one = test[test.strings.index(string)]
+    outputs = {rule: decode(test.task.alphabet, one.outputs_of(rule))[0] for rule in test.task.rules}
+    return {rule: output for rule, output in outputs.items() if output is not None}
 
 
 def render(content: Content) -> str:
@@ -256,7 +277,14 @@ def render(content: Content) -> str:
         head_headings=["head", "roles", *HEAD_COLUMNS.values()],
         task=population.task,
         definitions=_definitions(population.task),
-        shown_string=shown_string(population.data),
+        shown_string=(string := shown_string(population.data)),
+        outputs_of_rules=_outputs_of_rules(population.data.rule_test, string),
+        has_next_token=any(twin.config.objective == NEXT_TOKEN for twin in population),
+        has_endings=any(
+            twin.config.factor_columns[name] != usual_level(name, twin.arch)
+            for twin in population
+            for name in BEYOND_THE_PAPER
+        ),
         ood_of_rules=_ood_of_rules(population.data.ood_test),
         converged_accuracy=CONVERGED_ACCURACY,
         downloads={

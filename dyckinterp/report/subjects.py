@@ -2,11 +2,24 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
 from dyckinterp import checks
+from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.task import Task
-from dyckinterp.report.wording import Finding, count_of, interval, joined, mean_of, mean_or_dash, place, shown_in, tally
+from dyckinterp.report.wording import (
+    Finding,
+    answer_in_words,
+    count_of,
+    interval,
+    joined,
+    mean_of,
+    mean_or_dash,
+    place,
+    shown_in,
+    tally,
+)
 from dyckinterp.stats import analyses
 from dyckinterp.stats.frames import FAMILY, converged, finished, groups_of, is_fork, level_in_words, pooling, rules_of
 from dyckinterp.stats.pairing import Setting, settings
@@ -139,9 +152,12 @@ def _flips(tested: pd.DataFrame, task: Task) -> Iterator[str]:
         return
     caused = count_of(tested, tested["caused"])
     text = f"Skipping one training example undoes {caused} of the sudden changes in OOD accuracy that were tested."
-    for label, causes in tested[tested["caused"]].groupby("label"):
+    answers = Dataset(tested["string"].tolist(), tested["label"].tolist(), task=task).answers
+    labelled = "labelled" if task.alphabet.max_output == 1 else "whose label begins with"
+    for answer in np.unique(answers[tested["caused"]]):
+        causes, label = tested[tested["caused"] & (answers == answer)], answer_in_words(task.answers[answer])
         length = causes["string"].map(lambda string: len(task.alphabet.split(string))).median()
-        text += f" Strings labelled {label}, with a median length of {length:g}, cause {len(causes)}"
+        text += f" Strings {labelled} {label}, with a median length of {length:g}, cause {len(causes)}"
         repeats = causes["string"].value_counts()
         text += f", and {repeats.index[0]} alone causes {repeats.iloc[0]}." if repeats.iloc[0] > 2 else "."
     yield text
@@ -167,9 +183,19 @@ def _circuits(good: pd.DataFrame, edges: pd.DataFrame) -> Iterator[str]:
 
 
 def _verification(good: pd.DataFrame, table: pd.DataFrame) -> Iterator[str]:
+    longest = table["length"].max()
+    if (unchecked := table[table["strings"] == 0]).size:
+        errs = unchecked["found_beyond"] > 0
+        yield (
+            f"For {checks.count(len(unchecked), 'twin')} with a rule's label, no string of up to {longest} symbols is "
+            f"in that rule's grammar. A search of longer ones finds errors in {count_of(unchecked, errs)}. Where it "
+            "finds none, there may be some all the same."
+        )
+    if (table := table[table["strings"] > 0]).empty:
+        return
     text = (
         f"Of the twins with a rule's label, {count_of(table, table['wrong'] == 0)} follow it on every string of up to "
-        f"{table['length'].max()} symbols, which says nothing of longer ones."
+        f"{longest} symbols, which says nothing of longer ones."
     )
     if len(shortest := table["shortest"].value_counts()):
         text += f" The commonest shortest error is {shortest.index[0]}, in {checks.count(shortest.iloc[0], 'twin')}."

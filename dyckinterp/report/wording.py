@@ -30,6 +30,10 @@ def tally(labels: pd.Series) -> str:
     return joined([f"{count:,} {rule}" for rule, count in Counter(labels).most_common()])
 
 
+def answer_in_words(answer: bool | str) -> str:
+    return f"“{answer}”" if isinstance(answer, str) else str(answer)
+
+
 def place(arch: str, layers: float | None = None) -> str:
     kind = "LSTMs" if arch == "lstm" else "transformers"
     return kind if layers is None or pd.isna(layers) else f"{int(layers)}-layer {kind}"

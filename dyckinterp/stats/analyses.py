@@ -26,14 +26,14 @@ def with_circuits(twins: pd.DataFrame, edges: pd.DataFrame) -> pd.DataFrame:
 
 
 def verified(twins: pd.DataFrame, checked: pd.DataFrame) -> pd.DataFrame:
-    """The twins that were held to their own label, with their `wrong` strings in all, and the `shortest`."""
-    totals = checked.groupby("name").agg(
-        against=("against", "first"),
-        length=("length", "max"),
-        wrong=("wrong", "sum"),
-        wrongly_rejected=("wrongly_rejected", "sum"),
-        shortest=("shortest", "first"),
-    )
+    """The twins that were held to their own label, with their `wrong` strings in all, and the `shortest`.
+
+    Where `strings` is 0, none was short enough to try. `wrong` is then blank, and only the search counts.
+    """
+    summed_up = {"against": "first", "length": "max", "strings": "sum", "wrong": "sum", "shortest": "first"}
+    summed_up |= {"wrongly_rejected": "sum", "tried_beyond": "first", "found_beyond": "first"}  # which some tables lack
+    totals = checked.groupby("name").agg({column: how for column, how in summed_up.items() if column in checked})
+    totals["wrong"] = totals["wrong"].where(totals["strings"] > 0)
     table = twins.join(totals, on="name", how="inner")
     return table[table["rule"] == table["against"]]
 
