@@ -10,6 +10,7 @@ PARTS = {
     "engines": "a training step on every engine, beside the baselines (the default; 2 minutes)",
     "factors": "a step of the CPU kernel with each factor changed (under a minute)",
     "tasks": "a step on each shipped task, and drawing its data (about a minute)",
+    "objectives": "a step under each objective, beside stock TransformerLens and any JAX (a few minutes)",
     "sweeps": "scoring and saving, worker memory, and two workers against one (about 8 minutes)",
     "probing": "the analyses, beside stock TransformerLens hooks, and the report (about 10 minutes)",
 }
@@ -28,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         from train.bench import probing, steps, sweeps, table
 
         runs = {"engines": lambda: steps.engines(options.device), "factors": steps.factors, "tasks": steps.tasks}
-        runs |= {"sweeps": sweeps.run, "probing": probing.run}
+        runs |= {"objectives": steps.objectives, "sweeps": sweeps.run, "probing": probing.run}
         parts = checks.some_of("the part", options.parts, PARTS) or ["engines"]
         rows = []
         print(table.heading())

@@ -24,7 +24,8 @@ from dyckinterp.language.tokens import END, Tokens
 from dyckinterp.models.inference import batches
 from dyckinterp.models.padding import at_end, left_as_computed
 from dyckinterp.models.transformer import lens_config
-from dyckinterp.twins.config import TwinConfig
+from dyckinterp.training.engines.next_token import inputs_and_targets
+from dyckinterp.twins.config import NEXT_TOKEN, TwinConfig
 from train.bench.stock_edges import StockEdges
 
 Step = Callable[[Int[Tensor, " batch"]], None]
@@ -46,13 +47,23 @@ class PlainBlock(nn.Module):
 
 
 def _stepper(
-    logits_of: Callable[[Tensor], Tensor], adam: torch.optim.Adam, train: Dataset, device: str = "cpu"
+    logits_of: Callable[[Tensor], Tensor],
+    adam: torch.optim.Adam,
+    config: TwinConfig,
+    train: Dataset,
+    device: str = "cpu",
 ) -> Step:
-    tokens, labels = torch.tensor(train.tokens, device=device), torch.tensor(train.labels, device=device).long()
+    """`logits_of` gives all logits where each string is read or, under `next-token`, at every position."""
+    is_next_token = config.objective == NEXT_TOKEN
+    rows_and_targets = inputs_and_targets(train) if is_next_token else (train.tokens, train.answers)
+    tokens, targets = (torch.tensor(each, device=device) for each in rows_and_targets)
+    answers = torch.tensor(config.answer_logits, device=device)
 
     def step(rows: Int[Tensor, " batch"]) -> None:
         adam.zero_grad()
-        functional.cross_entropy(logits_of(tokens[rows].long())[:, :2], labels[rows]).backward()
+        logits = logits_of(tokens[rows].long())
+        logits = logits.flatten(0, 1) if is_next_token else logits[:, answers]
+        functional.cross_entropy(logits, targets[rows].flatten().long()).backward()
         adam.step()
 
     return step
@@ -61,9 +72,8 @@ def _stepper(
 def stock_lens(config: TwinConfig, train: Dataset, device: str = "cpu") -> Step:
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         model = HookedTransformer(replace(lens_config(config), init_weights=True, device=device))
-    return _stepper(
-        lambda tokens: at_end(model(tokens), tokens), torch.optim.Adam(model.parameters(), config.lr), train, device
-    )
+    logits_of = model if config.objective == NEXT_TOKEN else lambda tokens: at_end(model(tokens), tokens)
+    return _stepper(logits_of, torch.optim.Adam(model.parameters(), config.lr), config, train, device)
 
 
 def plain_torch(config: TwinConfig, train: Dataset) -> Step:
@@ -72,7 +82,7 @@ def plain_torch(config: TwinConfig, train: Dataset) -> Step:
     blocks = [PlainBlock(width, config.n_heads or 1) for _ in range(config.n_layers)]
     body = nn.Sequential(*blocks, nn.LayerNorm(width), nn.Linear(width, len(SYMBOLS), bias=False))
     adam = torch.optim.Adam(nn.ModuleList([embed, positions, body]).parameters(), config.lr, fused=True)
-    return _stepper(lambda tokens: at_end(body(embed(tokens) + positions.weight), tokens), adam, train)
+    return _stepper(lambda tokens: at_end(body(embed(tokens) + positions.weight), tokens), adam, config, train)
 
 
 def bare_lstm(config: TwinConfig, train: Dataset) -> Step:
@@ -80,7 +90,7 @@ def bare_lstm(config: TwinConfig, train: Dataset) -> Step:
     embed, head = nn.Embedding(len(SYMBOLS), config.d_model), nn.Linear(config.hidden, 2)
     lstm = nn.LSTM(config.d_model, config.hidden, config.n_layers, batch_first=True)
     adam = torch.optim.Adam(nn.ModuleList([embed, lstm, head]).parameters(), config.lr)
-    return _stepper(lambda tokens: head(lstm(embed(tokens))[0][:, -1]), adam, train)
+    return _stepper(lambda tokens: head(lstm(embed(tokens))[0][:, -1]), adam, config, train)
 
 
 @torch.no_grad()

@@ -1,8 +1,9 @@
-"""Times a training step, side by side on one core: on every engine, with each factor, and on each task."""
+"""Times a training step, side by side on one core: on every engine, and with each factor, objective and task."""
 
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,12 @@ from dyckinterp.kernel.gpu import GpuUnusable
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.drawing import make_data
 from dyckinterp.language.task import DEFAULT_TASK
+from dyckinterp.language.tokens import end_positions
 from dyckinterp.models.devices import available
 from dyckinterp.training.choice import CPU_STACK, Choice, is_cuda
+from dyckinterp.training.engines.native import as_the_kernel_takes
 from dyckinterp.training.first_state import new_record
-from dyckinterp.twins.config import FACTORS, TwinConfig
+from dyckinterp.twins.config import FACTORS, NEXT_TOKEN, TwinConfig
 from dyckinterp.twins.twin_file import Recipe
 from train.bench import baselines, gpu
 from train.bench.table import Row
@@ -172,6 +175,36 @@ def factors() -> Iterator[Row]:
     for name in list(SETTINGS)[1:]:
         ratios = " / ".join(f"{times[name] / times[USUAL]:.2f}" for times in by_depth)
         yield Row(f"a step at 1 / 2 / 3 layers on {native} with {name}", f"{ratios} times as long as {USUAL}")
+
+
+def _jax_milliseconds(config: TwinConfig, train: Dataset) -> float:
+    from train.bench import jax_peer
+
+    tokens, labels, lengths = as_the_kernel_takes(train[BATCHES.ravel()], config)
+    rows = jax_peer.Rows(tokens, labels, end_positions(tokens) + 1 if lengths is None else lengths)
+    return 1e3 * jax_peer.seconds_per_step(cpu.Shape.of(config), rows, batch=BATCH_SIZE)
+
+
+def objectives() -> Iterator[Row]:
+    """A step of the CPU kernel under each objective, beside stock TransformerLens and, if it is installed, JAX."""
+    native, has_jax = Choice("native", isa=cpu.pick_isa(None)), find_spec("jax") is not None
+    if not has_jax:
+        print('JAX is left out, since it is not installed. `pip install -e ".[peers]"` adds it.')
+    for task in (di.tasks[DEFAULT_TASK], di.tasks["questions"]):
+        train = make_data(task=task, progress=False).train
+        for objective in ("answer", NEXT_TOKEN):
+            times = []
+            for depth in DEPTHS:
+                config = TwinConfig(n_layers=depth, n_heads=4, task=task, objective=objective)
+                runners = {"ours": _engine_runner(native, config, train)}
+                with threadpool_limits(1):
+                    row = _milliseconds(runners | {STOCK: _baseline_runner(baselines.stock_lens(config, train))})
+                times.append(row | ({"JAX": _jax_milliseconds(config, train)} if has_jax else {}))
+            table = pd.DataFrame(times)  # a row a depth, and a column a contestant
+            ours = table.pop("ours")
+            for peer, theirs in table.items():
+                work = f"a step of `{task.name}` under `{objective}` at 1 / 2 / 3 layers: {native}, against {peer}"
+                yield Row(work, _spelled(ours), _spelled(theirs), theirs.sum() / ours.sum())
 
 
 def tasks() -> Iterator[Row]:

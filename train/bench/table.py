@@ -35,7 +35,8 @@ def processor() -> str:
 
 def heading() -> str:
     machine = f"Measured on an {processor()} with {joblib.cpu_count()} cores, and torch {version('torch')}."
-    return f"{machine}\n\n| work | dyckinterp | stock TransformerLens or torch | times as fast |\n|---|---|---|---|"
+    columns = "| work | dyckinterp | stock TransformerLens, torch or JAX | times as fast |"
+    return f"{machine}\n\n{columns}\n|---|---|---|---|"
 
 
 def write(rows: Iterable[Row], page: Path = PAGE) -> None:
