@@ -190,12 +190,12 @@ def ood_by_setting(twins: Twins, by: Columns = None) -> go.Figure:
 
 
 def _setting_in_words(keys: dict[str, object]) -> list[str]:
-    """As in a twin's name, a default goes unsaid unless the paper varied that factor."""
+    """As in a twin's name, a default goes unsaid unless the paper varied that factor. Both objectives are named."""
+    unsaid = {name: FACTORS[name].in_table(FACTORS[name].default) for name in BEYOND_THE_PAPER if name != "objective"}
     return [
         f"{column}={frames.level_in_words(column, level)}"
         for column, level in keys.items()
-        if pd.notna(level)
-        and not (column in BEYOND_THE_PAPER and level == FACTORS[column].in_table(FACTORS[column].default))
+        if pd.notna(level) and level != unsaid.get(column)
     ]
 
 

@@ -21,7 +21,17 @@ from dyckinterp.report.wording import (
     tally,
 )
 from dyckinterp.stats import analyses
-from dyckinterp.stats.frames import FAMILY, converged, finished, groups_of, is_fork, level_in_words, pooling, rules_of
+from dyckinterp.stats.frames import (
+    FAMILY,
+    converged,
+    finished,
+    groups_of,
+    is_fork,
+    level_in_words,
+    pooling,
+    rules_of,
+    usual_level,
+)
 from dyckinterp.stats.pairing import Setting, settings
 from dyckinterp.twins import mixes
 from dyckinterp.twins.config import BEYOND_THE_PAPER
@@ -87,7 +97,11 @@ def _forks(forks: pd.DataFrame, fate: pd.DataFrame, pooled: pd.DataFrame) -> Ite
 
 
 def setting_in_words(setting: Setting) -> str:
-    parts = [f"{name}={level_in_words(name, level)}" for name, level in setting.departures.items()]
+    """Where one factor varies, its usual value is named too."""
+    levels = setting.departures
+    if len(setting.compared) == 1 and pd.notna(usual := usual_level(setting.compared[0], setting.arch)):
+        levels = levels or {setting.compared[0]: usual}
+    parts = [f"{name}={level_in_words(name, level)}" for name, level in levels.items()]
     return ", ".join(parts) or "the usual setting"
 
 
@@ -117,7 +131,7 @@ def _settings(twins: pd.DataFrame) -> Iterator[str]:
         elif not setting.departures and (jumps := table["jumps"][converged(table)]).count():
             text += f", and jump {jumps.mean():.1f} times each"
         parts.setdefault(setting_in_words(setting), []).append(text)
-    if pooled := pooling(twins, [*BEYOND_THE_PAPER, "arch", "n_layers"]):
+    if pooled := pooling(twins[finished(twins)], [*BEYOND_THE_PAPER, "arch", "n_layers"]):
         yield f"In the comparisons of settings below, twins are {pooled}."
     for words, (first, *others) in list(parts.items())[:MOST_NAMED]:
         yield " ".join([f"With {words}, {first}.", *(f"The {text}." for text in others)])
@@ -153,7 +167,7 @@ def _flips(tested: pd.DataFrame, task: Task) -> Iterator[str]:
     caused = count_of(tested, tested["caused"])
     text = f"Skipping one training example undoes {caused} of the sudden changes in OOD accuracy that were tested."
     answers = Dataset(tested["string"].tolist(), tested["label"].tolist(), task=task).answers
-    labelled = "labelled" if task.alphabet.max_output == 1 else "whose label begins with"
+    labelled = "labelled" if task.alphabet.max_output == 1 else "whose output begins with"
     for answer in np.unique(answers[tested["caused"]]):
         causes, label = tested[tested["caused"] & (answers == answer)], answer_in_words(task.answers[answer])
         length = causes["string"].map(lambda string: len(task.alphabet.split(string))).median()

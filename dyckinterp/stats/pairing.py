@@ -21,6 +21,7 @@ class Setting(NamedTuple):
     departures: dict[str, Any]  # none for the usual setting
     # The finished ones. `ood_acc_change` and `jumps_change` are there where both of a pair converge.
     twins: pd.DataFrame
+    compared: list[str]  # the factors in which the settings differ
 
 
 def counterparts(table: pd.DataFrame, controls: pd.Index, apart: Sequence[str]) -> pd.DataFrame:
@@ -55,7 +56,7 @@ def settings(table: pd.DataFrame) -> Iterator[Setting]:
         before = counterparts(family, usual.index[frames.converged(usual)], factors)
         changes = {f"{name}_change": (family[name] - before[name]).where(frames.converged(family)) for name in OUTCOMES}
         for departures, twins in sorted(groups, key=lambda group: [factors.index(name) for name in group[0]]):
-            yield Setting(keys["arch"], int(keys["n_layers"]), departures, twins.join(pd.DataFrame(changes)))
+            yield Setting(keys["arch"], int(keys["n_layers"]), departures, twins.join(pd.DataFrame(changes)), factors)
 
 
 def mix_effects(twins: Twins) -> pd.DataFrame:

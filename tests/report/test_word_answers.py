@@ -92,7 +92,7 @@ def test_figures_name_the_answer_as_text(pop):
 def test_the_report_speaks_of_words_and_of_the_objective(pop):
     page = di.write_report(pop.folder, "page.html").read_text().partition("<script")[0]
     assert "1.00 under HEAD, 0.00 under TAIL" in page and "<code>&lt;i&gt;</code>" in page
-    assert "<code>-nexttoken</code>" in page and "objective=next-token" in page
+    assert "<code>-nexttoken</code>" in page and "With objective=answer" in page and "With objective=next-token" in page
     assert "True" not in page and "<i>," not in page
 
 
@@ -119,7 +119,7 @@ def test_flips_are_counted_by_the_first_word_of_their_labels(pop):
     strings = ["the owl does sing . ask", "my fox does wait . ask"]
     flips = pd.DataFrame({"string": strings, "label": map(task.rules["MAIN"], strings), "verdict": "one example"})
     (finding,) = subjects.findings({"twins": twins, "flips": flips.assign(name=twins["name"][0])}, task)
-    assert finding.endswith("Strings whose label begins with “does”, with a median length of 6, cause 2.")
+    assert finding.endswith("Strings whose output begins with “does”, with a median length of 6, cause 2.")
 
 
 def test_the_published_claims_count_only_the_objective_answer(study):
