@@ -194,7 +194,7 @@ def resolve(arguments: Mapping[str, Any]) -> Options:
     preset = checks.one_of("the preset", chosen.get("preset", "quick"), PRESETS)
     task = _task_of(chosen)
     of_task = dict(task.parts.preset) if task is not None and preset == "quick" and _is_grid(chosen) else {}
-    wanted = PRESETS["quick"] | PRESETS[preset] | of_task | chosen | {"task": task}
+    wanted: dict[str, Any] = PRESETS["quick"] | PRESETS[preset] | of_task | chosen | {"task": task}
     axes = {factor.name: _axis(factor, wanted.pop(key, [factor.default])) for key, factor in AXES.items()}
     # With `--arch lstm` as a flag, the file's `heads` are simply not used.
     _check_factors_apply(given if "arch" in given else chosen, axes["arch"])
