@@ -3,6 +3,7 @@
 import pandas as pd
 
 from dyckinterp import rules
+from dyckinterp.language.answers import Truths
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.shipped_tasks.brackets.strings import depths
 from dyckinterp.language.tokens import end_positions
@@ -17,7 +18,7 @@ from train.study.figures import Figures, Rows
 SHORT = 12  # brackets
 
 
-def _sorts_of(strings: Dataset) -> dict[str, rules.Answers]:
+def _sorts_of(strings: Dataset) -> dict[str, Truths]:
     surplus, is_short = abs(depths(strings.tokens)[:, -1]), end_positions(strings.tokens) - 1 <= SHORT
     return {
         f"nested, of up to {SHORT} brackets": (surplus == 0) & is_short,
