@@ -65,12 +65,7 @@ def explain(model: Model, data: Splits | None = None, *, variables: Variables | 
             A program calls a variable that was given as a function by name, so its source then needs `.functions`.
     """
     name, task = name_of(model), any_model.task_of(model)
-    if not task.alphabet.is_true_or_false:
-        raise BadValue(
-            f"explain fits a program that says True or False, and the answers of the task {task.name!r} are words. "
-            "Use scrub and tuning to find the variables that this twin uses. A task with two answers can also be "
-            "written with True and False."
-        )
+    require_explainable(task)
     splits = any_model.data_for(model, data)
     if not isinstance(splits, Splits):
         raise BadValue("explain needs both ID and OOD strings. Give it Splits, such as make_data() returns.")
@@ -114,6 +109,15 @@ def explain(model: Model, data: Splits | None = None, *, variables: Variables | 
         )
 
     return program_of(short, program_of(closest, None))
+
+
+def require_explainable(task: Task) -> None:
+    if not task.alphabet.is_true_or_false:
+        raise BadValue(
+            f"explain fits a program that says True or False, and the answers of the task {task.name!r} are words. "
+            "Use scrub and tuning to find the variables that a twin uses. A task with two answers can also be "
+            "written with True and False."
+        )
 
 
 def _candidates(task: Task, given: Variables | None) -> tuple[dict[str, Variable], list[Variable]]:

@@ -89,6 +89,7 @@ def tuning(
         variance_explained=_variance_explained(groups, values, in_first_half),
     )
     result.insert(0, "node", node)
+    result.attrs["effect_on"] = "True" if pooled.task.alphabet.is_true_or_false else "the right answer"  # for figures
     return result.sort_values(list(table.columns), key=_sortable, ignore_index=True)
 
 

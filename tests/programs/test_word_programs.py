@@ -32,6 +32,7 @@ def test_tuning_measures_the_right_answer_less_the_best_other():
     intact, ablated = (lead(stock_logits(MODEL, strings, hooks), strings.answers) for hooks in ([], [(name, replace)]))
     table = di.tuning(MODEL, "L0MLP", "position", strings)
     assert table["effect"][4] == pytest.approx(np.mean(intact - ablated), abs=1e-4) != 0
+    assert table.attrs["effect_on"] == "the right answer"
 
 
 @pytest.mark.parametrize("config", [{}, LSTM, LSTM | {"objective": "next-token"}])
