@@ -66,7 +66,8 @@ class Constructors(TorchFunctionMode):
             return function(*args, **kwargs | {"device": "cpu"}).to(MOCK)
         if function in (torch.Tensor.__getitem__, torch.Tensor.__setitem__):
             index = args[1] if isinstance(args[1], tuple) else (args[1],)
-            index = tuple(torch.tensor(each, device="cpu") if isinstance(each, np.ndarray) else each for each in index)
+            arrays = np.ndarray | list
+            index = tuple(torch.tensor(each, device="cpu") if isinstance(each, arrays) else each for each in index)
             rest = [args[0].new_full((), each) if isinstance(each, int | float) else each for each in args[2:]]
             args = (args[0], index, *rest)
         return function(*args, **kwargs)
