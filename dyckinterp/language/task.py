@@ -111,7 +111,8 @@ class Task:
     def description(self) -> dict[str, Any]:
         """All of it but its code, as files hold it."""
         symbols = list(self.symbols) if self.alphabet.separator else "".join(self.symbols)
-        about = {"name": self.name, "symbols": symbols, "max_length": self.max_length, "rules": list(self.rules)}
+        about: dict[str, Any] = {"name": self.name, "symbols": symbols, "max_length": self.max_length}
+        about["rules"] = list(self.rules)
         if not self.alphabet.is_true_or_false:  # the defaults are left out, since the description is hashed
             about |= {"answers": list(self.answers), "max_output": self.max_output}
         return about | {"shipped": self.is_shipped}

@@ -40,7 +40,11 @@ PINNED = {
 }
 
 
-@pytest.fixture(scope="module", params=[*(task for task in di.tasks.values() if task.alphabet.is_true_or_false), WIDEST], ids=lambda task: task.name)
+@pytest.fixture(
+    scope="module",
+    params=[*(task for task in di.tasks.values() if task.alphabet.is_true_or_false), WIDEST],
+    ids=lambda task: task.name,
+)
 def data(request):
     return di.make_data(task=request.param, train_size=200, test_size=40)
 
