@@ -169,7 +169,8 @@ def test_a_counter_that_rejects_only_the_turned_pair_is_not_said_to_reject_the_p
     def analysis(config):
         shortest = {0: "()", 1: ")("}.get(config.init_seed)
         wrong = [0, int(shortest is not None), 0]
-        columns = {"length": [1, 2, 3], "wrong": wrong, "wrongly_rejected": wrong, "shortest": [shortest] * 3}
+        columns = {"length": [1, 2, 3], "strings": [2, 4, 8], "wrong": wrong, "wrongly_rejected": wrong}
+        columns["shortest"] = [shortest] * 3
         return {"verification": columns | {"against": ["EQUAL-COUNT"] * 3}}
 
     twins = planted(study, "exactness", lambda config: {"rule": "EQUAL-COUNT"}, analysis=analysis)

@@ -93,9 +93,9 @@ def test_a_rule_that_changed_on_one_training_string_is_refused():
     di.run_sweep(data=data, layers=1, weight_decay=0, init_seeds=0, examples=8, out="run", quiet=True, report=False)
     odd_one = data.train.strings[7]
     changed = ends(rules | {"LAST": lambda s: rules["LAST"](s) != (s == odd_one)})
-    with pytest.raises(ValueError, match=f"'LAST' gave the other answer on '{odd_one}'"):
+    with pytest.raises(ValueError, match=f"'LAST' gave another answer on '{odd_one}'"):
         di.run_sweep(data="run", task=changed, examples=16, out="run")
-    with pytest.raises(ValueError, match="gave the other answer"):
+    with pytest.raises(ValueError, match="gave another answer"):
         di.load_population("run", task=changed)
 
 
