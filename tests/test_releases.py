@@ -25,6 +25,7 @@ def test_a_public_object_keeps_its_name_and_takes_the_same_arguments(release, pa
         assert positional == arguments[: len(positional)] == list(parameters)[: len(positional)]
 
 
+@pytest.mark.slow
 def test_the_library_trains_beside_a_users_own_train_py():
     Path("train.py").write_text("raise SystemExit(9)")
     program = """

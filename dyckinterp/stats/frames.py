@@ -41,8 +41,8 @@ def _checked(frame: Any, needed: Iterable[str]) -> pd.DataFrame:
     frame = (frame.reset_index(named_index) if named_index else frame).reset_index(drop=True)
     for column in frame.select_dtypes(["float32", "float16"]):
         frame[column] = frame[column].to_numpy().astype(str).astype(float)
-    if len(found := _task_columns(frame).drop_duplicates()) > 1:
-        names = checks.listing(map(repr, found["task"]))
+    if len(found := _tasks_in(frame)) > 1:
+        names = checks.listing(repr(each["task"]) for each in found)
         raise BadValue(f"these twins are of several tasks ({names}), whose numbers mean different things. Take one.")
     _fill_in_defaults(frame)
     for column in needed:
@@ -87,24 +87,26 @@ def table_of(twins: Twins, *needed: str) -> pd.DataFrame:
     return table
 
 
-def _task_columns(table: pd.DataFrame) -> pd.DataFrame:
+def _tasks_in(table: pd.DataFrame) -> list[dict[str, str]]:
     """A row that does not name its task and rules, such as one of the paper's own table, is of the default task."""
     default = as_task().columns
     if table.empty or not default.keys() <= set(table):
-        return pd.DataFrame([default])
-    named = table[list(default)].astype(object)
-    return named.where(named.notna(), pd.Series(default), axis=1)
+        return [default]
+    pairs = dict.fromkeys(zip(table["task"].tolist(), table["rules"].tolist(), strict=True))
+    named = [{"task": task, "rules": rules} for task, rules in pairs if pd.notna(rules)]
+    has_unnamed = len(named) < len(pairs)
+    return [*named, default] if has_unnamed and default not in named else named
 
 
 def parts_of(table: pd.DataFrame) -> Parts:
     """What the table's task declares, if it is one that ships."""
-    named = _task_columns(table).iloc[0].to_dict()
+    named = _tasks_in(table.head(1))[0]
     return next((task.parts for task in tasks.values() if task.columns == named), Parts())
 
 
 def rules_of(table: pd.DataFrame) -> list[str]:
     try:
-        return list(map(str, json.loads(_task_columns(table)["rules"].iloc[0])))
+        return list(map(str, json.loads(_tasks_in(table.head(1))[0]["rules"])))
     except (ValueError, TypeError) as error:
         raise BadValue("""the column `rules` must list the task's rules, as in ["SUBJECT", "NEAREST"].""") from error
 

@@ -45,6 +45,7 @@ def test_an_lstms_swap_matches_a_step_by_step_loop():
     assert Runner(model, pairs.corrupt.tokens, pairs.clean.tokens).logits([edit]) == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_one_direction_of_an_lstms_cells_carries_its_count():
     found = di.interchange(di.load("lstm-L2-h128-wd0-i0-s0"), "nesting", steps=10)
     assert found.accuracy > 0.9 > 0.2 > found.random

@@ -136,6 +136,7 @@ def test_saving_loses_nothing(folder):
 
 
 @pytest.mark.usefixtures("without_workers")
+@pytest.mark.slow
 def test_twins_train_on_from_a_saved_model_and_cannot_regrow_by_name(capsys):
     path = di.save(SAVED["mixed"](), "mixed.safetensors")
     grid = {"examples": 80, "shuffle_seeds": (0, 1), "lr": 1e-9, "report": False}

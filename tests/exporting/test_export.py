@@ -120,6 +120,7 @@ def test_the_card_of_a_shipped_twin_is_true(study):
 
 @pytest.mark.usefixtures("without_workers")
 @pytest.mark.usefixtures("without_workers")
+@pytest.mark.slow
 def test_the_line_in_a_card_regrows_the_twin():
     twin = di.run_sweep(layers=1, weight_decay=0, init_seeds=7, examples=80, clip=1, quiet=True, report=False)[0]
     card = (di.export(twin, "twin") / "README.md").read_text()

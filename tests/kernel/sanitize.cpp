@@ -40,10 +40,13 @@ bool runs(const char* isa, Shape shape, int batch, int fixed_length) {
     return !dyck_run(isa, &job) && std::isfinite(loss[0] + logits.back());
 }
 
-// Each job runs with two answers, with every token an answer, and on next tokens.
+// Each job runs with two answers. All back ends share the code for more answers and for next tokens, so those run on
+// the fastest one alone: the portable back end would take minutes over them.
 int main() {
     int jobs = 0;
-    for (const char* isa : {"avx512", "avx2", "neon", "portable"})
+    const char* const isas[] = {"avx512", "avx2", "neon", "portable"};
+    const char* fastest = *std::find_if(std::begin(isas), std::end(isas), dyck_supports);
+    for (const char* isa : isas)
         for (Shape shape : {Shape{5, 42, 1, 2, 16}, Shape{5, 42, 3, 4, 48}, Shape{5, 42, 2, 10, 80},
                             Shape{5, 42, 2, 1, 32}, Shape{5, 42, 2, 0, 16, 16, 1}, Shape{5, 42, 1, 0, 32, 16, 0},
                             Shape{5, 42, 2, 2, 16, 0, 0, 1, 1}, Shape{256, 128, 2, 2, 16}, Shape{4, 3, 2, 1, 16},
@@ -54,8 +57,9 @@ int main() {
                     Shape many = shape, next = shape;
                     many.answers = shape.vocabulary;
                     next.next_token = 1, next.reads_padding = 0;
-                    for (const Shape& each : {shape, many, next})
-                        if (!runs(isa, each, batch, fixed_length)) return 1;
+                    if (!runs(isa, shape, batch, fixed_length)) return 1;
+                    for (const Shape& each : {many, next})
+                        if (isa == fastest && !runs(isa, each, batch, fixed_length)) return 1;
                     jobs++;
                 }
     std::printf("%d jobs\n", jobs);

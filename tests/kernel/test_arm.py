@@ -1,13 +1,13 @@
 """The kernel cross-compiled for Arm, and run under qemu."""
 
 import ctypes
-import io
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 from cases import NO_FORCED_INLINING, PINNED, pinned_checksum, skip_without_kernel
+from kernel.test_objectives import CASES, digest
 
 import dyckinterp as di
 from dyckinterp.kernel import cpu
@@ -22,31 +22,34 @@ pytestmark = [
 ]
 
 
-class ArmLibrary:
-    """Stands in for `kernel.library()`, and sends each job to the program."""
+class Emulated:
+    """Stands in for `cpu.library()`, and sends each job to a build of run_job.cpp."""
 
-    def __init__(self, program):
-        self.program = program
+    def __init__(self, *command):
+        self.command = command
 
     def dyck_supports(self, isa):
         return isa in (b"neon", b"portable")
 
     def dyck_run(self, isa, reference):
         job = reference._obj
-        size = 4 * job.parameters
-        inputs, outputs = [(job.weights, size), (job.tokens, job.shape[1] * job.strings)], [(job.out, 8 * job.strings)]
-        if job.action:
+        sizes, size = cpu.Shape(*job.shape), 4 * job.parameters
+        inputs = [(job.weights, size), (job.tokens, sizes.context * job.strings)]
+        outputs = [(job.out, 4 * sizes.answers * job.strings)]
+        if job.action == cpu.TRAIN:
             inputs += [(job.first, size), (job.second, size), (job.labels, job.strings)]
+            inputs += [(job.lengths, 8 * job.strings)] * sizes.next_token
             outputs = [
                 (job.out, 4 * job.strings // job.batch),
-                *((at, size) for at in (job.weights, job.first, job.second)),
+                (job.weights, size),
+                (job.first, size),
+                (job.second, size),
             ]
-        given = bytes(job) + b"".join(ctypes.string_at(*array) for array in inputs)
-        answer = io.BytesIO(
-            subprocess.run([QEMU, self.program, isa], input=given, capture_output=True, check=True).stdout
-        )
+        sent = bytes(job) + b"".join(ctypes.string_at(*array) for array in inputs)
+        reply = subprocess.run([*self.command, isa], input=sent, capture_output=True, check=True).stdout
         for address, length in outputs:
-            ctypes.memmove(address, answer.read(length), length)
+            ctypes.memmove(address, reply, length)
+            reply = reply[length:]
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +60,7 @@ def arm(tmp_path_factory):
         flags = [*source.FLAGS, *(NO_FORCED_INLINING if unit.stem == "portable" else ())]
         subprocess.run([COMPILER, *flags, f"-I{source.FOLDER}", "-c", unit], cwd=folder, check=True)
     subprocess.run([COMPILER, "-static", *folder.glob("*.o"), "-o", folder / "run_job"], check=True)
-    return ArmLibrary(folder / "run_job")
+    return Emulated(QEMU, folder / "run_job")
 
 
 @pytest.mark.parametrize("name", list(PINNED)[::2])  # one of each kind, since qemu is slow
@@ -81,3 +84,8 @@ def test_arm_flushes_tiny_numbers_as_x86_does(arm, monkeypatch, name, isa):
     here = [gpu_check.on_cpu(twin) for twin in twins]
     monkeypatch.setattr(cpu, "library", lambda: arm)
     assert [gpu_check.on_cpu(twin, isa) for twin in twins] == here
+
+
+def test_neon_gives_the_pinned_bits_for_words_and_next_tokens(arm, monkeypatch):
+    monkeypatch.setattr(cpu, "library", lambda: arm)
+    assert [digest(case, "neon") for case in CASES.values()] == [case.pinned for case in CASES.values()]

@@ -1,10 +1,6 @@
 """The CPU kernel with any number of answers and under both objectives, held to stock torch in float64."""
 
-import ctypes
 import hashlib
-import shutil
-import subprocess
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +12,7 @@ from torch import nn
 from torch.nn import functional
 
 from dyckinterp.kernel import cpu, packing
-from dyckinterp.kernel.cpu import Shape, source
+from dyckinterp.kernel.cpu import Shape
 
 skip_without_kernel()
 ISAS = cpu.supported_isas()
@@ -237,48 +233,6 @@ def digest(case, isa):
 @each_case
 def test_every_back_end_gives_the_pinned_bits(case, isa):
     assert (cpu.NUMERICS, digest(case, isa)) == (1, case.pinned)
-
-
-class Emulated:
-    """Stands in for `cpu.library()`, and sends each job to a build of run_job.cpp."""
-
-    def __init__(self, *command):
-        self.command = command
-
-    def dyck_supports(self, isa):
-        return True
-
-    def dyck_run(self, isa, reference):
-        job = reference._obj
-        sizes, size = Shape(*job.shape), 4 * job.parameters
-        inputs = [(job.weights, size), (job.tokens, sizes.context * job.strings)]
-        outputs = [(job.out, 4 * sizes.answers * job.strings)]
-        if job.action == cpu.TRAIN:
-            inputs += [(job.first, size), (job.second, size), (job.labels, job.strings)]
-            inputs += [(job.lengths, 8 * job.strings)] * sizes.next_token
-            outputs = [
-                (job.out, 4 * job.strings // job.batch),
-                (job.weights, size),
-                (job.first, size),
-                (job.second, size),
-            ]
-        sent = bytes(job) + b"".join(ctypes.string_at(*array) for array in inputs)
-        reply = subprocess.run([*self.command, isa], input=sent, capture_output=True, check=True).stdout
-        for address, length in outputs:
-            ctypes.memmove(address, reply, length)
-            reply = reply[length:]
-
-
-@pytest.mark.slow
-def test_neon_gives_the_pinned_bits(monkeypatch):
-    compiler, qemu = "aarch64-linux-gnu-g++", "qemu-aarch64"
-    if not (shutil.which(compiler) and shutil.which(qemu)):
-        pytest.skip(f"needs {compiler} and {qemu}")
-    units = [unit for unit in source.UNITS if unit.stem != "portable"] + [Path(__file__).with_name("run_job.cpp")]
-    flags = [*source.FLAGS, f"-I{source.FOLDER}", "-static", "-Dportable=neon"]  # one back end compiles sooner
-    subprocess.run([compiler, *flags, *units, "-o", "run_job"], check=True)
-    monkeypatch.setattr(cpu, "library", lambda: Emulated(qemu, "run_job"))
-    assert [digest(case, "neon") for case in CASES.values()] == [case.pinned for case in CASES.values()]
 
 
 def changed(array, value):

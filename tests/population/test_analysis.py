@@ -40,6 +40,7 @@ def test_an_analysis_that_cannot_be_read_is_an_error_and_not_absent(folder):
         population.analysis(missing="skip")
 
 
+@pytest.mark.slow
 def test_further_analyses_are_added_on_request_and_equal_the_calls(study, tmp_path):
     twins = study[[FIRST_SYMBOL_TWIN]]
     twins = twins.with_twins([replace(twins[0], analysis=None)])

@@ -31,6 +31,7 @@ def half_built(monkeypatch):
     return whole
 
 
+@pytest.mark.slow
 def test_an_experiment_resumes_and_opens_as_it_was_trained(half_built):
     with pytest.raises(LookupError, match="has 1 of its 2 twins"):
         di.load_study("seeds")
@@ -51,6 +52,7 @@ def test_an_experiment_resumes_and_opens_as_it_was_trained(half_built):
     assert "Where twins end up" in di.write_report(opened).read_text()
 
 
+@pytest.mark.slow
 def test_a_regrown_twin_is_held_to_its_experiments_checksum(half_built, capsys):
     di.regrow(NAMES[0], examples=2_000, workers=1)
     assert "matches the study" in capsys.readouterr().out
@@ -67,6 +69,7 @@ def test_a_thinned_history_keeps_the_mean_loss_since_the_row_before(stretches):
     assert thin["loss"] == pytest.approx([part.mean() for part in np.split(by_step, thin["examples"][:-1])])
 
 
+@pytest.mark.slow
 def test_the_package_has_each_experiment_as_it_is_designed(study):
     designs = experiments.designs(study)
     assert tuple(designs) == shipped.EXPERIMENTS
@@ -88,6 +91,7 @@ def test_an_unknown_experiment_lists_those_that_exist():
         di.load_study("seed")
 
 
+@pytest.mark.slow
 def test_a_shipped_twins_stored_analyses_are_what_its_weights_give(monkeypatch):
     # The shipped circuits were searched on 128 pairs, however few of those a twin told apart.
     monkeypatch.setattr("dyckinterp.circuits.circuit_search.TOLD_APART_IN_SEARCH", 0)

@@ -56,6 +56,7 @@ def test_a_run_about_weight_decay_gets_its_paired_change():
     assert "No twin with a weight decay of 0.001 or more" in findings._outcome(twins, twins.query("id_acc > 0.99"), 0)
 
 
+@pytest.mark.slow
 def test_a_factor_that_only_goes_with_another_is_not_said_to_matter(shallow):
     text = opening(shallow, [relabelled(twin, lr=0.001) for twin in shallow.where(weight_decay=0)])
     assert "learning rate matters" not in text and "or learning rate" in text
@@ -91,6 +92,7 @@ def test_a_report_on_a_selection_says_so_and_leaves_the_runs_files_alone(folder)
     assert ((folder / "report.html").read_bytes(), (folder / "twins.csv").read_bytes()) == before
 
 
+@pytest.mark.slow
 def test_twins_left_out_of_the_variance_shares_are_counted(study, shallow):
     assert "differ only in seeds, the variance" in opening(shallow)
     assert "differ only in seeds (90 twins; 18 more " in opening(
@@ -111,6 +113,7 @@ def test_the_replication_sentence_names_only_the_verdicts_that_occur(verdicts, e
     assert findings._replication(table) == f"Of the 3 published claims, this run {ending}"
 
 
+@pytest.mark.slow
 def test_a_parent_is_not_called_open_for_nudges_made_before_it_settled():
     forks = di.load_study("fate")
     tables = {"twins": forks.table, "fate": di.stats.fate(forks), "forks": pooled(forks.table)}
@@ -124,6 +127,7 @@ def test_a_parent_is_not_called_open_for_nudges_made_before_it_settled():
     ("experiment", "section"),
     [("fate", "forks"), ("circuits", "edges"), ("factors", "settings"), ("LSTMs", "interchange"), ("effects", "mixes")],
 )
+@pytest.mark.slow
 def test_a_report_leads_with_its_experiments_answer(experiment, section):
     built = content.build(di.load_study(experiment))
     html = page.render(built)
@@ -138,6 +142,7 @@ def test_a_report_leads_with_its_experiments_answer(experiment, section):
         assert "tells apart, which are 38%" in " ".join(built.findings)
 
 
+@pytest.mark.slow
 def test_mixes_flips_and_programs_get_their_findings(shallow):
     counters = list(shallow.where(weight_decay=0.001, n_heads=2))
     base = counters[0].analysis

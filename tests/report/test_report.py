@@ -36,6 +36,7 @@ def test_tables_export_as_csv(folder):
     assert pd.read_csv(folder / "twins.csv")["sha256"].tolist() == di.load_population(folder).table["sha256"].tolist()
 
 
+@pytest.mark.slow
 def test_only_a_page_with_transformers_asks_about_head_count(study):
     lstms = study.where(arch="lstm", weight_decay=0.01)
     mixed = study[[*lstms.names, FIRST_SYMBOL_TWIN]]
@@ -142,6 +143,7 @@ def test_a_twin_is_typical_over_all_its_training_and_not_just_where_it_has_its_l
     assert distance_from_typical(counters)[counters.names].tolist() == pytest.approx(expected.tolist())
 
 
+@pytest.mark.slow
 def test_the_exhibits_are_typical_and_share_a_colour_scale(study):
     built = content.build(study.where(n_layers=1, arch="transformer"))
     counter = next(exhibit.twin for exhibit in built.exhibits if exhibit.twin.rule == "EQUAL-COUNT")

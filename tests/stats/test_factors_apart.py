@@ -83,6 +83,7 @@ def test_a_jump_counts_only_between_evaluations_that_are_right():
     assert di.stats.convergence(history)["jumps"].tolist() == [2]
 
 
+@pytest.mark.slow
 def test_the_report_tests_each_factor_against_its_own_counterparts():
     twins = di.load_study("factors").where(n_layers=1)
     assert len(twins.where(clip=None)) == len(twins) - len(twins.where(clip=1)) > 0

@@ -81,6 +81,7 @@ def test_changes_form_a_grid_whose_shared_past_is_trained_once(parent, folder, m
     assert len(family.map(di.head_effects, workers=1)) == 16
 
 
+@pytest.mark.slow
 def test_a_fork_of_a_fork_regrows_from_its_name_alone(parent):
     (child,) = di.fork(parent, at=200, shuffle_seeds=3, teach="NESTED", shares=0.2, nudges=1, quiet=True)
     (grandchild,) = di.fork(child, at=416, lr=0.001, nudges=2, out="elsewhere", quiet=True)

@@ -23,6 +23,7 @@ def trained_on(twin, examples):
     return checksum(engine.states()[0][0])
 
 
+@pytest.mark.slow
 def test_seen_gives_what_a_twin_and_its_forks_were_trained_on(folder):
     parent = di.load_population(folder)[NAME]
     assert parent.seen(403, 411) == SMALL.train[np.random.RandomState([0, 1]).permutation(400)[3:11]]

@@ -214,6 +214,7 @@ def test_a_stored_folder_of_format_3_opens_and_trains_on():
     )
 
 
+@pytest.mark.slow
 def test_slurm_needs_none_of_the_users_code():
     pytest.importorskip("submitit")
     here = di.run_sweep(task=ends(), **TINY, examples=16, out="here")

@@ -54,6 +54,7 @@ print(json.dumps(found))
 """
 
 
+@pytest.mark.slow
 def test_a_factor_that_is_declared_in_one_place_is_found_in_all():
     for package in ("dyckinterp", "train"):
         shutil.copytree(ROOT / package, Path("copy", package), ignore=shutil.ignore_patterns("experiments", "weights"))
