@@ -9,7 +9,7 @@ from dyckinterp.models.examination import Model
 from dyckinterp.models.inference import predict
 from dyckinterp.models.naming import origin_of
 from dyckinterp.population import shipped
-from dyckinterp.twins.config import NEXT_TOKEN, STUDY_EXAMPLES
+from dyckinterp.twins.config import NEXT_TOKEN, usual_examples
 from dyckinterp.twins.mixes import shares_in
 from dyckinterp.twins.twin_file import Record
 
@@ -86,7 +86,7 @@ def card_of(model: Model, record: Record, data: Splits, sha256: str) -> str:
     regrowing = "No name alone regrows these weights: they are edited, or come from other data or another engine."
     if examples := _regrown_by_name_after(model, record):
         command = f"python -m train.sweep --twins {shlex.quote(record.config.name)}"
-        command += "" if examples == STUDY_EXAMPLES and not task.parts.preset else f" --examples {examples}"
+        command += "" if examples == usual_examples(task) else f" --examples {examples}"
         regrowing = f"With dyckinterp, this trains it again, to that checksum:\n\n    {command}"
     lines = "\n".join(f"    {name:<14}{value}" for name, value in facts.items())
     example, writing = data.ood_test.strings[0], _ANSWERS_ALONE

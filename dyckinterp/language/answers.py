@@ -137,6 +137,9 @@ def decode(alphabet: Alphabet, outputs: Outputs) -> list[Any]:
             return None
         first: Any = alphabet.answers[answer]
         rest = alphabet.separator.join([alphabet.symbols[token - FIRST_TOKEN] for token in later if token != PAD])
-        return first + (alphabet.separator if len(first) == 1 else " ") + rest if rest else first
+        if not rest:
+            return first
+        is_ambiguous = len(first) > 1 or first + rest in alphabet.answer_numbers
+        return first + (" " if is_ambiguous else alphabet.separator) + rest
 
     return [decoded(*row) for row in outputs.tolist()]

@@ -20,7 +20,7 @@ from dyckinterp.language.splits import Splits
 from dyckinterp.language.task import Task, as_task
 from dyckinterp.training.choice import ENGINES, is_cuda, runs_on
 from dyckinterp.training.schedule import Schedule
-from dyckinterp.twins.config import FACTORS, STUDY_EXAMPLES, setting, task_in
+from dyckinterp.twins.config import FACTORS, STUDY_EXAMPLES, setting, task_in, usual_examples
 from dyckinterp.twins.factors import Factor, Sets
 from dyckinterp.twins.run_folder import RunFolder, regrown_folder
 
@@ -198,6 +198,10 @@ def resolve(arguments: Mapping[str, Any]) -> Options:
     axes = {factor.name: _axis(factor, wanted.pop(key, [factor.default])) for key, factor in AXES.items()}
     # With `--arch lstm` as a flag, the file's `heads` are simply not used.
     _check_factors_apply(given if "arch" in given else chosen, axes["arch"])
+    if "twins" in chosen and "examples" not in chosen:
+        wanted["twins"] = _several("twins", chosen["twins"])
+        with suppress(BadValue):  # a task that does not ship has no length of its own
+            wanted["examples"] = usual_examples(task_in(str(wanted["twins"][0]), task))
     return checked(Options(**wanted, axes=axes, given=frozenset(chosen), from_task=frozenset(of_task.keys() - chosen)))
 
 
@@ -373,7 +377,7 @@ def checked(options: Options) -> Options:
 
 def default_out(options: Options) -> Path:
     task = task_in(str(options.twins[0]), options.task) if options.twins else as_task(options.task)
-    is_standard = options.data is None and options.lengths == "released" and options.examples <= STUDY_EXAMPLES
+    is_standard = options.data is None and options.lengths == "released" and options.examples <= usual_examples(task)
     if options.twins and task.is_shipped and is_standard and options.engine in ("auto", "native"):
         return regrown_folder(task)
     if options.fork is not None or options.init_from is not None:

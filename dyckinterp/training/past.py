@@ -11,7 +11,7 @@ import numpy as np
 
 from dyckinterp.errors import BadValue, NotFound
 from dyckinterp.kernel import cpu, packing
-from dyckinterp.twins.config import STUDY_EXAMPLES, TwinConfig
+from dyckinterp.twins.config import STUDY_EXAMPLES, TwinConfig, usual_examples
 from dyckinterp.twins.run_folder import RunFolder
 from dyckinterp.twins.twin_file import HISTORY, Recipe, Record
 
@@ -48,7 +48,8 @@ class Past:
     @classmethod
     def by_name(cls, config: TwinConfig, recipe: Recipe, folder: RunFolder) -> Past:
         """A twin of which nothing is on record, and so the one that the native engine would train."""
-        return cls(config, recipe, folder, {key: np.empty(0) for key in HISTORY}, 0)
+        history = {key: np.empty(0) for key in HISTORY}
+        return cls(config, recipe, folder, history, 0, planned=usual_examples(config.task))
 
     def leading_to(self, fork: TwinConfig) -> Past:
         """What this says of a descendant that has no record of its own."""

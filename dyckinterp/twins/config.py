@@ -305,6 +305,11 @@ class TwinConfig:
         return config
 
 
+def usual_examples(task: Task) -> int:
+    """The length of training that a twin's name stands for, since the name does not spell it."""
+    return task.parts.preset.get("examples", STUDY_EXAMPLES)
+
+
 def setting(*kinds: Sets) -> list[str]:
     """The names of the factors that set any of these things."""
     return [name for name, each in FACTORS.items() if each.sets in kinds]

@@ -195,6 +195,7 @@ class RunFolder:
                 f"some test strings of {self.path} also occur in train, so no more twins are trained on its data. "
                 "`load_population(folder).data` lacks those strings: give it as `data=`, with another `out=`."
             )
+        data.require_rules_told_apart()
         return data
 
     def rescored(self, record: Record) -> Record:

@@ -1,6 +1,7 @@
 """The files in a run folder's `data/` and `kinds/`, in every format. Reading them runs no code. See docs/format.md."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,9 @@ _DAMAGE = (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError
 
 def contents(data: Splits) -> dict[str, bytes]:
     """By the name of the file."""
+    if data.task.has_code and not data.task.is_shipped:
+        with suppress(BadValue):  # the rules need not work on a user's own training strings
+            _ = data.train.verdicts  # they are kept, to show later whether a rule has changed
     sets = {name: _as_json(split) for name, split in data.sets.items()}
     return {TASK: json.dumps(data.task.description, indent=2).encode(), STRINGS: json.dumps(sets).encode()}
 

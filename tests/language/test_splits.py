@@ -87,9 +87,11 @@ def test_no_label_comes_from_strings_that_were_trained_on():
         di.read_splits(data)
 
 
-def test_a_rule_that_changed_on_one_training_string_is_refused():
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_a_rule_that_changed_on_one_training_string_is_refused(is_mixed):
     rules = {name: RULES[name] for name in ("FIRST", "LAST")}
     data = di.make_data(task=ends(rules), train_size=40, test_size=10)
+    data = di.mix(data, ["aaaa"], share=0.1) if is_mixed else data
     di.run_sweep(data=data, layers=1, weight_decay=0, init_seeds=0, examples=8, out="run", quiet=True, report=False)
     odd_one = data.train.strings[7]
     changed = ends(rules | {"LAST": lambda s: rules["LAST"](s) != (s == odd_one)})

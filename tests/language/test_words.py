@@ -146,3 +146,10 @@ def test_data_of_words_survives_a_folder_and_a_pickle(tmp_path):
         (tmp_path / name).write_bytes(content)
     for again in (stored_data.read(tmp_path), pickle.loads(pickle.dumps(DATA))):
         assert again == DATA and again.sha256 == DATA.sha256
+
+
+def test_an_output_is_not_taken_for_a_longer_answer():
+    task = di.Task("sums", "0123456789", 2, answers=[str(number) for number in range(19)], max_output=2)
+    strings = di.Dataset(["11", "55"], [["1", "0"], "10"], task=task)
+    assert strings.labels.tolist() == ["1 0", "10"] and strings.answers.tolist() == [1, 10]
+    assert di.Dataset(strings.strings, strings.labels, task=task) == strings

@@ -181,3 +181,11 @@ def test_a_dry_run_lists_twins_time_and_disk_and_writes_nothing(capsys):
     shown = capsys.readouterr().out
     assert shown.count("L1-H2-") == 4 and "Expect about" in shown and "MB of disk" in shown
     assert not Path("runs").exists()
+
+
+def test_a_twins_name_stands_for_its_tasks_usual_examples():
+    name = "questions_L2-H4-wd0-i0-s0-lr0.001-clip1"
+    by_name = resolve({"twins": name})
+    assert by_name.examples == resolve({"task": "questions"}).examples == 300_000
+    assert by_name.out.parts[-2:] == ("regrown", "questions")
+    assert resolve({"twins": "L1-H2-wd0-i0-s0"}).examples == 1_000_000

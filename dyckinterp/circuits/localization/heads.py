@@ -237,19 +237,23 @@ def _table(ablations: Ablations, first_symbol: HeadSet, counters: Found) -> pd.D
     for split in SCORED:
         ablations.prepare(split, [([head], method) for head in ablations.heads for method in ("uniform", "mean")])
     ablations.prepare("id", [(ablations.without((head,)), "mean") for head in ablations.heads])
+
+    heads = ablations.heads
+    turned_true = np.array([ablations.answers(ablations.gap_split, [head]) for head in heads], np.int8) - intact
+    right_alone = np.array([ablations.right("id", ablations.without((head,)), "mean") for head in heads])
+    evidence = mean_with_interval("gap_removed", turned_true[:, closes], less=turned_true[:, ~closes])
+    evidence |= mean_with_interval("id_acc_alone", right_alone)
+    changed = np.zeros(len(heads))  # the largest share of answers that any ablation of each head changes
+    for method, split in itertools.product(("uniform", "mean"), SCORED):
+        change = np.array([ablations.right(split, [head], method) for head in heads], np.int8) - ablations.right(split)
+        evidence |= mean_with_interval(f"{split}_change_{method}", change)
+        changed = np.maximum(changed, abs(change).mean(1))
+
     rows = []
-    for index, head in enumerate(ablations.heads):
+    for index, head in enumerate(heads):
         row: dict[str, Any] = {"layer": head[0], "head": head[1], "roles": ""}
         row |= {"first_symbol": head in first_symbol, "counting": head in counting}
-        turned_true = ablations.answers(ablations.gap_split, [head]).astype(np.int8) - intact
-        row |= mean_with_interval("gap_removed", turned_true[closes], less=turned_true[~closes])
-        row |= mean_with_interval("id_acc_alone", ablations.right("id", ablations.without((head,)), "mean"))
-        changed = 0.0
-        for method in ("uniform", "mean"):
-            for split in SCORED:
-                change = ablations.right(split, [head], method).astype(np.int8) - ablations.right(split)
-                row |= mean_with_interval(f"{split}_change_{method}", change)
-                changed = max(changed, abs(change).mean())
+        row |= {column: values[index] for column, values in evidence.items()}
         row |= {name: float(looks[name][index]) for name in ("violation", "sign_matching", "first_close")}
         causal = {
             "first-symbol": head in first_symbol,
@@ -259,7 +263,7 @@ def _table(ablations: Ablations, first_symbol: HeadSet, counters: Found) -> pd.D
         roles = causal | {
             "violation": row["violation"] >= TYPE_SCORE,
             "sign-matching": row["sign_matching"] >= TYPE_SCORE,
-            "idle": not any(causal.values()) and changed <= IDLE_CHANGE,
+            "idle": not any(causal.values()) and changed[index] <= IDLE_CHANGE,
         }
         rows.append(row | {"roles": ", ".join(role for role, has in roles.items() if has) or "other"})
     return pd.DataFrame(rows)

@@ -27,7 +27,7 @@ from dyckinterp.population.twin import Twin, earlier_weights, lineage_columns
 from dyckinterp.training.past import Past, nearest
 from dyckinterp.training.replay import weights_at
 from dyckinterp.twins import twin_file
-from dyckinterp.twins.config import STUDY_EXAMPLES, TwinConfig, task_in
+from dyckinterp.twins.config import TwinConfig, task_in, usual_examples
 from dyckinterp.twins.run_folder import RunFolder, recipe_of, regrown_folder
 from dyckinterp.twins.twin_file import HISTORY, SUFFIX, Recipe, Record
 from dyckinterp.twins.weights import Weights
@@ -54,23 +54,27 @@ class ShippedSource:
     sha256: str | None
     regrown: RunFolder
 
+    @property
+    def examples(self) -> int:
+        return usual_examples(task_in(self.name))
+
     def weights(self, at: int | None) -> Weights:
-        if at is None or (at == STUDY_EXAMPLES and weights_file(self.name).exists()):
+        if at is None or (at == self.examples and weights_file(self.name).exists()):
             return self._final().weights
         at = checks.whole("at", at, 0, 10**12)
         regrown = self._regrown()
         if regrown is not None and self.sha256 in (None, regrown.sha256):
             return earlier_weights(regrown, self.regrown, at)
-        return weights_at(self.past(), at, STUDY_EXAMPLES, ())
+        return weights_at(self.past(), at, self.examples, ())
 
     def _regrown(self) -> Record | None:
-        """As it was after the study's number of examples."""
+        """As it was after its task's usual number of examples."""
         if not self.regrown.twin_file(self.name).exists():
             return None
         found = self.regrown.read_twin(self.name, standard_recipe(task_in(self.name)))
-        if STUDY_EXAMPLES not in (found.examples, *self.regrown.snapshots(self.name)):
+        if self.examples not in (found.examples, *self.regrown.snapshots(self.name)):
             return None
-        return self.regrown.read_snapshot(found, STUDY_EXAMPLES)
+        return self.regrown.read_snapshot(found, self.examples)
 
     def _final(self) -> Record:
         file = weights_file(self.name)
@@ -94,7 +98,7 @@ class ShippedSource:
         return found or Past.by_name(config, standard_recipe(config.task), self.regrown)
 
     def snapshots(self) -> list[int]:
-        return sorted({STUDY_EXAMPLES, *self.regrown.snapshots(self.name)})
+        return sorted({self.examples, *self.regrown.snapshots(self.name)})
 
 
 def standard_recipe(task: Task) -> Recipe:
