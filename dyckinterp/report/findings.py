@@ -113,7 +113,7 @@ def _too_few_seeds(good: pd.DataFrame) -> str:
 
 
 def _factors(tests: pd.DataFrame, good: pd.DataFrame) -> str:
-    if tests.empty:
+    if tests.empty or tests["p_value"].isna().all():  # no test could be run, as with too few seeds
         return ""
     done = tests.dropna(subset="p_value")
     clear = done["p_holm"] < SIGNIFICANT

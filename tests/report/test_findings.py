@@ -39,6 +39,7 @@ def test_a_run_with_two_pairs_of_seeds_says_how_many_it_needs(study):
     built = content.build(di.Population([replace(study[name], analysis=None) for name in quick], study.data))
     text = " ".join(built.findings)
     assert "at least 3 init seeds and 3 shuffle seeds, not 2 and 2" in text and "2 seeds of each, crossed" in text
+    assert "rank tests" not in text
     assert "(0" not in text and "nan" not in text and "nan%" not in page.render(built).split('id="figures"')[0]
     assert "too few seeds, no test" in built.figures["factors"].to_json()
 
