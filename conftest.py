@@ -15,12 +15,8 @@ threadpool_limits(1)  # for what a plugin has imported already
 os.environ["OMP_NUM_THREADS"] = "1"  # for torch and scikit-learn, and for every process that a test starts
 
 SLOWEST_FILES = (
-    "test_notebooks.py",
-    "test_gpu_sweep.py",
-    "test_gpu.py",
-    "test_gpu_build.py",
-    "test_findings.py",
-    "test_report.py",
+    *("test_notebooks.py", "test_gpu_sweep.py", "test_gpu.py", "test_gpu_build.py", "test_cpu.py", "test_arm.py"),
+    *("test_sweep.py", "test_findings.py", "test_changed.py", "test_programs.py", "test_engines.py"),
 )
 
 

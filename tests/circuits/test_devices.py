@@ -122,6 +122,7 @@ def case(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize(("of_model", "default"), [("cpu", "meta"), ("meta", "cpu")])
+@pytest.mark.slow
 def test_results_depend_neither_on_the_models_device_nor_on_torchs_default(case, of_model, default):
     build, analyses, expected = case
     with Operators(), Constructors(), torch.device(default):

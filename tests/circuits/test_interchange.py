@@ -8,6 +8,7 @@ import dyckinterp as di
 MODEL, PAIRS = planted_twin(decoy=0), planted_pairs()
 
 
+@pytest.mark.slow
 def test_a_planted_direction_is_found_among_louder_ones():
     found = di.interchange(MODEL, PAIRS, steps=200)
     planted = (np.eye(16)[4] - np.eye(16)[5]) / 2**0.5

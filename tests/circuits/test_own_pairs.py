@@ -92,6 +92,7 @@ def test_the_interval_of_faithfulness_is_scipys_bootstrap_over_the_held_out_pair
     assert circuit.to_frame().loc[0, ["faithfulness_low", "faithfulness_high"]].tolist() == [low, high]
 
 
+@pytest.mark.slow
 def test_the_search_takes_more_pairs_when_few_are_told_apart_and_says_so(monkeypatch):
     model, telling, searched, prune = CASES["planted"][0], planted_pairs(200), [], pruning._prune
     alike = planted_pairs(2000).clean[200:1000]

@@ -8,6 +8,7 @@ import dyckinterp as di
 MODEL = random_model(n_layers=2, n_heads=2, d_model=16)
 
 
+@pytest.mark.slow
 def test_probes_read_what_is_there_and_nothing_else():
     table = di.probe(di.load(FIRST_SYMBOL_TWIN), ["z", "resid_pre"], ["first_symbol", "count"]).set_index(
         ["hook", "target"]

@@ -40,8 +40,8 @@ bool runs(const char* isa, Shape shape, int batch, int fixed_length) {
     return !dyck_run(isa, &job) && std::isfinite(loss[0] + logits.back());
 }
 
-// Each job runs with two answers. All back ends share the code for more answers and for next tokens, so those run on
-// the fastest one alone: the portable back end would take minutes over them.
+// Each job runs with two answers. All back ends share the code for more answers, for next tokens and for a batch in
+// several parts, so those run on the fastest one alone: the portable back end would take minutes over them.
 int main() {
     int jobs = 0;
     const char* const isas[] = {"avx512", "avx2", "neon", "portable"};
@@ -53,7 +53,7 @@ int main() {
                             Shape{256, 4, 2, 0, 16, 16, 1}, Shape{7, 96, 1, 0, 16, 16, 0}})
             for (int batch : {1, 8, 17})
                 for (int fixed_length : {0, shape.context - 2, -1}) {
-                    if (!dyck_supports(isa)) continue;
+                    if (!dyck_supports(isa) || (batch > 16 && isa != fastest)) continue;
                     Shape many = shape, next = shape;
                     many.answers = shape.vocabulary;
                     next.next_token = 1, next.reads_padding = 0;

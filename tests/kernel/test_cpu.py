@@ -135,4 +135,4 @@ def test_the_kernel_is_clean_under_address_and_undefined_behaviour_sanitizers():
         ["c++", *flags, *source.UNITS, Path(__file__).with_name("sanitize.cpp"), "-o", "sanitized"], check=True
     )
     result = subprocess.run(["./sanitized"], capture_output=True, text=True)
-    assert (result.returncode, result.stdout, result.stderr) == (0, f"{99 * len(ISAS)} jobs\n", "")
+    assert (result.returncode, result.stdout, result.stderr) == (0, f"{99 + 66 * (len(ISAS) - 1)} jobs\n", "")

@@ -23,6 +23,7 @@ def predicted(table, predictors, unseen=None, **options):
 
 
 @given(strategies.integers(0, 1000), strategies.sampled_from([0.3, 0.5, 0.8]))
+@pytest.mark.slow
 def test_a_column_scores_its_auroc_over_the_pairs_within_cells(seed, threshold):
     table = twins(seed)
     found = predicted(table, {"noise": "noise", "telling": "telling"}, threshold=threshold)

@@ -66,6 +66,7 @@ def test_a_planted_counter_is_recovered(first_symbol):
         )
 
 
+@pytest.mark.slow
 def test_a_planted_vote_is_recovered():
     """That twin says True when the sum of depth over position is above 0."""
     model = planted_twin()
@@ -118,6 +119,7 @@ def test_a_twin_that_no_short_program_fits_is_told_so():
     assert program.scrubbed_at_end and "Shown by scrubbing" not in text
 
 
+@pytest.mark.slow
 def test_a_rare_word_can_be_counted():
     data = di.make_data(task="agreement", train_size=600, test_size=200)
     program = di.explain(answering(lambda sentence: "pilots" in sentence.split(), "agreement"), data)

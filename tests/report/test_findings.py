@@ -27,6 +27,7 @@ def relabelled(twin, **changes):
     return replace(twin, config=config, row=twin.row | changes | {"name": config.name}, analysis=None)
 
 
+@pytest.mark.slow
 def test_the_opening_states_what_the_tables_hold(shallow):
     text, table = opening(shallow), shallow.table
     # The paper's p for weight decay is 1e-17 here. Over these few seeds it is 0.04, and 0.08 once corrected.

@@ -23,6 +23,7 @@ needs_browser = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")
 MARKUP = '</title></script><img src=x onerror="document.title=1">'
 
 
+@pytest.mark.slow
 def test_a_sweep_ends_by_printing_its_report(capsys):
     assert sweep(["--layers", "1", "--weight-decay", "0", "--init-seeds", "0", "--examples", "80"]) == 0
     page = Path("runs/quick/report.html").absolute()

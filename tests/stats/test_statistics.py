@@ -144,6 +144,7 @@ def test_orders_that_happen_to_agree_do_not_prove_that_the_order_has_no_share():
 
 
 @pytest.mark.parametrize(("families", "shared"), [(1, 0), (6, 1)])
+@pytest.mark.slow
 def test_intervals_on_variance_shares_cover_at_about_their_rate(families, shared):
     random, truth, covered = np.random.default_rng(0), np.array([0.4, 0.3, 0.3]), []
     for _ in range(40):

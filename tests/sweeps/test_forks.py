@@ -124,6 +124,7 @@ def test_taught_examples_replace_a_share_of_the_ordinary_ones(rule, says):
 
 @pytest.mark.filterwarnings("ignore:Leaving the native")
 @pytest.mark.parametrize("engine", ["stacked", "hooked"])
+@pytest.mark.slow
 def test_forks_train_on_the_torch_engines_too(parent, engine):
     grid = {"at": [720, 760], "teach": "EQUAL-COUNT", "shares": 0.5, "lr": 0.003, "quiet": True}
     native, other = di.fork(parent, **grid), di.fork(parent, **grid, engine=engine, workers=1, out="torch")

@@ -50,7 +50,8 @@ def test_a_tasks_preset_leaves_other_presets_named_twins_and_forks_alone():
     name = "questions_L1-H2-wd0-i0-s0"
     for options in ({"twins": name}, {"fork": name, "at": 8}, {"init_from": "model.safetensors"}):
         resolved = resolve({"task": "questions", **options})
-        assert (resolved.examples, resolved.axes) == (1_000_000, resolve(options).axes)
+        assert resolved.axes == resolve(options).axes
+        assert resolved.examples == (300_000 if "twins" in options else 1_000_000)  # no name spells its length
 
 
 def test_a_preset_adds_no_twins_to_a_folder_that_was_begun_without_it(tmp_path):

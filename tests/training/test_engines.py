@@ -164,6 +164,7 @@ def train_to(examples, choice, configs, out):
 
 
 @pytest.mark.parametrize("first", CPU_ENGINES, ids=str)
+@pytest.mark.slow
 def test_a_twin_begun_on_one_engine_finishes_on_another(first, tmp_path):
     config = [di.TwinConfig(n_layers=2, n_heads=2, d_model=32, weight_decay=0.001)]
     (straight,) = train_to(320, first, config, tmp_path / "straight")
@@ -188,6 +189,7 @@ def test_a_resumed_lstm_matches_an_uninterrupted_one(first, tmp_path):
             assert abs(relay.weights[name] - weight).max() < moved / 1000, (second, name)
 
 
+@pytest.mark.slow
 def test_stacked_twins_keep_their_own_seeds_rates_and_progress(tmp_path):
     configs = [
         di.TwinConfig(

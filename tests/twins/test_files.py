@@ -103,6 +103,7 @@ def test_formulas_stay_text_in_a_csv():
 
 
 @pytest.mark.parametrize("version", range(1, twin_file.FORMAT + 1))
+@pytest.mark.usefixtures("without_workers")
 def test_a_folder_of_every_format_opens_whole_and_resumes(version):
     kept = ROOT / "tests" / "formats" / str(version)
     expected = json.loads((kept / "expected.json").read_text())
