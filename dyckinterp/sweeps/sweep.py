@@ -79,7 +79,7 @@ class Sweep:
             options = replace(options, out=default_out(replace(options, task=task)))
         _check_preset(options, configs)
         data, recipe = _data(options, task, pasts, starts)
-        if any(config.teach for config in configs):
+        if task.parts.sampler is None and any(config.teach for config in configs):
             teaching_pool(data, recipe)  # which refuses data that has none
         out = RunFolder(options.out)
         out.check_recipe(recipe)

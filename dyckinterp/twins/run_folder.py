@@ -183,7 +183,8 @@ class RunFolder:
                 f"the data in {self.path / 'data'} is missing or is not what these twins were trained on, "
                 f"{recipe}. Run the sweep again with the same --data and --task to restore it."
             )
-        leaks = stored_data.leaks_in(data)
+        is_standard = recipe.lengths in data.task.parts.lengths  # a sampler draws no string twice
+        leaks = {} if is_standard else stored_data.leaks_in(data)
         data = stored_data.without_leaks(data, leaks)
         return data if task is None else data.with_code_of(task), leaks
 
