@@ -14,7 +14,7 @@ from dyckinterp.population.population import Population
 from dyckinterp.population.shipped import OTHER_TASKS
 from dyckinterp.steering import retraining
 from dyckinterp.twins import mixes
-from dyckinterp.twins.config import TwinConfig
+from dyckinterp.twins.config import NEXT_TOKEN, TwinConfig
 
 ADAMW_DECAYS = (0.01, 0.1, 1)
 FORK_POINTS = (100_000, 500_000, 800_000, 950_000, 990_000)
@@ -50,6 +50,14 @@ FEWER_UNMIXED, FEWER_TRANSFERRED = FRESH_SEEDS[:10], FRESH_SEEDS[:6]
 # `explain` was developed on twins of the study with this shuffle seed. The answers are from the other two thirds.
 DEVELOPED_ON = 0
 EXPLAINED_SEEDS = TASK_SEEDS[:4]  # on each other task, at both depths and without decay
+OBJECTIVE_SEEDS = range(200, 212)
+EVERY_LENGTH = "0.25 cut-short + 0.25 one-missing"  # short strings and odd lengths, which the paper's data lacks
+QUESTION_SEEDS = range(200, 216)
+# As in Qin et al., these mixes replace every sentence that is copied, and leave the questions as they are.
+CENTRE_EMBEDDED, RIGHT_BRANCHING = "1 centre-embedded", "1 right-branching-copy"
+FORMATION_SEEDS, FORMATION_DECAYS = {1: range(200, 220), 2: range(200, 212)}, {1: (0, 0.001, 0.01), 2: (0,)}
+# Twins learn the task early, so the first points lie closer together.
+FORMATION_POINTS = (0, 5_000, 10_000, 20_000, 30_000, 50_000, 75_000, *range(100_000, 1_000_001, 50_000))
 AT_CHANCE = "study-at-chance"  # a slice that is not regrown: these LSTMs give every string the same answer
 _ON_TRANSFORMERS = ("attention_ablation", "id_features")
 
@@ -175,6 +183,27 @@ def _of_task(task: str) -> Iterable[TwinConfig]:
 def _explained(task: str) -> list[TwinConfig]:
     transformers = (each for each in _of_task(task) if each.arch == "transformer")
     return [each for each in transformers if each.init_seed in EXPLAINED_SEEDS and not each.weight_decay]
+
+
+def _objectives() -> Iterable[TwinConfig]:
+    """The paper's data at each number of layers, and at two layers also data with strings of every length."""
+    settings = [(2, mixes.NONE), (1, mixes.NONE), (2, EVERY_LENGTH), (3, mixes.NONE)]
+    for (layers, mix), objective, seed in product(settings, (NEXT_TOKEN, "answer"), OBJECTIVE_SEEDS):
+        yield TwinConfig(n_layers=layers, n_heads=2, init_seed=seed, shuffle_seed=seed, objective=objective, mix=mix)
+
+
+def _questions() -> Iterable[TwinConfig]:
+    """The recipe is that of the task's preset."""
+    common: dict[str, Any] = {"task": "questions", "n_layers": 2, "n_heads": 4, "lr": 0.001, "clip": 1}
+    settings = [("answer", mixes.NONE), *((NEXT_TOKEN, mix) for mix in (mixes.NONE, CENTRE_EMBEDDED, RIGHT_BRANCHING))]
+    for (objective, mix), seed in product(settings, QUESTION_SEEDS):
+        yield TwinConfig(init_seed=seed, shuffle_seed=seed, objective=objective, mix=mix, **common)
+
+
+def _formation() -> Iterable[TwinConfig]:
+    for layers, seeds in FORMATION_SEEDS.items():
+        for decay, seed in product(FORMATION_DECAYS[layers], seeds):
+            yield TwinConfig(n_layers=layers, n_heads=2, weight_decay=decay, init_seed=seed, shuffle_seed=seed)
 
 
 def _effects() -> Iterable[TwinConfig]:

@@ -94,6 +94,7 @@ task = di.Task(
     kinds={
         "centre-embedded": lambda sentence: classes(sentence)[2] == "r",
         "right-branching": lambda sentence: classes(sentence)[2] != "r" and "r" in classes(sentence),
+        "right-branching-copy": lambda sentence: classes(sentence).find("r") > 2 and sentence.endswith("copy"),
     },
     variables={"main auxiliary": main_auxiliary, "first auxiliary": first_auxiliary},
     answers=[*WORDS["a"], *WORDS["A"], *WORDS["d"]],

@@ -36,6 +36,21 @@ def _around_nested(before: str, after: str) -> Callable[[Dataset], Dataset]:
     return make
 
 
+def _cut_short(train: Dataset) -> Dataset:
+    """A beginning of each training string, unless it would tell the rules apart. Its row says where it is cut."""
+    cut = Dataset([string[: 1 + row % len(string)] for row, string in enumerate(train.strings)])
+    nested = rules.nested(cut.tokens)
+    return Dataset(cut.strings, nested)[nested == rules.equal_count(cut.tokens)]
+
+
+def _one_missing(train: Dataset) -> Dataset:
+    """Each training string of even length, less one bracket. Its row says which."""
+    even = train[end_positions(train.tokens) % 2 == 1].strings
+    places = [row % len(string) for row, string in enumerate(even)]
+    strings = [string[:place] + string[place + 1 :] for string, place in zip(even, places, strict=True)]
+    return Dataset(strings, np.zeros(len(strings), bool))
+
+
 KINDS: dict[str, Callable[[Dataset], Dataset]] = {
     "off-by-2": _picked(lambda s: s.off_by_2),
     "far-off": _picked(lambda s: abs(s.final) >= 6),
@@ -49,4 +64,6 @@ KINDS: dict[str, Callable[[Dataset], Dataset]] = {
     "nested-then-opens": _around_nested("", "(("),
     "shallow": _picked(lambda s: s.nested & (s.highest <= 3)),
     "deep": _picked(lambda s: s.nested & (s.highest >= 7)),
+    "cut-short": _cut_short,
+    "one-missing": _one_missing,
 }
