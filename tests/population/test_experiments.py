@@ -11,6 +11,7 @@ from hypothesis import given, strategies
 
 import dyckinterp as di
 from dyckinterp.population import shipped
+from dyckinterp.twins.config import usual_examples
 from train.study import build, experiments, export
 
 skip_without_kernel()
@@ -24,7 +25,7 @@ def half_built(monkeypatch):
     shutil.rmtree(shipped.design_file("seeds").parent)
     options = {"examples": 2_000, "eval_every": 80, "workers": 1, "report": False, "quiet": True}
     monkeypatch.setattr(build, "_train", lambda names, out: di.run_sweep(twins=names, out=out, **options))
-    monkeypatch.setattr(build, "analyze", lambda twins, also: di.analyze(twins, also=also, workers=1))
+    monkeypatch.setattr(build, "analyze", lambda twins, **options: di.analyze(twins, workers=1, **options))
     whole = experiments.Experiment({"a": NAMES[:1], "b": NAMES[1:]}, "small", ("attention_ablation",))
     build.build_experiment("seeds", experiments.Experiment({"a": NAMES[:1]}, "small", whole.analyses), Path("out"))
     export.write_design("seeds", whole)
@@ -76,7 +77,7 @@ def test_the_package_has_each_experiment_as_it_is_designed(study):
     for name, experiment in designs.items():
         assert shipped.design(name) == {"analyses": list(experiment.analyses), "twins": experiment.twins}
         twins = shipped.done_so_far(name)
-        assert all(twin.examples == 1_000_000 and len(twin.sha256) == 64 for twin in twins)
+        assert all(twin.examples == usual_examples(twins.task) and len(twin.sha256) == 64 for twin in twins)
 
 
 def test_the_lstms_that_are_not_regrown_give_one_answer_and_have_no_interchange(study):

@@ -1,4 +1,4 @@
-"""Each experiment's analysis, as the figures that the docs and the README quote. Their ranges are 95% intervals."""
+"""Each experiment's analysis, as the figures that the docs quote. Their ranges are 95% intervals."""
 
 from collections.abc import Callable
 

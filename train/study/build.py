@@ -43,7 +43,7 @@ def build(names: Sequence[str], out: Path) -> None:
             print(f"{name} is now in {shipped.FOLDER}: commit it.", flush=True)
     if results.PAGE.exists():  # a wheel has no docs
         results.update(shipped.study())
-        print("The figures in the docs and the README are up to date. Check the words around them.")
+        print("The figures in the docs are up to date. Check the words around them, and the README.")
 
 
 def build_experiment(name: str, experiment: Experiment, out: Path) -> None:
@@ -60,11 +60,11 @@ def build_experiment(name: str, experiment: Experiment, out: Path) -> None:
         else:
             _train(names, out / experiment.folder)  # which fails if a checksum differs from a shipped one
             twins = load_population(out / experiment.folder)[names]
-        analysed = analyze(twins, also=experiment.analyses)
+        analysed = analyze(twins, also=experiment.analyses, at=experiment.points or None)
         if names[0] in study:
             export.update_study(analysed)
         else:
-            export.write_new_twins(name, part, analysed)
+            export.write_new_twins(name, part, analysed, with_timeline=bool(experiment.points))
         print(f"The slice {part} of {name} is now in {shipped.FOLDER}: commit it.", flush=True)
     print(f"All {len(experiment.twins)} twins of {name} are in the package.")
 

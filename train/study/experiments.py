@@ -67,6 +67,7 @@ class Experiment:
     slices: dict[str, list[str]]  # the names of each slice's twins
     folder: str  # under `--out`. Experiments that share twins share it
     analyses: tuple[str, ...] = ()  # beyond those that `analyze` always stores
+    points: tuple[int, ...] = ()  # of training, at which the twins are analysed too
 
     @property
     def twins(self) -> list[str]:
@@ -104,6 +105,14 @@ def designs(study: Population) -> dict[str, Experiment]:
             f"programs-{task}": Experiment(_sliced(_explained(task), _depth_and_decay), task, ("programs",))
             for task in OTHER_TASKS
         },
+        "objectives": Experiment(_sliced(_objectives(), _setting_and_seeds), "paper", ("exactness",)),
+        "programs-objectives": Experiment(
+            _sliced((c for c in _objectives() if (c.n_layers, c.objective) == (2, NEXT_TOKEN)), _setting_and_seeds),
+            "paper",
+            ("circuits", "programs"),
+        ),
+        "questions": Experiment(_sliced(_questions(), _setting_and_seeds), "questions", ("circuits",)),
+        "formation": Experiment(_sliced(_formation(), _depth_and_decay), "paper", ("edges",), FORMATION_POINTS),
     }
 
 
@@ -141,6 +150,10 @@ def _mix_of(config: TwinConfig) -> str:
 
 def _depth_mix_and_seeds(config: TwinConfig) -> str:
     return f"L{config.n_layers}-{_mix_of(config)}-i{config.init_seed // 10 * 10}"
+
+
+def _setting_and_seeds(config: TwinConfig) -> str:
+    return f"L{config.n_layers}-{config.objective}-{_mix_of(config)}-i{config.init_seed // 4 * 4}"
 
 
 def _seeds() -> list[TwinConfig]:

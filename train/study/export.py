@@ -46,16 +46,17 @@ def write_design(name: str, experiment: Experiment) -> None:
     write_whole(shipped.design_file(name), f"{json.dumps(design, indent=0)}\n".encode())
 
 
-def write_new_twins(experiment: str, name: str, analysed: Population) -> None:
+def write_new_twins(experiment: str, name: str, analysed: Population, with_timeline: bool) -> None:
     """Without their predictions, and with thinned histories."""
     convergence = stats.convergence(analysed).astype(object)
     rows = convergence.where(convergence.notna(), None).to_dict("records")
-    thin = [
-        replace(
-            twin, curves=thinned(twin.curves), predictions={}, analysis={**(twin.analysis or {}), "convergence": row}
+    thin = []
+    for twin, row in zip(analysed, rows, strict=True):
+        # Another experiment with this twin may have stored a timeline, which is too large to ship twice.
+        analysis = {key: value for key, value in (twin.analysis or {}).items() if key != "timeline" or with_timeline}
+        thin.append(
+            replace(twin, curves=thinned(twin.curves), predictions={}, analysis=analysis | {"convergence": row})
         )
-        for twin, row in zip(analysed, rows, strict=True)
-    ]
     _write(shipped.design_file(experiment).with_name(f"{name}.parquet"), thin, analysed.data.sha256)
 
 

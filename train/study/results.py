@@ -1,4 +1,4 @@
-"""Fills in the tables and figures of the docs and the README from the study, so that none of them is typed."""
+"""Fills in the tables and figures of the docs from the study, so that none of them is typed."""
 
 import re
 from pathlib import Path
@@ -12,7 +12,6 @@ from train.study.figures import Figures, Rows, figures_of
 
 PAGE = Path(__file__).parents[2] / "docs" / "results.md"
 EXPERIMENTS_PAGE = PAGE.with_name("experiments.md")
-README = PAGE.parents[1] / "README.md"
 
 
 def update(study: Population) -> None:
@@ -23,7 +22,7 @@ def update(study: Population) -> None:
 def up_to_date(study: Population) -> dict[Path, str]:
     """What each page should say."""
     figures = figures_of(study) | answers(study)
-    pages = {file: file.read_text(encoding="utf-8") for file in (PAGE, EXPERIMENTS_PAGE, README)}
+    pages = {file: file.read_text(encoding="utf-8") for file in (PAGE, EXPERIMENTS_PAGE)}
     of_figures = tables.of_figures(figures)
     pages[PAGE] = with_tables(pages[PAGE], tables.of_the_study(study) | {"measured": of_figures.pop("measured")})
     pages[EXPERIMENTS_PAGE] = with_tables(pages[EXPERIMENTS_PAGE], of_figures | tables.of_experiments(study))

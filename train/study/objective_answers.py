@@ -1,0 +1,117 @@
+"""The analysis of the experiments `objectives` and `questions`. It was fixed before any of their twins was seen."""
+
+import pandas as pd
+
+from dyckinterp import rules
+from dyckinterp.interventions.graph import node_of
+from dyckinterp.population.population import Population
+from dyckinterp.report.wording import count_of, mean_of, mean_or_dash, tally, with_interval
+from dyckinterp.stats import analyses
+from dyckinterp.stats.frames import converged
+from dyckinterp.stats.pairing import counterparts, paired, paired_change
+from dyckinterp.twins import mixes
+from dyckinterp.twins.config import NEXT_TOKEN
+from train.study.experiments import CENTRE_EMBEDDED, EVERY_LENGTH, RIGHT_BRANCHING
+from train.study.figures import Figures, Rows
+from train.study.program_answers import CLASSES, quartiles
+
+SHORT, LONGEST = 16, 24  # brackets. Every twin is tried on all strings up to the first
+MAIN = "MAIN"
+DATA = {
+    mixes.NONE: "the usual",
+    EVERY_LENGTH: "every length",
+    CENTRE_EMBEDDED: "centre-embedded",
+    RIGHT_BRANCHING: "right-branching",
+}
+
+
+def _settings(table: pd.DataFrame) -> list[tuple[tuple[object, ...], pd.DataFrame]]:
+    """Each setting's first cells and its twins, with the usual data first."""
+    groups = table.groupby([table["mix"].map(list(DATA).index), "n_layers", "objective"])
+    return [((layers, list(DATA.values())[mix], f"`{objective}`"), each) for (mix, layers, objective), each in groups]
+
+
+def outcomes(twins: Population) -> Rows:
+    changes = paired(twins.table, "objective", "answer", NEXT_TOKEN).set_index("name")["ood_acc_change"]
+    for cells, table in _settings(twins.table.join(changes, on="name")):
+        ood = mean_or_dash(table[converged(table)], "ood_acc")
+        yield *cells, tally(table["rule"]), ood, mean_or_dash(table, "ood_acc_change", "+z.2f")
+
+
+def with_errors(twins: Population) -> pd.DataFrame:
+    """`errs_at` is the length of the shortest error known. A twin is `exact` only if every string was tried."""
+    checked = twins.analysis("exactness")
+    by_twin = checked.groupby("name").agg(errs_at=("errs_at", "first"), tried_to=("length", "max"))
+    by_twin["wrong"] = checked[checked["length"] <= SHORT].groupby("name")["wrong"].sum()
+    table = twins.table.join(by_twin.astype(float), on="name")
+    return table.assign(exact=(table["tried_to"] == LONGEST) & ~(table["errs_at"] <= LONGEST))
+
+
+def errors(twins: Population) -> Rows:
+    for cells, table in _settings(with_errors(twins).query("n_layers > 1")):
+        wrong = f"{table['wrong'].median():,.0f}", f"{table['wrong'].min():,.0f}"
+        yield *cells, *wrong, count_of(table, table["wrong"] == 0), count_of(table, table["exact"])
+
+
+def programs(twins: Population) -> Rows:
+    found = twins.table.merge(twins.analysis("programs"), on="name")
+    circuits = analyses.with_circuits(twins.table, twins.analysis("circuits"))
+    for cells, table in _settings(found):
+        own, slight = circuits[circuits["name"].isin(table["name"])], table[table["strings"] == CLASSES[1]]
+        each = analyses.on_ood_strings(table)
+        outlines = each["outline"].where(each["fits"], "no short program fits").value_counts()
+        in_words = "; ".join(f"{outline} ({count})" for outline, count in outlines.items())
+        agreements = (quartiles(slight[column], ".2f") for column in ("rule_agreement", "agreement"))
+        yield cells[1], count_of(own, own["route"] == "MLP→v"), *agreements, in_words
+
+
+def _change_in_share(table: pd.DataFrame, rule: str, factor: str, before: str, after: str) -> str:
+    controls = counterparts(table, table.index[table[factor] == before], [factor])
+    pairs = table.assign(before=controls["rule"])[table[factor] == after].dropna(subset="before")
+    return with_interval(paired_change(pairs, pairs["before"] == rule, pairs["rule"] == rule), "+z.0%")
+
+
+def objective_figures(twins: Population, _: Population) -> Figures:
+    table = with_errors(twins)
+    figures: Figures = {"exact": f"{table['exact'].sum()} of {len(table)}"}
+    for (layers, objective), each in table[table["mix"] == mixes.NONE].groupby(["n_layers", "objective"]):
+        rule = rules.FIRST_SYMBOL if layers == 1 else rules.NESTED
+        figures[f"{layers}_{objective}"] = count_of(each, each["rule"] == rule)
+    return figures
+
+
+def question_outcomes(twins: Population) -> Rows:
+    for (_, *cells), table in _settings(twins.table):
+        ood = mean_or_dash(table[converged(table)], "ood_acc")
+        yield *cells, tally(table["rule"]), ood, count_of(table, table["rule"] == MAIN)
+
+
+def question_contrasts(twins: Population) -> Rows:
+    contrasts = {
+        "`next-token` against `answer`": ("objective", "answer", NEXT_TOKEN),
+        "centre-embedded against right-branching copies": ("mix", RIGHT_BRANCHING, CENTRE_EMBEDDED),
+        "centre-embedded copies against the usual ones": ("mix", mixes.NONE, CENTRE_EMBEDDED),
+    }
+    for title, contrast in contrasts.items():
+        accuracy = mean_or_dash(paired(twins.table, *contrast), "ood_acc_change", "+z.2f")
+        yield title, accuracy, _change_in_share(twins.table, MAIN, *contrast)
+
+
+def question_circuits(twins: Population) -> Rows:
+    """The circuits of MAIN twins. Settings share their seeds, and the intervals allow for that."""
+    edges = twins.analysis("circuits").query("size > 0")
+    table = analyses.with_circuits(twins.where(rule=MAIN).table, edges)
+    edges = edges[edges["name"].isin(table["name"])].assign(node=lambda each: each["target"].map(node_of))
+    yield "edges", mean_of(table, "size", ".1f")
+    yield "faithfulness", mean_of(table, "faithfulness")
+    for layer, title in enumerate(("first", "second")):
+        heads = edges[edges["node"].str.startswith(f"L{layer}H")].groupby("name")["node"].nunique()
+        counted = table.assign(heads=table["name"].map(heads).fillna(0))
+        yield f"heads of the {title} layer, out of 4", mean_of(counted, "heads", ".1f")
+    for route in table["route"].value_counts().index:
+        yield f"twins whose strongest route is `{route}`", count_of(table, table["route"] == route)
+    yield "different sets of edges", f"{edges.groupby('name')[['source', 'target']].apply(_as_set).nunique()} in all"
+
+
+def _as_set(edges: pd.DataFrame) -> frozenset[tuple[str, str]]:
+    return frozenset(zip(edges["source"], edges["target"], strict=True))
