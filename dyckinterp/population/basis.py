@@ -16,7 +16,8 @@ from dyckinterp.language.splits import Splits
 from dyckinterp.language.task import Task
 
 # These tables put new strings to the task's functions. The answers on the test sets are part of the data.
-CODE_BEHIND = {"circuits": ("rules",), "verification": ("rules",), "programs": ("rules", "variables")}
+NEED_A_RULE = ("circuits", "edges", "verification", "exactness")
+CODE_BEHIND = dict.fromkeys(NEED_A_RULE, ("rules",)) | {"programs": ("rules", "variables")}
 SHORTEST_TRIED, TESTS_TRIED = 2000, 200  # strings on which a user's functions are compared
 
 

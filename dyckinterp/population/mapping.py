@@ -25,6 +25,7 @@ from dyckinterp.language.splits import Splits
 from dyckinterp.population.twin import Twin, loaders, needs_replay
 from dyckinterp.population.workers import in_workers
 
+Points = int | Iterable[int] | str | None  # numbers of examples, or "all" for every snapshot, or None for the end
 Job = tuple[Twin, int | None]  # a twin, and the snapshot to take
 Outcome = tuple[Any, str | None, list[Any]]  # a result or else why there is none, and any warnings
 MOST_POINTS, MOST_JOBS = 100_000, 10_000_000
@@ -164,12 +165,22 @@ def _wants_data(function: Callable[..., Any]) -> bool:
         return False
 
 
+def jobs_at(twins: Sequence[Twin], at: Points) -> list[Job]:
+    if isinstance(at, str):
+        checks.one_of("at", at, ["all"])
+        return [(twin, examples) for twin in twins for examples in twin.snapshots]
+    points = checks.at_most("at", at, MOST_POINTS) if isinstance(at, Iterable) else [at]
+    if len(twins) * len(points) > MOST_JOBS:
+        raise BadValue(f"{len(twins):,} twins at {len(points):,} points pass the limit of {MOST_JOBS:,} models.")
+    return [(twin, examples) for twin in twins for examples in points]
+
+
 def map_twins(
     twins: Sequence[Twin],
     data: Splits,
     function: Callable[..., Any],
     arguments: dict[str, Any],
-    at: int | Iterable[int] | str | None,
+    at: Points,
     workers: int | None,
     device: str,
     errors: str,
@@ -182,16 +193,7 @@ def map_twins(
         raise BadValue("this population is empty, so there is nothing to map over. Check the `where` that made it.")
     if _wants_data(function):
         arguments = {"data": data} | arguments
-    jobs: list[Job]
-    if isinstance(at, str):
-        checks.one_of("at", at, ["all"])
-        jobs = [(twin, examples) for twin in twins for examples in twin.snapshots]
-    else:
-        points = checks.at_most("at", at, MOST_POINTS) if isinstance(at, Iterable) else [at]
-        if len(twins) * len(points) > MOST_JOBS:
-            raise BadValue(f"{len(twins):,} twins at {len(points):,} points pass the limit of {MOST_JOBS:,} models.")
-        jobs = [(twin, examples) for twin in twins for examples in points]
-
+    jobs = jobs_at(twins, at)
     outcomes = run_all(lambda model: as_frame(function(model, **arguments)), jobs, workers, device, progress)
     frames, failures = [], {}
     for (twin, examples), (label, frame, failure) in zip(jobs, outcomes, strict=True):

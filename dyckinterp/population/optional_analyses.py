@@ -4,12 +4,16 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from dyckinterp.circuits.circuit_search import find_circuit
 from dyckinterp.circuits.id_features import id_features
 from dyckinterp.circuits.interchange import interchange
 from dyckinterp.circuits.lesions import head_effects
+from dyckinterp.circuits.patching import patch
+from dyckinterp.interventions.contrast import pairs_for
+from dyckinterp.language.enumeration import longest_within
 from dyckinterp.language.shipped_tasks.brackets.pairs import surplus_pairs
 from dyckinterp.language.splits import Splits
 from dyckinterp.models.examination import Model
@@ -21,6 +25,8 @@ from dyckinterp.programs.explaining import explain
 from dyckinterp.programs.verification import verify
 
 RANKS = (1, 4)
+EDGE_PAIRS = 256
+EXACTNESS_STRINGS = (2**17, 2**21, 2**25)  # those of up to 16, 20 and 24 brackets
 
 
 def compute(table: str, model: Model, data: Splits) -> pd.DataFrame:
@@ -43,6 +49,28 @@ def _circuit(model: HookedTransformer, data: Splits) -> pd.DataFrame:
 def _verification(model: Model, data: Splits) -> pd.DataFrame:
     _, rule = label_and_rule(model, data)
     return verify(model, rule, data=data, counterexamples=1, progress=False).to_frame().assign(against=rule)
+
+
+def _edges(model: HookedTransformer, data: Splits) -> pd.DataFrame:
+    """The pairs do not go by the twin's label, so that they are the same all through training."""
+    rule = next(iter(data.task.rules))
+    name = data.task.parts.pairs_of_rule.get(rule, rule)
+    pairs = pairs_for(model, name, data)
+    chosen = np.random.RandomState(0).permutation(len(pairs))[:EDGE_PAIRS]
+    return patch(model, pairs[chosen], "edges", data).assign(pairs=name)
+
+
+def _exactness(model: Model, data: Splits) -> pd.DataFrame:
+    """The longer runs take minutes, so each is made only if no error of such a length is known yet."""
+    lengths = [longest_within(data.task.alphabet, strings) for strings in EXACTNESS_STRINGS]
+    for length in dict.fromkeys(lengths):
+        checked = verify(model, max_length=length, data=data, counterexamples=1, progress=False)
+        errs_at = checked.table.query("wrong > 0")["length"].tolist()
+        if checked.beyond is not None:
+            errs_at += checked.beyond.query("found > 0")["length"].tolist()
+        if errs_at and errs_at[0] <= lengths[-1]:
+            break
+    return checked.to_frame().assign(against=checked.rule, errs_at=errs_at[0] if errs_at else None)
 
 
 def _attention_ablation(model: HookedTransformer, data: Splits) -> pd.DataFrame:
@@ -74,6 +102,8 @@ _Method = Callable[[Any, Splits], pd.DataFrame] | None
 _METHODS: dict[str, tuple[_Method, _Method]] = {  # for a transformer, and for an LSTM
     "circuits": (_circuit, None),
     "verification": (_verification, _verification),
+    "edges": (_edges, None),
+    "exactness": (_exactness, _exactness),
     "attention_ablation": (_attention_ablation, None),
     "id_features": (_id_features, None),
     "interchange": (None, _interchange),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
@@ -18,14 +18,19 @@ from dyckinterp.language.splits import Splits
 from dyckinterp.language.task import Task
 from dyckinterp.population import old_analyses
 from dyckinterp.population.basis import CODE_BEHIND, Basis
+from dyckinterp.population.mapping import MOST_POINTS
 from dyckinterp.population.twin import Twin
 from dyckinterp.twins.run_folder import RunFolder
 
 FORMAT = 2  # raise it when a method or one of its settings changes; older results are then redone
 TABLES = ("head_scores", "head_effects", "localization")
 # These are stored only on request.
-OPTIONAL = ("circuits", "verification", "attention_ablation", "id_features", "interchange", "flips", "programs")
+OPTIONAL = (
+    *("circuits", "edges", "verification", "exactness", "programs"),
+    *("attention_ablation", "id_features", "interchange", "flips"),
+)
 _IF_THE_TASK_HAS_THEM = ("head_scores", "localization", "id_features", "interchange")
+# The tables of a twin at its end. Its `timeline` holds the same for points of its training, by their examples as text.
 Analysis = dict[str, Any]
 
 
@@ -39,6 +44,9 @@ class Population(Protocol):
 
     @property
     def _data_or_task(self) -> Splits | Task: ...
+
+    @property
+    def task(self) -> Task: ...
 
     def __iter__(self) -> Iterator[Twin]: ...
 
@@ -67,8 +75,27 @@ def read(population: Population, twin: Twin, basis: Basis | None = None) -> Anal
 
 
 def merged(old: Analysis, new: Analysis) -> Analysis:
-    code = old.get("code", {}) | new.get("code", {})
-    return old | new | ({"code": code} if code else {})
+    result = old | new
+    if code := old.get("code", {}) | new.get("code", {}):
+        result["code"] = code
+    if "timeline" in old:
+        points = {at: merged(old["timeline"].get(at, {}), each) for at, each in new.get("timeline", {}).items()}
+        result["timeline"] = old["timeline"] | points
+    return result
+
+
+def points_in(saved: Analysis) -> list[int]:
+    return sorted(map(int, saved.get("timeline", {})))
+
+
+def at_point(saved: Analysis, at: int | None) -> Analysis:
+    """The tables after some number of examples, or with None those at the end."""
+    return saved if at is None else saved.get("timeline", {}).get(str(int(at)), {})
+
+
+def for_point(tables: Analysis, at: int | None) -> Analysis:
+    """An analysis in which `at_point` finds these tables."""
+    return tables if at is None else {"timeline": {str(int(at)): tables}}
 
 
 def _json_in(file: Path) -> Any:
@@ -95,7 +122,11 @@ def _still_valid(saved: Any, twin: Twin, basis: Basis) -> Analysis:
         return {}
     code = saved.get("code", {})
     outdated = [name for name in CODE_BEHIND if name in saved and not basis.has_code(name, code.get(name))]
-    return {name: value for name, value in saved.items() if name not in outdated}
+    valid = {name: value for name, value in saved.items() if name not in outdated}
+    if "timeline" in valid:
+        points = {at: _still_valid(each, twin, basis) for at, each in valid["timeline"].items()}
+        valid["timeline"] = {at: each for at, each in points.items() if each}
+    return valid
 
 
 def lacks_a_part(saved: Analysis, twin: Twin) -> bool:
@@ -109,33 +140,54 @@ def _rows(saved: Analysis, name: str) -> list[dict[str, Any]]:
     return [dict(zip(table, row, strict=True)) | figures for row in zip(*table.values(), strict=True)]
 
 
-def table(population: Population, name: str, missing: str) -> pd.DataFrame:
+def table(population: Population, name: str, missing: str, at: int | Iterable[int] | str | None = None) -> pd.DataFrame:
     checks.one_of("the table", name, (*TABLES, *OPTIONAL))
     checks.one_of("missing", missing, ("raise", "skip"))
-    basis, rows, absent = Basis(population._data_or_task), [], []
+    basis, asked, rows, absent = Basis(population._data_or_task), _points_asked(at), [], {}
     for twin in population:
         if missing == "raise":
-            require_table_for(twin.config.task, name)
-        elif name in _IF_THE_TASK_HAS_THEM and not twin.config.task.has(name):
+            require_table_for(population.task, name)
+        elif name in _IF_THE_TASK_HAS_THEM and not population.task.has(name):
             continue
-        saved = read(population, twin, basis)
-        if saved and name in ("head_scores", "head_effects") and twin.arch != "transformer":
+        whole = read(population, twin, basis)
+        if whole and name in ("head_scores", "head_effects") and twin.arch != "transformer":
             continue
-        if name in saved:
-            rows += [{"name": twin.name} | row for row in _rows(saved, name)]
-        else:
-            absent.append(twin.name)
+        points = [each for each in points_in(whole) if name in at_point(whole, each)] if asked is None else asked
+        if not points and asked is None:
+            absent[twin.name] = None
+        for point in points:
+            keys = {"name": twin.name} | ({} if point is None else {"examples": point})
+            if name in (saved := at_point(whole, point)):
+                rows += [keys | row for row in _rows(saved, name)]
+            else:
+                absent[twin.name] = None
     if absent and missing == "raise":
-        folder = population.folder
-        flag, argument = (f" --also {name}", f", also={name!r}") if name in OPTIONAL else ("", "")
-        command = f"`python -m dyckinterp analyze {RunFolder(folder).quoted}{flag}`, or " if folder else ""
-        raise NotFound(
-            f"not analysed yet, or only by an older method, on other data or with other code of the task: "
-            f"{checks.listing(absent)}. Run {command}di.analyze(pop{argument})."
-        )
+        raise _not_analysed(list(absent), name, population.folder, at is not None)
     found = pd.DataFrame(rows) if rows else pd.DataFrame({"name": []})
     has_blanks = "counting" in found and found["counting"].isna().any()
     return found.astype({"counting": "boolean"}) if has_blanks else found
+
+
+def _points_asked(at: int | Iterable[int] | str | None) -> Sequence[int | None] | None:
+    """None stands for all that are stored, and a point of None for the end."""
+    if at is None:
+        return [None]
+    if isinstance(at, str):
+        checks.one_of("at", at, ["all"])
+        return None
+    points = checks.at_most("at", at, MOST_POINTS) if isinstance(at, Iterable) else [at]
+    return list(dict.fromkeys(checks.whole("at", point, 0, 10**12) for point in points))
+
+
+def _not_analysed(twins: list[str], name: str, folder: Path | None, over_time: bool) -> NotFound:
+    flag, argument = (f" --also {name}", f", also={name!r}") if name in OPTIONAL else ("", "")
+    if over_time:
+        flag, argument = f"{flag} --at N N ...", f"{argument}, at=[...]"
+    command = f"`python -m dyckinterp analyze {RunFolder(folder).quoted}{flag}`, or " if folder else ""
+    return NotFound(
+        f"not analysed yet{' at these points' if over_time else ''}, or only by an older method, on other data or with "
+        f"other code of the task: {checks.listing(twins)}. Run {command}di.analyze(pop{argument})."
+    )
 
 
 def localization(population: Population, twin: Twin) -> Localization | None:

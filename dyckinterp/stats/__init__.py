@@ -14,6 +14,7 @@ from dyckinterp.stats.embedding import agreement, embed
 from dyckinterp.stats.forks import fate
 from dyckinterp.stats.pairing import mix_effects
 from dyckinterp.stats.shares import means, rule_shares, share
+from dyckinterp.stats.timelines import formation, onset
 from dyckinterp.stats.variance import variance_components
 
 __all__ = [
@@ -23,8 +24,10 @@ __all__ = [
     "convergence",
     "embed",
     "fate",
+    "formation",
     "means",
     "mix_effects",
+    "onset",
     "rule_shares",
     "share",
     "variance_components",

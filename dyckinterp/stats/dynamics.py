@@ -12,25 +12,31 @@ from dyckinterp.stats.frames import Twins, finished, history_of, notes, parts_of
 
 STEADY = 0.99  # the share of the remaining evaluations at which a converged twin must hold its level
 OOD_DEADLINE = 0.975  # of the run: 975,000 examples of a million
-HELD = 0.1  # the share of the run for which a level must hold before leaving it counts as a flip
+HELD = 0.1  # the share of the run for which a level must hold before leaving it counts as a change of rule
 JUMP = 0.2  # in OOD accuracy
-COLUMNS = ["id_convergence", "ood_convergence", "ood_rule", "lag", "flips", "instability", "jumps", "id_share", "note"]
+UNSETTLED = "it settled under no rule"
+NO_LABELS = "its history lacks the label at some evaluations, and its OOD accuracy alone shows no settled rule"
+COLUMNS = [
+    *("id_convergence", "ood_convergence", "ood_rule", "lag"),
+    *("rule_changes", "instability", "jumps", "id_share", "note"),
+]
 
 
 def convergence(twins: Twins) -> pd.DataFrame:
     """A row a twin, from a Population or its `history`, with these columns and a `note`. Points are in examples.
 
     - `id_convergence`: the first evaluation from which ID accuracy is above 0.99 more than 99% of the time.
-    - `ood_convergence`, `ood_rule`: likewise for OOD accuracy below 0.2 or above 0.8, within 97.5% of the run.
-      On a task other than the brackets, this and `flips` go by the label at each evaluation.
+    - `ood_convergence`, `ood_rule`: likewise for OOD accuracy below 0.2 or above 0.8, or for the label FIRST-SYMBOL,
+      within 97.5% of the run. On a task other than the brackets, this and `rule_changes` go by the label at each
+      evaluation.
     - `lag`: the second less the first. A long one is structural grokking. It is negative when ID accuracy
       still dips after OOD accuracy has settled.
-    - `flips`: moves between OOD levels (below 0.2, 0.5 to 0.6, above 0.8), each held for a tenth of the run while
-      right in distribution.
+    - `rule_changes`: moves between OOD levels (below 0.2, 0.5 to 0.6, above 0.8), each held for a tenth of the run
+      while right in distribution.
     - `instability`: the mean change in OOD accuracy between evaluations that are both right in distribution.
     - `jumps`: the times that OOD accuracy differs by over 0.2 from the last evaluation that was right in distribution,
-      at one that is right too. Unlike a flip, a jump need not last. It is missing in some shipped experiments,
-      whose histories are too thin for it.
+      at one that is right too. Unlike a change of rule, a jump need not last. It is missing in some shipped
+      experiments, whose histories are too thin for it.
     - `id_share`: the share of all evaluations with ID accuracy above 0.99.
     """
     history = history_of(twins)
@@ -48,7 +54,7 @@ def convergence(twins: Twins) -> pd.DataFrame:
             notes(not done and "training is unfinished", "no evaluation yet" if pd.isna(note) else note)
             for note, done in zip(result["note"], finished(table), strict=True)
         ]
-    return result.astype(dict.fromkeys(("id_convergence", "ood_convergence", "lag", "flips", "jumps"), "Int64"))
+    return result.astype(dict.fromkeys(("id_convergence", "ood_convergence", "lag", "rule_changes", "jumps"), "Int64"))
 
 
 def _settles(holds: np.ndarray, examples: np.ndarray) -> float:
@@ -59,12 +65,15 @@ def _settles(holds: np.ndarray, examples: np.ndarray) -> float:
 def _one(curve: pd.DataFrame, by_accuracy: Levels | None, rules: list[str]) -> dict[str, Any]:
     examples, id_acc, ood = (curve[column].to_numpy() for column in ("examples", "id_acc", "ood_acc"))
     right = id_acc > CONVERGED_ACCURACY
+    labels = curve.get("rule", pd.Series(None, curve.index, object))
     if by_accuracy is None:
-        levels = ends = {rule: (curve["rule"] == rule).to_numpy() for rule in rules}
+        levels = ends = {rule: (labels == rule).to_numpy(bool) for rule in rules}
     else:
         ends = {by_accuracy.low: ood < by_accuracy.low_below, by_accuracy.high: ood > by_accuracy.high_above}
         least, most = by_accuracy.middle_within
         levels = ends | {by_accuracy.middle: (least <= ood) & (ood <= most)}
+        # A MIXED twin can have the middle rule's accuracy too, so only the label shows that a twin has settled there.
+        ends[by_accuracy.middle] = (labels == by_accuracy.middle).to_numpy(bool)
     id_point, ood_point, ood_rule = _settles(right, examples), np.nan, None
     for rule, holds in ends.items():
         # A twin that has learnt nothing also sits at one end.
@@ -73,19 +82,18 @@ def _one(curve: pd.DataFrame, by_accuracy: Levels | None, rules: list[str]) -> d
 
     path = np.select(list(levels.values()), list(levels), "")[right] if levels else []
     held = [level for level, run in itertools.groupby(path) if level and len(list(run)) >= max(2, HELD * len(ood))]
+    unsettled = UNSETTLED if labels.notna().all() else NO_LABELS
     changes = abs(np.diff(ood))[right[1:] & right[:-1]]
     return {
         "id_convergence": id_point,
         "ood_convergence": ood_point,
         "ood_rule": ood_rule,
         "lag": ood_point - id_point,
-        "flips": sum(before != after for before, after in itertools.pairwise(held)),
+        "rule_changes": sum(before != after for before, after in itertools.pairwise(held)),
         "instability": changes.mean() if len(changes) else np.nan,
         "id_share": right.mean(),
         "note": notes(
-            "ID accuracy never settled"
-            if np.isnan(id_point)
-            else ood_rule is None and "OOD accuracy settled at neither end",
+            "ID accuracy never settled" if np.isnan(id_point) else ood_rule is None and unsettled,
             not len(changes) and "too few good evaluations for instability",
         ),
         "jumps": int((abs(np.diff(ood[right])).round(9) > JUMP).sum()),

@@ -7,7 +7,7 @@ from cases import FIRST_SYMBOL_TWIN, SMALL, is_nested
 import dyckinterp as di
 from dyckinterp.__main__ import main
 from dyckinterp.language.shipped_tasks.brackets.pairs import surplus_pairs
-from dyckinterp.population import stored
+from dyckinterp.population import optional_analyses, stored
 
 
 def test_analyze_stores_each_twin_and_redoes_only_what_is_missing(folder):
@@ -64,3 +64,15 @@ def test_the_pairs_for_an_lstms_count_differ_in_nothing_else():
     pairs = surplus_pairs(SMALL)
     assert len(pairs) == 30 and di.rules.nested(pairs.clean).all()
     assert all(is_nested(corrupt + "))") for _, corrupt in pairs)
+
+
+@pytest.mark.parametrize(("strings", "tried_to", "errs_at"), [((2**4, 2**6, 2**8), 7, None), ((2**4, 2**25), 3, 21)])
+def test_exactness_goes_on_only_while_no_error_is_known(study, monkeypatch, strings, tried_to, errs_at):
+    def verify(model, max_length, **options):
+        """The twin is FIRST-SYMBOL up to 20 brackets, and errs at 21."""
+        return di.verify(model, "FIRST-SYMBOL", max_length, search=20_000 if errs_at else 0, **options)
+
+    monkeypatch.setattr(optional_analyses, "EXACTNESS_STRINGS", strings)
+    monkeypatch.setattr(optional_analyses, "verify", verify)
+    table = optional_analyses.compute("exactness", study[FIRST_SYMBOL_TWIN].model, study.data)
+    assert (table["length"].max(), table["wrong"].sum(), table["errs_at"][0]) == (tried_to, 0, errs_at)

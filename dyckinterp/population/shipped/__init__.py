@@ -21,7 +21,7 @@ from dyckinterp.files import listing
 from dyckinterp.kernel import cpu
 from dyckinterp.language.drawing import make_data
 from dyckinterp.language.task import Task, as_task
-from dyckinterp.population import old_analyses, stored
+from dyckinterp.population import stored
 from dyckinterp.population.population import Population
 from dyckinterp.population.twin import Twin, earlier_weights, lineage_columns
 from dyckinterp.training.past import Past, nearest
@@ -146,8 +146,7 @@ def twins_in(file: Path) -> list[Twin]:
             for keys in ((*HISTORY, "rule"), TESTS)
         )
         source = source_of(config, row["sha256"])
-        analysis = old_analyses.upgraded(json.loads(saved["analysis"]), config.name, saved["data_sha256"])
-        twins.append(Twin(config, row, curves, predictions, source, analysis))
+        twins.append(Twin(config, row, curves, predictions, source, json.loads(saved["analysis"])))
     return twins
 
 

@@ -1,0 +1,126 @@
+"""Values over training: when each twin passed a threshold, and when its circuits formed."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dyckinterp import checks
+from dyckinterp.errors import BadValue, NotFound
+from dyckinterp.population import stored
+from dyckinterp.population.population import Population
+from dyckinterp.population.timeline import TWIN_COLUMNS, with_twin_columns
+from dyckinterp.stats.frames import Twins, numbers
+
+CARRIED_GAP = 0.5  # the least part of the gap that heads must carry to count as a FIRST-SYMBOL circuit
+TITLES = {
+    "id_acc": "ID accuracy",
+    "ood_acc": "OOD accuracy",
+    "head_effect": "ID accuracy that rests on one head",
+    "counting_circuit": "has a counting circuit",
+    "first_symbol_circuit": "has a FIRST-SYMBOL circuit",
+    "gap": "FIRST-SYMBOL gap",
+    "first_attention": "attention to a leading ), in multiples of uniform",
+}
+
+
+def timeline_of(twins: Twins, *values: str) -> pd.DataFrame:
+    """A row a twin and point, in order, with the values as floats. A Population stands for its history."""
+    timeline = with_twin_columns(twins.history, twins.table) if isinstance(twins, Population) else twins
+    if not isinstance(timeline, pd.DataFrame) or not {"name", "examples"} <= set(timeline):
+        raise BadValue("this needs a timeline, with the columns name and examples, as pop.map(f, at=...) returns.")
+    timeline = timeline.reset_index(drop=True)
+    for column in ("examples", *values):
+        timeline[column] = numbers(timeline, checks.one_of("the column", column, map(str, timeline.columns)))
+    if timeline[["name", "examples"]].isna().any(axis=None):
+        raise BadValue("each row of a timeline needs a name and a number of examples. Drop the rows that lack one.")
+    if (repeated := timeline.duplicated(["name", "examples"])).any():
+        name, at = timeline.loc[repeated.idxmax(), ["name", "examples"]]
+        raise BadValue(
+            f"{name} has several rows at {at:,.0f} examples, such as one for each head. Keep one, as with "
+            "timeline.sort_values(value).drop_duplicates(['name', 'examples'], keep='last') for the highest."
+        )
+    if (timeline["examples"] % 1 == 0).all():
+        timeline["examples"] = timeline["examples"].astype(int)
+    return timeline.iloc[np.lexsort((timeline["examples"], pd.factorize(timeline["name"])[0]))]
+
+
+def onset(timeline: Twins, value: str, *, above: float | None = None, below: float | None = None) -> pd.DataFrame:
+    """When each twin lastingly passed a threshold. Give either `above` or `below`.
+
+    `timeline` is from `pop.map(f, at=...)` or `stats.formation`, or is a Population, which stands for its history.
+    True counts as 1 and False as 0. A value that is missing, or equal to the threshold, has not passed it.
+
+    Returns:
+        A row a twin, with its factors and seeds. `onset` is the first point from which the value stays past the
+        threshold, and `first` the first point at which it was past it at all. Each is missing if there is no such
+        point. The value crossed somewhere after the point before, so both are only as fine as the timeline.
+    """
+    if (above is None) == (below is None):
+        raise BadValue("give one threshold, as in above=0.5 or below=0.1.")
+    rows = timeline_of(timeline, value)
+    if above is not None:
+        passed = rows[value] > checks.real("above", above, -1e300, 1e300)
+    else:
+        passed = rows[value] < checks.real("below", below, -1e300, 1e300)
+    stays = passed[::-1].groupby(rows["name"]).cummin()[::-1]
+
+    twins = rows.drop_duplicates("name").set_index("name")
+    result = pd.DataFrame(index=twins.index)
+    for column, holds in (("onset", stays), ("first", passed)):
+        result[column] = rows[holds].groupby("name")["examples"].min().convert_dtypes()
+    result["note"] = ""
+    result.loc[result["onset"].isna(), "note"] = "it was no longer past the threshold at the last point"
+    result.loc[result["first"].isna(), "note"] = "it never passed the threshold"
+    from_the_start = (result["onset"] == twins["examples"]).fillna(False)
+    result.loc[from_the_start, "note"] = "it was past the threshold from the first point on"
+    return result.join(twins[[column for column in TWIN_COLUMNS if column in twins]]).reset_index()
+
+
+def has_formation(population: Population) -> bool:
+    return not population.is_from_elsewhere and any(
+        stored.points_in(stored.read(population, twin)) for twin in population
+    )
+
+
+def formation(population: Population) -> pd.DataFrame:
+    """The timeline of what `analyze(at=...)` stored, with a row a twin and point. Twins without any are left out.
+
+    It has `id_acc` and `ood_acc`, and for a transformer `head_effect`, which is the most ID accuracy that is lost by
+    mean-ablating one head. On the brackets it also has these, from `localize` and `head_scores`:
+
+    - `counting_circuit`: whether some heads count, which takes an ID accuracy of 0.99. In an LSTM they are units.
+    - `gap`: how much more often the twin rejects OOD strings that begin with `)` than those that begin with `(`.
+    - `first_symbol_circuit`: whether making the FIRST-SYMBOL heads uniform lowers that gap by over 0.5.
+    - `first_attention`: the most that any head attends from END to a leading `)` of an OOD string, in multiples of
+      uniform attention.
+    """
+    if not isinstance(population, Population):
+        raise BadValue(f"formation takes the Population that analyze returns, and not a {type(population).__name__}.")
+    rows = []
+    for twin in population:
+        saved = stored.read(population, twin)
+        for at in stored.points_in(saved):
+            rows.append({"name": twin.name, "examples": at} | _state(stored.at_point(saved, at)))
+    if not rows:
+        raise NotFound(
+            "no twin here has been analysed over training. Run pop = di.analyze(pop, at=range(0, 1_000_001, 50_000)), "
+            "or with other points."
+        )
+    return with_twin_columns(pd.DataFrame(rows), population.table)
+
+
+def _state(saved: stored.Analysis) -> dict[str, Any]:
+    state = {}
+    if effects := saved.get("head_effects"):
+        state["id_acc"], state["ood_acc"] = effects["id_intact"][0], effects.get("ood_intact", [np.nan])[0]
+        state["head_effect"] = -min(effects["id_change_mean"])
+    if found := saved["localization"]:
+        figures = found["figures"]
+        state |= {"id_acc": figures["id_intact"], "ood_acc": figures["ood_intact"]}
+        state["counting_circuit"] = bool(found["counting"])
+        if "gap" in figures:  # an LSTM has none
+            state["gap"] = figures["gap"]
+            state["first_symbol_circuit"] = figures["gap"] - figures["gap_after"] > CARRIED_GAP
+            state["first_attention"] = max(found["table"]["first_close"])
+    return state
