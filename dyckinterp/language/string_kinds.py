@@ -17,6 +17,7 @@ from dyckinterp.language.answers import truths_of
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.drawing import make_data
 from dyckinterp.language.mixed_data import fit_to_mix, in_a_test
+from dyckinterp.language.sentences import explained
 from dyckinterp.language.splits import Splits
 from dyckinterp.language.task import Task, as_slug, line_of_text
 from dyckinterp.language.tokens import FIRST_TOKEN, Tokens, end_positions
@@ -53,24 +54,28 @@ def _commonest(tokens: Tokens) -> Float[np.ndarray, " string"]:
     return most / np.maximum(_length(tokens), 1)
 
 
-def _tail(measure: Measure, sign: int, train: Dataset) -> Dataset:
+def _tail(which: str, measure: Measure, sign: int) -> Callable[[Dataset], Dataset]:
     """Of each answer, the strings that are highest in a measure, or with a sign of -1 the lowest."""
-    values, chosen = sign * measure(train.tokens), np.zeros(len(train), bool)
-    for label in np.unique(train.answers):
-        own = train.answers == label
-        cut = np.quantile(values[own], 1 - TAIL, method="higher")
-        chosen |= own & (values >= cut) & (values > values[own].min())  # where all tie, none stands out
-    return train[chosen]
+
+    def pick(train: Dataset) -> Dataset:
+        values, chosen = sign * measure(train.tokens), np.zeros(len(train), bool)
+        for label in np.unique(train.answers):
+            own = train.answers == label
+            cut = np.quantile(values[own], 1 - TAIL, method="higher")
+            chosen |= own & (values >= cut) & (values > values[own].min())  # where all tie, none stands out
+        return train[chosen]
+
+    return explained(f"Of the training strings with each answer, the {TAIL:.0%} {which}.", pick)
 
 
 # Twins' names spell these, so none may ever change.
-_OF_ANY_TASK: dict[str, Callable[[Dataset], Dataset]] = {
-    "short": partial(_tail, _length, -1),
-    "long": partial(_tail, _length, 1),
-    "few-changes": partial(_tail, _changes, -1),
-    "many-changes": partial(_tail, _changes, 1),
-    "even": partial(_tail, _commonest, -1),
-    "lopsided": partial(_tail, _commonest, 1),
+OF_ANY_TASK: dict[str, Callable[[Dataset], Dataset]] = {
+    "short": _tail("that are shortest", _length, -1),
+    "long": _tail("that are longest", _length, 1),
+    "few-changes": _tail("in which neighbouring symbols differ least often", _changes, -1),
+    "many-changes": _tail("in which neighbouring symbols differ most often", _changes, 1),
+    "even": _tail("in which the commonest symbol has the smallest share", _commonest, -1),
+    "lopsided": _tail("in which the commonest symbol has the largest share", _commonest, 1),
 }
 
 
@@ -81,7 +86,7 @@ def _passing(name: str, test: Callable[[str], Any], train: Dataset) -> Dataset:
 def built_in(task: Task) -> dict[str, Callable[[Dataset], Dataset]]:
     """The kinds that a name alone gives, since they need no code of a user's. Each is given the training set."""
     picked = {name: partial(_passing, name, test) for name, test in task.kinds.items() if task.is_shipped}
-    return {**picked, **task.parts.kinds, **_OF_ANY_TASK}
+    return {**picked, **task.parts.kinds, **OF_ANY_TASK}
 
 
 def built_in_strings(name: str, data: Splits) -> Dataset:
@@ -161,5 +166,9 @@ def _kind(name: str, source: Any, strings: Dataset, data: Splits) -> Kind:
     is_the_users = source is not None or (name in data.task.kinds and not data.task.is_shipped)
     if not is_the_users:
         return Kind(name, name, strings)
-    slug = as_slug(name)[:24].lstrip("0123456789-").rstrip("-") or "kind"
-    return Kind(name, f"{slug}-{checksum(strings)}", strings)
+    return Kind(name, f"{stem_of(name)}-{checksum(strings)}", strings)
+
+
+def stem_of(name: str) -> str:
+    """How the word of a user's kind begins."""
+    return as_slug(name)[:24].lstrip("0123456789-").rstrip("-") or "kind"

@@ -19,6 +19,7 @@ from dyckinterp.language import string_kinds
 from dyckinterp.language.answers import Truths
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.drawing import make_data
+from dyckinterp.language.sentences import Sentences
 from dyckinterp.language.splits import Splits
 from dyckinterp.language.task import Task, as_task
 from dyckinterp.twins import stored_data, twin_file
@@ -97,6 +98,13 @@ class RunFolder:
         """Without its code, unless it ships."""
         return stored_data.task_in(self.path / "data")
 
+    def sentences(self) -> Sentences:
+        """What the docstrings of a user's task said at the last sweep. A damaged file counts as none."""
+        try:
+            return Sentences.from_json((self.path / "sentences.json").read_bytes())
+        except (OSError, ValueError):
+            return Sentences()
+
     def lock_file(self, name: str) -> Path:
         return self.path / ".locks" / name
 
@@ -152,6 +160,9 @@ class RunFolder:
                 if not (self.path / "recipe.json").exists():
                     about = json.dumps({"format": FORMAT, **asdict(recipe)}, indent=2)
                     write_whole(self.path / "recipe.json", f"{about}\n".encode())
+                is_the_users = data.task.has_code and not data.task.is_shipped
+                if is_the_users and (sentences := Sentences.of(data.task)) != self.sentences():
+                    write_whole(self.path / "sentences.json", sentences.as_json())
         except OSError as error:
             if error.strerror is None:
                 raise

@@ -48,12 +48,12 @@ def output(sentence: str, moves_main: bool) -> str | None:
 
 
 def move_main(sentence: str) -> str | None:
-    """A question begins with the auxiliary of the main clause."""
+    """A question begins with the auxiliary verb of the main clause, such as `does` or `don't`."""
     return output(sentence, moves_main=True)
 
 
 def move_first(sentence: str) -> str | None:
-    """A question begins with the first auxiliary of the sentence."""
+    """A question begins with the first auxiliary verb of the sentence."""
     return output(sentence, moves_main=False)
 
 
@@ -66,8 +66,26 @@ def first_auxiliary(beginning: str) -> str:
     return next((word for word in beginning.split() if CLASS_OF.get(word) in ("a", "A")), "none")
 
 
+def is_centre_embedded(sentence: str) -> bool:
+    """Sentences with a relative clause on the subject. In training, these are always to be copied."""
+    return classes(sentence)[2] == "r"
+
+
+def is_right_branching(sentence: str) -> bool:
+    """Sentences with a relative clause on the object, and none on the subject."""
+    return not is_centre_embedded(sentence) and "r" in classes(sentence)
+
+
+def is_right_branching_copy(sentence: str) -> bool:
+    """Sentences to be copied that have a relative clause on the object, and none on the subject."""
+    return is_right_branching(sentence) and sentence.endswith("copy")
+
+
 def draw(random: RandomState) -> list[str]:
-    """Three in five ask. A third of those are not trained on, so about half of the training rows ask."""
+    """A string is a sentence, to be turned into a question if `ask` follows it, and repeated if `copy` does.
+
+    Three in five ask. A third of those are not trained on, so about half of the training rows ask.
+    """
     chances = iter(random.random_sample(32).tolist())
 
     def one_of(options: list[str]) -> str:
@@ -92,9 +110,9 @@ task = di.Task(
     rules={"MAIN": move_main, "FIRST": move_first},
     draw=draw,
     kinds={
-        "centre-embedded": lambda sentence: classes(sentence)[2] == "r",
-        "right-branching": lambda sentence: classes(sentence)[2] != "r" and "r" in classes(sentence),
-        "right-branching-copy": lambda sentence: classes(sentence).find("r") > 2 and sentence.endswith("copy"),
+        "centre-embedded": is_centre_embedded,
+        "right-branching": is_right_branching,
+        "right-branching-copy": is_right_branching_copy,
     },
     variables={"main auxiliary": main_auxiliary, "first auxiliary": first_auxiliary},
     answers=[*WORDS["a"], *WORDS["A"], *WORDS["d"]],

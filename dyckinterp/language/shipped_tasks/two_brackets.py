@@ -8,21 +8,27 @@ PAIRS = ("()", "[]")
 
 
 def nested(string: str) -> bool:
+    """Every bracket is closed by one of its own kind, and no two pairs cross."""
     while (shorter := string.replace("()", "").replace("[]", "")) != string:
         string = shorter
     return not string
 
 
 def each_nested(string: str) -> bool:
+    """The round brackets are nested, and so are the square ones, but the two kinds may cross as in `([)]`."""
     return nested(string.replace("[", "").replace("]", "")) and nested(string.replace("(", "").replace(")", ""))
 
 
 def equal_count(string: str) -> bool:
+    """There are as many `(` as `)`, and as many `[` as `]`."""
     return all(string.count(opening) == string.count(closing) for opening, closing in map(tuple, PAIRS))
 
 
 def draw(random: RandomState) -> list[str]:
-    """A nested string of 12 to 32 brackets, which is then left alone or spoilt in one of three ways."""
+    """A string has 12 to 32 round and square brackets.
+
+    It is drawn nested, and then left alone or spoilt in one of three ways.
+    """
     pairs, way = random.randint(6, 17), random.randint(6)
     brackets: list[str] = []
     for kind, place in zip(random.randint(2, size=pairs).tolist(), random.random_sample(pairs).tolist(), strict=True):

@@ -41,8 +41,33 @@ def agrees(sentence: str, which: int) -> bool:
     return number != "none" and number == verb_number(sentence)
 
 
+def agrees_with_subject(sentence: str) -> bool:
+    """The verb has the number (singular or plural) of the subject, which is the first noun."""
+    return agrees(sentence, 0)
+
+
+def agrees_with_nearest(sentence: str) -> bool:
+    """The verb has the number of the last noun before it."""
+    return agrees(sentence, -1)
+
+
+def has_one_noun(sentence: str) -> bool:
+    """Sentences whose only noun is the subject."""
+    return len(numbers(sentence)) == 1
+
+
+def has_two_nouns(sentence: str) -> bool:
+    """Sentences with the subject and one more noun."""
+    return len(numbers(sentence)) == 2
+
+
+def has_both_numbers(sentence: str) -> bool:
+    """Sentences with both a singular and a plural noun."""
+    return len(set(numbers(sentence))) == 2
+
+
 def draw(random: RandomState) -> list[str]:
-    """A subject, up to three phrases such as "near the old cats", and a verb of either number."""
+    """A string is a sentence: a subject, up to three phrases such as `near the old cats`, and then a verb."""
     chances = iter(random.random_sample(24).tolist())
 
     def one_of(words: list[str]) -> str:
@@ -63,13 +88,9 @@ task = di.Task(
     "agreement",
     symbols=[*DETERMINERS, *ADJECTIVES, *PREPOSITIONS, *NOUN_IS_PLURAL, *VERB_IS_PLURAL],
     max_length=16,
-    rules={"SUBJECT": lambda sentence: agrees(sentence, 0), "NEAREST": lambda sentence: agrees(sentence, -1)},
+    rules={"SUBJECT": agrees_with_subject, "NEAREST": agrees_with_nearest},
     draw=draw,
-    kinds={
-        "one-noun": lambda sentence: len(numbers(sentence)) == 1,
-        "two-nouns": lambda sentence: len(numbers(sentence)) == 2,
-        "both-numbers": lambda sentence: len(set(numbers(sentence))) == 2,
-    },
+    kinds={"one-noun": has_one_noun, "two-nouns": has_two_nouns, "both-numbers": has_both_numbers},
     variables={
         "subject number": partial(noun_number, which=0),
         "nearest number": partial(noun_number, which=-1),

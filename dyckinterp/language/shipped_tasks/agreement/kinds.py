@@ -1,7 +1,7 @@
 """Kinds of `agreement` string that its grammar lacks. Twins' names spell them, so none may ever change."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import wraps
 
 from numpy.random import RandomState
 
@@ -32,10 +32,9 @@ def _sentence(random: RandomState, nouns: tuple[list[str], list[str]], before: i
 
 
 def _with_decoys(random: RandomState) -> list[str]:
-    """As in "old dog cats kings my near queen runs".
+    """Rows of words in which the subject is one of the first three, and nouns of the other number follow it.
 
-    The subject is one of the first three words, and nouns of the other number follow it, so no fixed place holds it.
-    The nearest noun has the subject's number, and comes just before the verb as usual.
+    So no fixed place holds the subject. The nearest noun has its number, and comes just before the verb as usual.
     """
     nouns = _nouns_of_each_number(random)
     free = random.randint(3, 14)  # words other than the subject, the nearest noun and the verb
@@ -45,7 +44,10 @@ def _with_decoys(random: RandomState) -> list[str]:
 
 
 def _with_a_roving_subject(random: RandomState) -> list[str]:
-    """As with decoys, but the subject may come at any place that leaves three words before the nearest noun."""
+    """Rows of words in which the subject may come almost anywhere, and nouns of the other number follow it.
+
+    At least three words lie between it and the nearest noun.
+    """
     nouns = _nouns_of_each_number(random)
     free = random.randint(4, 14)
     decoys = random.randint(1, min(3, free - 3) + 1)
@@ -54,18 +56,22 @@ def _with_a_roving_subject(random: RandomState) -> list[str]:
 
 
 def _with_a_late_noun(random: RandomState) -> list[str]:
-    """As in "my near old the dog runs". The only noun comes later than a subject ever does."""
+    """Rows of words whose only noun comes just before the verb, and later than a subject ever does in training."""
     fillers = _some(random, _FILLERS, random.randint(3, 15))
     return fillers + _some(random, list(grammar.NOUN_IS_PLURAL)) + _some(random, _VERBS)
 
 
-def _drawn(draw: Callable[[RandomState], list[str]], train: Dataset) -> Dataset:
-    random = RandomState(0)
-    return Dataset([" ".join(draw(random)) for _ in range(COUNT)], task=train.task)
+def _drawn(draw: Callable[[RandomState], list[str]]) -> Callable[[Dataset], Dataset]:
+    @wraps(draw)
+    def kind(train: Dataset) -> Dataset:
+        random = RandomState(0)
+        return Dataset([" ".join(draw(random)) for _ in range(COUNT)], task=train.task)
+
+    return kind
 
 
 KINDS = {
-    "decoys": partial(_drawn, _with_decoys),
-    "late-noun": partial(_drawn, _with_a_late_noun),
-    "roving-subject": partial(_drawn, _with_a_roving_subject),
+    "decoys": _drawn(_with_decoys),
+    "late-noun": _drawn(_with_a_late_noun),
+    "roving-subject": _drawn(_with_a_roving_subject),
 }

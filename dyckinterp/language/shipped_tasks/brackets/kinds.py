@@ -6,6 +6,7 @@ import numpy as np
 
 from dyckinterp.language.answers import Truths
 from dyckinterp.language.datasets import Dataset
+from dyckinterp.language.sentences import explained
 from dyckinterp.language.shipped_tasks.brackets import rules
 from dyckinterp.language.shipped_tasks.brackets.strings import CLOSE, MAX_LENGTH, depths
 from dyckinterp.language.tokens import end_positions
@@ -21,11 +22,11 @@ class _Shape:
         self.nested = (self.final == 0) & (self.lowest == 0) & (self.highest > 0)
 
 
-def _picked(test: Callable[[_Shape], Truths]) -> Callable[[Dataset], Dataset]:
-    return lambda train: train[test(_Shape(train))]
+def _picked(sentence: str, test: Callable[[_Shape], Truths]) -> Callable[[Dataset], Dataset]:
+    return explained(sentence, lambda train: train[test(_Shape(train))])
 
 
-def _around_nested(before: str, after: str) -> Callable[[Dataset], Dataset]:
+def _around_nested(sentence: str, before: str, after: str) -> Callable[[Dataset], Dataset]:
     """A training set holds hardly any such strings, so they are made from its nested ones."""
 
     def make(train: Dataset) -> Dataset:
@@ -33,18 +34,24 @@ def _around_nested(before: str, after: str) -> Callable[[Dataset], Dataset]:
         strings = [before + string + after for string in train[rules.nested(train.tokens) & has_room].strings]
         return Dataset(strings, np.zeros(len(strings), bool))
 
-    return make
+    return explained(sentence, make)
 
 
 def _cut_short(train: Dataset) -> Dataset:
-    """A beginning of each training string, unless it would tell the rules apart. Its row says where it is cut."""
+    """Beginnings of training strings, of every length.
+
+    A string's row says where it is cut. Beginnings that would tell the rules apart are left out.
+    """
     cut = Dataset([string[: 1 + row % len(string)] for row, string in enumerate(train.strings)])
     nested = rules.nested(cut.tokens)
     return Dataset(cut.strings, nested)[nested == rules.equal_count(cut.tokens)]
 
 
 def _one_missing(train: Dataset) -> Dataset:
-    """Each training string of even length, less one bracket. Its row says which."""
+    """Training strings with one bracket taken out, so that their length is odd.
+
+    A string's row says which bracket that is.
+    """
     even = train[end_positions(train.tokens) % 2 == 1].strings
     places = [row % len(string) for row, string in enumerate(even)]
     strings = [string[:place] + string[place + 1 :] for string, place in zip(even, places, strict=True)]
@@ -52,18 +59,38 @@ def _one_missing(train: Dataset) -> Dataset:
 
 
 KINDS: dict[str, Callable[[Dataset], Dataset]] = {
-    "off-by-2": _picked(lambda s: s.off_by_2),
-    "far-off": _picked(lambda s: abs(s.final) >= 6),
-    "closes-first": _picked(lambda s: s.closes_first & (s.final != 0)),
-    "closes-first-off-by-2": _picked(lambda s: s.closes_first & s.off_by_2),
-    "opens-first-off-by-2": _picked(lambda s: ~s.closes_first & s.off_by_2),
-    "two-open-no-dip": _picked(lambda s: (s.final == 2) & (s.lowest == 0)),
-    "dips-off-by-2": _picked(lambda s: s.off_by_2 & (s.lowest < np.minimum(s.final, 0))),
-    "nested-then-closes": _around_nested("", "))"),
-    "closes-then-nested": _around_nested("))", ""),
-    "nested-then-opens": _around_nested("", "(("),
-    "shallow": _picked(lambda s: s.nested & (s.highest <= 3)),
-    "deep": _picked(lambda s: s.nested & (s.highest >= 7)),
+    "off-by-2": _picked("Strings whose counts of `(` and `)` differ by 2.", lambda s: s.off_by_2),
+    "far-off": _picked("Strings whose counts of `(` and `)` differ by 6 or more.", lambda s: abs(s.final) >= 6),
+    "closes-first": _picked(
+        "Strings that begin with `)`, and whose counts of `(` and `)` differ.",
+        lambda s: s.closes_first & (s.final != 0),
+    ),
+    "closes-first-off-by-2": _picked(
+        "Strings that begin with `)`, and whose counts of `(` and `)` differ by 2.",
+        lambda s: s.closes_first & s.off_by_2,
+    ),
+    "opens-first-off-by-2": _picked(
+        "Strings that begin with `(`, and whose counts of `(` and `)` differ by 2.",
+        lambda s: ~s.closes_first & s.off_by_2,
+    ),
+    "two-open-no-dip": _picked(
+        "Strings that leave two `(` open, and in which every `)` closes an earlier `(`.",
+        lambda s: (s.final == 2) & (s.lowest == 0),
+    ),
+    "dips-off-by-2": _picked(
+        "Strings whose counts of `(` and `)` differ by 2, and whose depth (the count of `(` less that of `)` so far) "
+        "dips below both 0 and its final value.",
+        lambda s: s.off_by_2 & (s.lowest < np.minimum(s.final, 0)),
+    ),
+    "nested-then-closes": _around_nested("Nested strings with `))` after them.", "", "))"),
+    "closes-then-nested": _around_nested("Nested strings with `))` before them.", "))", ""),
+    "nested-then-opens": _around_nested("Nested strings with `((` after them.", "", "(("),
+    "shallow": _picked(
+        "Nested strings that never have more than 3 brackets open.", lambda s: s.nested & (s.highest <= 3)
+    ),
+    "deep": _picked(
+        "Nested strings that have 7 or more brackets open at some place.", lambda s: s.nested & (s.highest >= 7)
+    ),
     "cut-short": _cut_short,
     "one-missing": _one_missing,
 }

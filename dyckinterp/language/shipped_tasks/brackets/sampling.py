@@ -100,7 +100,10 @@ def draw_teaching(size: int, lengths: str, known: set[bytes]) -> Tokens:
 
 
 def draw(random: np.random.RandomState) -> str:
-    """One string with the study's lengths, for a task of your own: a nested one, one of equal counts, or any."""
+    """A string is a row of up to 40 brackets.
+
+    This draws one with the study's lengths, for a task of your own: a nested one, one of equal counts, or any.
+    """
     pairs, way = 1 + random.binomial(19, 0.5), random.randint(5)
     if way < 3:
         # Of the rotations of a string with one `)` too many, just one is a nested string and then that `)`.
