@@ -50,7 +50,7 @@ def answers_from(alphabet: Alphabet, predictions: Float[np.ndarray, "..."]) -> U
 
 def truths_of(function: Rule, what: str, strings: list[str]) -> Truths:
     """A user's test on each string. `what` names it in a message."""
-    found = list(_results(function, what, strings))
+    found = list(results_of(function, what, strings))
     for string, result in zip(strings, found, strict=True):
         if not isinstance(result, bool):
             raise BadValue(f"{what} gives {result!r:.60} on {string!r:.200}, and not True or False.")
@@ -60,11 +60,13 @@ def truths_of(function: Rule, what: str, strings: list[str]) -> Truths:
 def outputs_of(alphabet: Alphabet, function: Rule, what: str, strings: list[str]) -> Outputs:
     """A user's rule on each string. `what` names it in a message."""
     return encode(
-        alphabet, _results(function, what, strings), lambda at, output: f"{what} gives {output} on {strings[at]!r:.200}"
+        alphabet,
+        results_of(function, what, strings),
+        lambda at, output: f"{what} gives {output} on {strings[at]!r:.200}",
     )
 
 
-def _results(function: Rule, what: str, strings: list[str]) -> Iterator[Any]:
+def results_of(function: Rule, what: str, strings: list[str]) -> Iterator[Any]:
     if hasattr(function, "named_parameters"):
         raise BadValue(
             "a model is no rule, since it gives logits. To hold one model to another's answers, "

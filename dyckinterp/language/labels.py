@@ -67,13 +67,15 @@ class Labelling:
     # Strings to judge by in place of the ID set, given its tokens and the disputed ones.
     other_agreed: Callable[[Tokens, Tokens], Tokens | None] = lambda id_test, disputed: None
 
-    def label(self, id_acc: float, agreement: float, disputed: Answered | None) -> str | None:
+    def label(
+        self, id_acc: float, agreement: float, disputed: Answered | None, converged_at: float = CONVERGED_ACCURACY
+    ) -> str | None:
         """None where there is nothing to judge by, since the twin has trained on all the strings of a test set."""
         if np.isnan(id_acc):
             return None
-        if id_acc < CONVERGED_ACCURACY:
+        if id_acc < converged_at:
             return UNCONVERGED
-        if agreement < CONVERGED_ACCURACY:  # it has learned its own data, and that is another task
+        if agreement < converged_at:  # it has learned its own data, and that is another task
             return MIXED
         return self.criterion(disputed) if disputed is not None and len(disputed.said) else None
 

@@ -14,7 +14,7 @@ import numpy as np
 from dyckinterp.errors import BadValue
 from dyckinterp.language.answers import Truths, answers_from
 from dyckinterp.language.datasets import Dataset
-from dyckinterp.language.labels import Answered, agreement, not_told_apart
+from dyckinterp.language.labels import CONVERGED_ACCURACY, Answered, agreement, not_told_apart
 from dyckinterp.language.task import Task
 
 SPLITS = ("train", "id_test", "ood_test")
@@ -140,19 +140,29 @@ class Splits:
             scores[f"{kind}_acc"] = float(is_right.mean()) if len(test) else np.nan
         return scores
 
-    def rule(self, predictions: Predictions) -> str | None:
-        """The label of a twin with these predictions on `tests`: one of `task.labels`, or None if there is none."""
+    def rule(
+        self, predictions: Predictions, converged_at: float = CONVERGED_ACCURACY, id_acc: float | None = None
+    ) -> str | None:
+        """The label of a twin with these predictions on `tests`: one of `task.labels`, or None if there is none.
+
+        An `id_acc` that was measured elsewhere takes the place of its answers in distribution.
+        """
         agreed = self._answered("agreed_test", predictions) or self._answered("id_test", predictions)
         if not self.task.rules or agreed is None:
             return None
-        id_acc = self.accuracies(predictions)["id_acc"]
-        return self.task.parts.labelling.label(id_acc, agreement(agreed), self._disputed(predictions))
+        in_distribution = (
+            (self.accuracies(predictions)["id_acc"], agreement(agreed)) if id_acc is None else (id_acc, id_acc)
+        )
+        return self.task.parts.labelling.label(*in_distribution, self._disputed(predictions), converged_at)
 
-    def columns(self, predictions: Predictions) -> dict[str, Any]:
+    def columns(
+        self, predictions: Predictions, converged_at: float = CONVERGED_ACCURACY, id_acc: float | None = None
+    ) -> dict[str, Any]:
         """What the row of a twin with these predictions on `tests` says of its answers, and of its task."""
         disputed = self._disputed(predictions)
         further = {} if disputed is None else self.task.parts.labelling.columns(disputed)
-        return {**self.accuracies(predictions), "rule": self.rule(predictions), **further, **self.task.columns}
+        accuracies = self.accuracies(predictions) | ({} if id_acc is None else {"id_acc": float(id_acc)})
+        return {**accuracies, "rule": self.rule(predictions, converged_at, id_acc), **further, **self.task.columns}
 
     def _disputed(self, predictions: Predictions) -> Answered | None:
         return self._answered("rule_test" if "rule_test" in self.tests else "ood_test", predictions)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import re
 import warnings
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from tqdm import tqdm
 
-from dyckinterp import checks
-from dyckinterp.errors import BadValue, NotFound
+from dyckinterp.errors import BadValue
 from dyckinterp.files import PathLike, as_path
 from dyckinterp.language import tables
 from dyckinterp.language.datasets import Dataset
@@ -21,18 +21,18 @@ from dyckinterp.language.drawing import make_data
 from dyckinterp.language.shipped_tasks import tasks
 from dyckinterp.language.splits import Splits
 from dyckinterp.language.user_data import read_strings
-from dyckinterp.models import any_model, devices, naming, transformer
-from dyckinterp.models.inference import predict
+from dyckinterp.models import any_model, naming
+from dyckinterp.models.examination import Model
 from dyckinterp.models.transformer import HookedTransformer
 from dyckinterp.paper.mingpt import convert, read_state_dict
+from dyckinterp.population import elsewhere
 from dyckinterp.population.population import Population
-from dyckinterp.population.twin import Twin, describe
-from dyckinterp.training.past import Past
+from dyckinterp.population.twin import Elsewhere, Twin, lineage_columns
 from dyckinterp.twins.config import TwinConfig
-from dyckinterp.twins.twin_file import HISTORY, Recipe, Record
-from dyckinterp.twins.weights import Weights
+from dyckinterp.twins.origin import Origin
+from dyckinterp.twins.weights import checksum
 
-PASS = 200_000  # examples between checkpoints
+PASS, PASSES = 200_000, 5  # a checkpoint was kept after each pass over the examples
 PROPERTIES = "transformer_head_properties.csv"
 _FIELDS = {
     "n_layer": "n_layers",
@@ -95,26 +95,24 @@ def _runs(path: Path) -> dict[str, TwinConfig]:
 
 
 @dataclass(frozen=True)
-class CheckpointSource:
-    config: TwinConfig
+class CheckpointSource(Elsewhere):
     files: dict[int, Path]  # by examples seen
 
-    def weights(self, at: int | None) -> Weights:
-        if at is not None and at not in self.files:
-            raise NotFound(
-                f"{self.config.name} has no checkpoint at {at!r}. Valid: {checks.listing(self.snapshots())}."
-            )
-        file = self.files[max(self.files) if at is None else at]
-        return convert(read_state_dict(file), self.config, file)
 
-    def past(self) -> Past:
-        raise BadValue(
-            f"the authors' {self.config.name} was not trained here, so it cannot be forked. "
-            "To train on from its weights, use run_sweep(init_from=twin.model)."
-        )
+def _model_in(file: Path, config: TwinConfig, at: int | None, device: str, fold_ln: bool) -> Model:
+    return any_model.build(config, convert(read_state_dict(file), config, file), device, fold_ln, Origin.of(config, at))
 
-    def snapshots(self) -> list[int]:
-        return sorted(self.files)
+
+def _twin(run: str, config: TwinConfig, files: dict[int, Path], data: Splits, device: str) -> Twin:
+    last = max(files)
+    models: dict[int | None, Any] = {
+        at: partial(_model_in, file, config, None if at == last else at) for at, file in files.items()
+    }
+    row = {"name": config.name, **config.factor_columns, "examples": last, "finished": last == PASSES * PASS}
+    row |= {"engine": "mingpt", "numerics": None, "settled": math.nan, **lineage_columns(config), "run_id": run}
+    row["sha256"] = checksum(convert(read_state_dict(files[last]), config, files[last]))
+    source = CheckpointSource(config.name, models | {None: models[last]}, files)
+    return elsewhere.scored(source, row, data, device, config)
 
 
 def _population(folder: Path, device: str) -> Population:
@@ -130,24 +128,15 @@ def _population(folder: Path, device: str) -> Population:
     runs, left_out = _runs(folder / PROPERTIES), []
     twins: dict[str, Twin] = {}
     for run, config in tqdm(runs.items(), unit="twin", leave=False, delay=1):
-        found = {
-            n * PASS: folder / "model_weights" / f"run_{run}" / f"run_{run}_checkpoint_{n}.pt" for n in range(1, 6)
-        }
-        source = CheckpointSource(config, {examples: file for examples, file in found.items() if file.exists()})
-        if not source.files:
+        stem = folder / "model_weights" / f"run_{run}" / f"run_{run}_checkpoint"
+        files = {n * PASS: file for n in range(1, PASSES + 1) if (file := Path(f"{stem}_{n}.pt")).exists()}
+        if not files:
             left_out.append(f"run {run} has no checkpoint.")
             continue
         if config.name in twins:
             other = twins[config.name].row["run_id"]
             raise BadValue(f"the runs {other} and {run} are both {config.name}. Remove one from {PROPERTIES}.")
-        weights = source.weights(None)
-        model = transformer.build(config, weights, devices.available(device))
-        predictions = {split: predict(model, test).astype(np.float32) for split, test in data.tests.items()}
-        record = Record(config, Recipe("own", ""), weights, predictions=predictions, planned=5 * PASS)
-        record.step = max(source.files) // config.batch_size
-        record.engines = [{"engine": "mingpt", "numerics": None}]
-        history = {key: np.empty(0) for key in HISTORY}
-        twins[config.name] = Twin(config, describe(record, data) | {"run_id": run}, history, predictions, source)
+        twins[config.name] = _twin(run, config, files, data, device)
     if not twins:
         raise FileNotFoundError(f"there is no checkpoint of any listed run in {folder / 'model_weights'}.")
     if left_out:

@@ -101,7 +101,7 @@ def _few_nested(evidence: Evidence) -> Outcome:
 
 
 def _matters(factor: str, groups: list[list[float]], signs: tuple[int, int, int]) -> Callable[[Evidence], Outcome]:
-    """`signs` has the published direction of the effect at each depth, or 0 for none."""
+    """`signs` has the published direction of the effect at each number of layers, or 0 for none."""
 
     def test(evidence: Evidence) -> Outcome:
         depths = [depth for depth in DEPTHS if evidence.covers([depth], DECAYS)] or DEPTHS
@@ -127,7 +127,7 @@ def _matters(factor: str, groups: list[list[float]], signs: tuple[int, int, int]
 
 def _grokking(evidence: Evidence) -> Outcome:
     twins = evidence.grid(needs="lag")
-    share = _share(twins, twins["ood_rule"].notna())
+    share = _share(twins, twins["ood_rule"].isin([rules.NESTED, rules.EQUAL_COUNT]))  # the paper's two ends
     lags = twins.groupby("ood_rule")["lag"].median().reindex([rules.NESTED, rules.EQUAL_COUNT]).astype(float)
     said = ", ".join(
         f"no twin settles at {rule}" if np.isnan(lag) else f"{lag:,.0f} for {rule}" for rule, lag in lags.items()
@@ -136,14 +136,14 @@ def _grokking(evidence: Evidence) -> Outcome:
     return f"{_percent(share)} converge OOD; median lag in examples: {said}", agrees
 
 
-def _flips(evidence: Evidence) -> Outcome:
-    twins = evidence.grid(needs="flips").dropna(subset="instability")
-    flipped = twins["flips"] > 0
-    share = _share(twins, flipped)
+def _rule_changes(evidence: Evidence) -> Outcome:
+    twins = evidence.grid(needs="rule_changes").dropna(subset="instability")
+    changed = twins["rule_changes"] > 0
+    share = _share(twins, changed)
     without, with_decay = (
         np.average(part["instability"], weights=part["weight"]) for _, part in twins.groupby(twins["weight_decay"] > 0)
     )
-    text = f"{flipped.sum()} of {len(twins)} flip: {_percent(share)}; "
+    text = f"{changed.sum()} of {len(twins)} change their rule: {_percent(share)}; "
     text += f"instability {with_decay:.3f} with decay, {without:.3f} without"
     return text, share.value < 0.1 and with_decay > without
 
@@ -216,13 +216,13 @@ CLAIMS = (
     Claim(
         "Head count does not matter",
         "p by layers: 0.77, 0.054, 0.26",
-        "the paper's p, which takes twins as independent, is 0.05 or more at every depth tested",
+        "the paper's p, which takes twins as independent, is 0.05 or more at every number of layers tested",
         _matters("n_heads", [[2], [4]], (0, 0, 0)),
     ),
     Claim(
         "Weight decay (none against some) matters",
         "p by layers: 1.6e-15, 3.8e-5, 1.3e-4",
-        "the paper's p is below 0.05 at every depth tested, and decay raises OOD accuracy at depth 2 alone",
+        "the paper's p is below 0.05 wherever it is tested, and decay raises OOD accuracy at 2 layers alone",
         _matters("weight_decay", [[0], [0.001, 0.01]], (-1, 1, -1)),
     ),
     Claim(
@@ -232,10 +232,10 @@ CLAIMS = (
         _grokking,
     ),
     Claim(
-        "Rule flips are rare; weight decay makes OOD accuracy less steady",
-        "one flip seen",
-        "under 10% flip, and instability is higher with decay",
-        _flips,
+        "Changes of rule are rare; weight decay makes OOD accuracy less steady",
+        "one change seen",
+        "under 10% change their rule, and instability is higher with decay",
+        _rule_changes,
     ),
     Claim("Converged LSTMs are hierarchical", "all 83 above 0.6", "all are above 0.6", _lstms),
     Claim(

@@ -10,7 +10,7 @@ from dyckinterp.language.drawing import make_data
 from dyckinterp.paper.head_types import head_types
 from dyckinterp.population.population import Population
 from dyckinterp.stats.dynamics import convergence
-from dyckinterp.stats.frames import Twins, converged, has_history, is_fork, parts_of, table_of
+from dyckinterp.stats.frames import Twins, converged, has_history, is_fork, is_from_elsewhere, parts_of, table_of
 from dyckinterp.twins.config import BEYOND_THE_PAPER, FACTORS, STUDY_EXAMPLES
 
 DEPTHS, HEADS, DECAYS = (1, 2, 3), (2, 4), (0, 0.001, 0.01)
@@ -31,6 +31,10 @@ class Untested(Exception):
 
 class Evidence:
     def __init__(self, twins: Twins) -> None:
+        if is_from_elsewhere(table_of(twins)):
+            raise BadValue(
+                "the published claims are about twins of the paper's recipe. Use stats.compare or rule_shares."
+            )
         table = table_of(twins, "ood_acc", *GRID)
         if "replication" not in parts_of(table).analyses:
             raise BadValue("the published claims are about the bracket task alone. Use stats.compare or rule_shares.")
@@ -83,7 +87,9 @@ class Evidence:
             raise Untested("needs the default data")
         if not self.covers(depths, decays, twins):
             at = "/".join(map(str, depths))
-            raise Untested(f"needs {FEWEST_IN_FAMILY} full-length twins in each of the paper's families at depth {at}")
+            raise Untested(
+                f"needs {FEWEST_IN_FAMILY} full-length twins in each of the paper's families with {at} layers"
+            )
         if needs not in twins or (needs in _NEEDS and twins[needs].isna().any()):
             raise Untested(f"needs {_NEEDS.get(needs, 'the training history')}")
         return twins.assign(weight=1 / twins.groupby(GRID)["ood_acc"].transform("size"))

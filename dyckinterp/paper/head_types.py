@@ -51,8 +51,8 @@ def predict_rule(twins: Twins, scores: pd.DataFrame | None = None, *, splits: in
 
     A row a `predictor` and `scheme`, with the mean `auroc` over `folds`. The `attention` predictor is
     not fitted: it is a twin's highest hierarchical score on ID strings. The `hyperparameters` baseline
-    is a logistic regression on depth, weight decay, their cell and the head count. Schemes are
-    stratified `random` splits, and each depth × weight-decay `cell` that has both classes held out.
+    is a logistic regression on the number of layers, weight decay, their cell and the head count. Schemes are
+    stratified `random` splits, and each `cell` of layers and weight decay that has both classes held out.
 
     `scores` is the result of `pop.map(head_scores)`, and by default what `analyze` stored. `splits` and `seed` are the
     number and the seed of the random splits. The interval runs from `low` to `high`.

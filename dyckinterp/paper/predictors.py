@@ -1,4 +1,4 @@
-"""Whether in-distribution features predict OOD behaviour in a depth and weight decay that the predictor never saw."""
+"""Whether in-distribution features predict OOD behaviour in a cell of the grid that the predictor never saw."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -29,8 +29,8 @@ def predict_unseen(
 ) -> pd.DataFrame:
     """How well `id_features` predict an OOD accuracy of `threshold` or more, in cells that a predictor never saw.
 
-    A cell is the twins of one depth and weight decay. The AUROC is over pairs of twins that lie in one cell and on
-    opposite sides of the threshold, so knowing the cell is of no use. It needs 5 twins on each side for an interval.
+    A cell is the twins of one number of layers and weight decay. The AUROC is over pairs of twins that lie in one cell
+    and on opposite sides of the threshold, so knowing the cell is of no use. An interval needs 5 twins on each side.
 
     Args:
         seen: The twins to fit on: a Population, or a DataFrame shaped like its `table`.
@@ -58,7 +58,9 @@ def predict_unseen(
     tested, offered = (known, offered) if unseen is None else _usable(unseen, values, threshold)
     cells = [cell for _, cell in groups_of(tested, CELL) if cell["above"].nunique() == 2]
     if not cells:
-        raise BadValue(f"no depth and weight decay has converged twins on both sides of {threshold:g} to score.")
+        raise BadValue(
+            f"no pair of layers and weight decay has converged twins on both sides of {threshold:g} to score."
+        )
     scored = pd.concat(cells)
     counts = {"folds": len(cells), "n": len(scored), "n_below": int((~scored["above"]).sum())}
     counts["n_left_out"] = offered - len(scored)

@@ -48,7 +48,7 @@ def replication(twins: Twins) -> pd.DataFrame:
 
 
 def published_cells(twins: Twins) -> pd.DataFrame:
-    """The paper's mean OOD accuracy at its nine depths and weight decays, beside that of these twins of its recipe."""
+    """The paper's mean OOD accuracy in its nine cells of layers and weight decay, beside that of these twins."""
     ours = Evidence(twins).transformers
     if ours.empty:
         columns = ["n_layers", "weight_decay", "n", "n_left_out", "mean", "sd", "low", "high", "note"]

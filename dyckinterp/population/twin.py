@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 import numpy as np
 
 from dyckinterp import checks
+from dyckinterp.errors import BadValue, NotFound
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.splits import Splits
 from dyckinterp.language.task import Task
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from dyckinterp.models.examination import Model
 
 MOST_SEEN = 10_000_000  # examples that `seen` gives at once
+ONLY_ANSWERS = "Population.from_models takes the models themselves, and statistics and the report need only answers."
 
 
 class Source(Protocol):
@@ -79,20 +81,54 @@ class FolderSource:
         return sorted({self.examples, *(at for at in self.folder.snapshots(self.name) if at < self.examples)})
 
 
+@dataclass(frozen=True)
+class Elsewhere:
+    """In place of a Source, for a twin that was not trained here. Of one that came as answers, it has no model."""
+
+    name: str
+    # Each makes a fresh model from a device and `fold_ln`. They are by examples seen, and None is the final one.
+    models: Mapping[int | None, Callable[[str, bool], Model]]
+
+    def model(self, at: int | None, device: str, fold_ln: bool) -> Model:
+        if not self.models:
+            raise BadValue(f"this needs a model, and only the answers of {self.name} are known. {ONLY_ANSWERS}")
+        if at is not None and (at := checks.whole("at", at, 0, 10**12)) not in self.models:
+            valid = f"Valid: {checks.listing(self.snapshots())}" if self.snapshots() else "Drop `at`"
+            raise NotFound(f"{self.name} was trained elsewhere, and has no checkpoint at {at!r}. {valid}.")
+        return self.models[at](device, fold_ln)
+
+    def snapshots(self) -> list[int]:
+        return sorted(at for at in self.models if at is not None)
+
+    def past(self) -> NoReturn:
+        remedy = " To train on from a twin's weights, use run_sweep(init_from=twin.model)." if self.models else ""
+        raise BadValue(f"{self.name} was not trained here, so it cannot be forked or replayed.{remedy}")
+
+
 @dataclass(frozen=True, eq=False)
 class Twin:
     """A twin. Its columns in `pop.table` are attributes too: `twin.rule`, `twin.ood_acc`."""
 
-    config: TwinConfig
+    known_config: TwinConfig | None  # None for a user's own model, or its answers
     row: dict[str, Any]
     curves: dict[str, np.ndarray]  # the columns of `history`
-    predictions: dict[str, np.ndarray]  # what `predict` gives on each test set
-    source: Source
+    predictions: dict[str, np.ndarray]  # what `predict` gives on each test set, or else its answers' numbers
+    source: Source | Elsewhere
     analysis: dict[str, Any] | None = field(default=None)  # shipped with it, if not in a run folder
 
     @property
     def name(self) -> str:
         return self.row["name"]
+
+    @property
+    def config(self) -> TwinConfig:
+        """Its hyperparameters and seeds."""
+        if self.known_config is None:
+            raise BadValue(
+                f"this needs to know how {self.name} was trained, and it was trained elsewhere. "
+                "So it has no history, recipe or run folder here."
+            )
+        return self.known_config
 
     @cached_property
     def model(self) -> Model:
@@ -101,6 +137,8 @@ class Twin:
 
     def load(self, at: int | None = None, *, device: str = "cpu", fold_ln: bool = False) -> Model:
         """Load a fresh model, which is yours to change. The arguments are as for `di.load`."""
+        if isinstance(self.source, Elsewhere):
+            return self.source.model(at, device, fold_ln)
         return self._built(self.source.weights(at), at, device, fold_ln)
 
     def _built(self, weights: Weights, at: int | None, device: str, fold_ln: bool = False) -> Model:
@@ -116,9 +154,9 @@ class Twin:
 
         `start` and `stop` are as in a slice. Without `stop`, it gives the one example at `start`.
         """
+        past = self.source.past()
         start = checks.whole("start", start, 0, self.examples - (stop is None))
         stop = start + 1 if stop is None else checks.whole("stop", stop, start, min(self.examples, start + MOST_SEEN))
-        past = self.source.past()
         data = past.folder.data(past.recipe, self.config.task)
         return Examples(data, past.recipe, past.folder, [self.config]).seen(self.config, start, stop)
 

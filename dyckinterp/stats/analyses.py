@@ -3,13 +3,15 @@
 import pandas as pd
 
 from dyckinterp.errors import BadValue
+from dyckinterp.population.timeline import TWIN_COLUMNS
 from dyckinterp.programs.string_classes import OOD
-from dyckinterp.stats import crossed
-from dyckinterp.stats.frames import SEEDS, Columns, Twins, as_list, counted, groups_of, notes, pooling, table_of
+from dyckinterp.stats import crossed, frames
+from dyckinterp.stats.frames import Columns, Twins
 from dyckinterp.training.flip_search import ONE_EXAMPLE, TESTED
 
 GOOD_SWAP = 0.9  # the accuracy from which a subspace counts as carrying the count
 FIGURES = ["size", "depth", "faithfulness"]
+_RESULTS = ("measure", "count", "n", "n_left_out", "mean", "low", "high", "note", "circuit")
 
 
 def with_circuits(twins: pd.DataFrame, edges: pd.DataFrame) -> pd.DataFrame:
@@ -40,7 +42,7 @@ def verified(twins: pd.DataFrame, checked: pd.DataFrame) -> pd.DataFrame:
 
 def tested_flips(twins: pd.DataFrame, flips: pd.DataFrame) -> pd.DataFrame:
     """With their twins' seeds. A flip is `caused` if skipping one example undoes it."""
-    tested = flips[flips["verdict"].isin(TESTED)].merge(twins[["name", *SEEDS]])
+    tested = flips[flips["verdict"].isin(TESTED)].merge(twins[["name", *frames.seeds_in(twins)]])
     return tested.assign(caused=tested["verdict"] == ONE_EXAMPLE)
 
 
@@ -55,43 +57,65 @@ def on_ood_strings(programs: pd.DataFrame) -> pd.DataFrame:
     return programs[programs["strings"] == OOD]
 
 
-def circuits(twins: Twins, found: pd.DataFrame, by: Columns = "rule") -> pd.DataFrame:
+def circuits(twins: Twins, found: pd.DataFrame | None = None, by: Columns = "rule") -> pd.DataFrame:
     """The size and depth of twins' circuits, and which kinds of edge carry the effect, with 95% intervals.
 
     Head numbers mean nothing from twin to twin, so this counts kinds of edge.
     A kind's share in one twin is the sum of its edges' absolute effects, over that sum for the whole circuit. Twins
     that have not converged, or have no circuit, are left out. `found` is from `pop.map(di.find_circuit, pairs=...)`.
 
+    With `at=` that is a timeline, and `by` must have `"examples"`. A timeline describes its twins, so it may be given
+    alone. `rule` is then, as always here, the label at the end of training.
+
     Returns:
         A row a group and `measure`: its `mean` over `n` twins, from `low` to `high`. The measures are `size`, `depth`,
         `faithfulness`, and the share of each kind, such as `embed→k` or `MLP→v`. For a kind, `count` twins have it.
     """
-    table, figures = table_of(twins, "name", *as_list(by)), _by_twin(found)
+    if found is None:
+        twins, found = _twins_in(twins), twins
+    by = frames.beside(by, _RESULTS)
+    figures = _by_twin(found, over_time="examples" in by)
+    table = frames.table_of(twins, "name", *(column for column in by if column not in figures.index.names))
+    if "examples" in figures.index.names:
+        points = figures.index.unique("examples").to_frame(index=False)
+        table = table.drop(columns="examples", errors="ignore").merge(points, how="cross")
+    figures = table[list(figures.index.names)].join(figures, on=list(figures.index.names))[figures.columns]
+    table["circuit"] = figures["size"]
+
     kinds, rows = figures.columns.drop(FIGURES), []
-    for keys, group in groups_of(table, as_list(by)):
-        kept = group[counted(group) & group["name"].isin(figures.index)]
-        own = figures.loc[kept["name"]].set_axis(kept.index)
-        counts = {"n": len(kept), "n_left_out": len(group) - len(kept)}
-        pooled = pooling(kept)
+    for keys, group in frames.groups_of(table, by):
+        kept = group[frames.counted(group) & group["circuit"].notna()]
+        own, counts = figures.loc[kept.index], {"n": len(kept), "n_left_out": len(group) - len(kept)}
+        about = frames.notes(frames.pooling(kept), frames.why_left_out(group, "circuit"))
         for measure in [*FIGURES, *own[kinds].sum().sort_values(ascending=False, kind="stable").index]:
             bounds = crossed.SHARE if measure in kinds else crossed.UNBOUNDED
             estimate = crossed.mean(kept, own[measure].fillna(0), bounds).columns("mean")
-            estimate["note"] = notes(estimate["note"], pooled)
-            if kept.empty:
-                estimate["note"] = "no converged twin here has a circuit"
+            why = "no converged twin here has a circuit" if kept.empty else estimate["note"]
             count = int(own[measure].notna().sum())
-            rows.append(keys | {"measure": measure, "count": count} | counts | estimate)
+            rows.append(
+                keys | {"measure": measure, "count": count} | counts | estimate | {"note": frames.notes(why, about)}
+            )
     return pd.DataFrame(rows)
 
 
-def _by_twin(found: pd.DataFrame) -> pd.DataFrame:
-    """A row a twin with a circuit: its figures, and each kind's share, which is missing where it has no such edge."""
+def _twins_in(timeline: Twins) -> pd.DataFrame:
+    if not isinstance(timeline, pd.DataFrame) or not {"name", "final_rule"} <= set(timeline):
+        raise BadValue("this needs the twins, and the table that pop.map(di.find_circuit) returns.")
+    twins = timeline.filter(["name", *TWIN_COLUMNS]).drop_duplicates("name")
+    return twins.assign(rule=twins["final_rule"])
+
+
+def _by_twin(found: pd.DataFrame, over_time: bool) -> pd.DataFrame:
+    """A row a circuit: its figures, and each kind's share, which is missing where it has no such edge."""
     needed = {"name", "source", "target", "kind", "effect", *FIGURES}
     if not isinstance(found, pd.DataFrame) or not needed <= set(found):
         raise BadValue("this needs the table that pop.map(di.find_circuit) returns.")
-    at_several_points = "examples" in found and found["examples"].nunique() > 1
-    if at_several_points or found.duplicated(["name", "source", "target"]).any():
-        raise BadValue("the table has several circuits of one twin. Pass one kind of pair, at one point of training.")
+    keys = ["name", "examples"] if over_time and "examples" in found else ["name"]
+    if not over_time and "examples" in found and found["examples"].nunique() > 1:
+        raise BadValue("the table has several circuits of one twin, at several points. Add 'examples' to by=.")
+    if found.duplicated([*keys, "source", "target"]).any():
+        raise BadValue("the table has several circuits of one twin at one point. Pass those of one kind of pair.")
     edges = found[found["size"] > 0]
-    weights = edges["effect"].abs().groupby([edges["name"], edges["kind"]]).sum().unstack()
-    return edges.groupby("name")[FIGURES].first().join(weights.div(weights.sum(axis=1), axis=0))
+    weights = edges.assign(effect=edges["effect"].abs()).groupby([*keys, "kind"])["effect"].sum().unstack()
+    figures = edges.groupby(keys)[FIGURES].first().join(weights.div(weights.sum(axis=1), axis=0))
+    return figures.reindex(found.groupby(keys).size().index)  # a point at which no twin has a circuit keeps its rows

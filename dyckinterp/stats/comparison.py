@@ -10,9 +10,10 @@ from scipy import stats
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
+from dyckinterp.population.user_tables import distinct
 from dyckinterp.stats import crossed, frames
 from dyckinterp.stats.dynamics import COLUMNS
-from dyckinterp.stats.frames import FAMILY, SEEDS, Columns, Twins
+from dyckinterp.stats.frames import SEEDS, Columns, Twins
 from dyckinterp.twins.config import FACTORS
 
 MOST_LEVELS = 50
@@ -21,7 +22,17 @@ _FIGURES = ["mean_a", "mean_b", "u", "p_value", "p_holm", "p_independent", "effe
 _RESULT = ["a", "b", "n_a", "n_b", "n_left_out", *_FIGURES, "note"]
 # The columns of our own tables that are no setting. Any other column is the user's, and may be one.
 _NO_SETTINGS = {"name", "id_acc", "ood_acc", "rule", "settled", "finished", "false_after_open", "false_after_close"}
-_NO_SETTINGS |= {"engine", "numerics", "sha256", "shipped", "cluster", "head_type", *COLUMNS}
+_NO_SETTINGS |= {
+    "engine",
+    "numerics",
+    "sha256",
+    "shipped",
+    "cluster",
+    "head_type",
+    "converged",
+    "converged_at",
+    *COLUMNS,
+}
 
 
 def compare(
@@ -47,7 +58,8 @@ def compare(
         value: The column of outcomes.
         matched: Whether to keep only twins that have a counterpart on the other side, alike in all else, seeds
             included. That rules out confounds. A column of your own, such as `dropout`, is matched too, unless it
-            varies with the seeds, as an outcome would. `note` then names it if the two sides differ in it.
+            varies with the seeds, as an outcome would. `note` then names it if the two sides differ in it. In a
+            population from elsewhere, its factors are matched and its `outcomes` are not.
 
     Returns:
         A row for each pair of levels, `a` and `b`, in each group. `note` names any other hyperparameter on which the
@@ -55,13 +67,14 @@ def compare(
     """
     table = frames.table_of(twins, factor, value, *frames.as_list(within))
     table[value] = frames.numbers(table, value)
-    levels = _levels(table[factor], groups)
-    others = [column for column in frames.varying(table, (*FAMILY, *SEEDS)) if column != factor]
-    table = table.assign(**{column: frames.as_asked_for(table, column) for column in others if column != value})
+    levels = _levels(table, factor, groups)
+    factors = [column for column in frames.factors_of(table) if column not in (factor, value)]
+    others = [column for column in frames.varying(table, (*factors, *SEEDS)) if column != factor]
+    table = table.assign(**{column: frames.as_asked_for(table, column) for column in others})
     own_settings, unclear = _own_columns(table[~frames.is_fork(table)], [factor, *frames.as_list(within)], value)
     others += own_settings
     rows = []
-    by = [column for column in frames.apart_by_arch(table, within) if column != factor]
+    by = [column for column in frames.apart_by_arch(table, within, _RESULT) if column != factor]
     for keys, group in frames.groups_of(table, by):
         usable = group[frames.counted(group) & np.isfinite(group[value])]
         present = [name for name, members in levels.items() if group[factor].isin(members).any()]
@@ -73,6 +86,7 @@ def compare(
         for a, b in itertools.combinations(present, 2):
             other_levels = group[factor].isin([v for name in present if name not in (a, b) for v in levels[name]]).sum()
             kept = usable[usable[factor].isin(levels[a] + levels[b])]
+            left_out = frames.why_left_out(group[group[factor].isin(levels[a] + levels[b])], value)
             confounds = _confounds(kept, kept[factor].isin(levels[b]), others)
             if matched and others:
                 sides = kept[factor].isin(levels[b]).groupby([kept[column] for column in others], dropna=False)
@@ -81,8 +95,8 @@ def compare(
             in_b = kept[factor].isin(levels[b]).to_numpy(bool)
             counts = {"n_a": (~in_b).sum(), "n_b": in_b.sum(), "n_left_out": len(group) - other_levels - len(kept)}
             test = _test(kept, kept[value].to_numpy(), in_b)
-            pooled = frames.pooling(kept, apart=[factor], among=[*FAMILY, *own_settings])
-            note = frames.notes(test["note"], confounds, _imbalance(kept, in_b, unclear), pooled)
+            pooled = frames.pooling(kept, among=[*factors, *own_settings])
+            note = frames.notes(test["note"], confounds, _imbalance(kept, in_b, unclear), pooled, left_out)
             rows.append(keys | {"a": a, "b": b} | counts | test | {"note": note})
     result = pd.DataFrame(rows)
     result = result.reindex(columns=[*result.columns.difference(_RESULT, sort=False), *_RESULT])
@@ -94,8 +108,12 @@ def holm(p_values: pd.Series) -> pd.Series:
     return (ordered * np.arange(len(ordered), 0, -1)).cummax().clip(upper=1).reindex(p_values.index)
 
 
-def _levels(column: pd.Series, groups: Groups) -> dict[Any, list[Any]]:
-    found = column.dropna().drop_duplicates().sort_values().tolist()
+def _levels(table: pd.DataFrame, factor: str, groups: Groups) -> dict[Any, list[Any]]:
+    column = table[factor]
+    try:
+        found = column.dropna().drop_duplicates().sort_values().tolist()
+    except TypeError as error:
+        raise BadValue(f"the levels of {factor} must be all text or all numbers ({error}).") from error
     if groups is None:
         if len(found) > MOST_LEVELS:
             raise BadValue(
@@ -105,7 +123,7 @@ def _levels(column: pd.Series, groups: Groups) -> dict[Any, list[Any]]:
     if not pd.api.types.is_list_like(groups):
         raise BadValue("groups must be lists of levels, as in [[0], [0.001, 0.01]], or a dict of such lists.")
     named = groups if isinstance(groups, Mapping) else {", ".join(map(str, _listed(group))): group for group in groups}
-    levels: dict[Any, list[Any]] = {name: _members(str(column.name), group) for name, group in named.items()}
+    levels: dict[Any, list[Any]] = {name: _members(table, factor, group) for name, group in named.items()}
     members = [level for group in levels.values() for level in group]
     if len(set(members)) < len(members) or not set(members) & set(found):
         raise BadValue(f"groups must share out levels of {column.name}, each once. Valid: {checks.listing(found)}.")
@@ -116,9 +134,9 @@ def _listed(group: Any) -> list[Any]:
     return [None] if group is None else frames.as_list(group)
 
 
-def _members(column: str, group: Any) -> list[Any]:
+def _members(table: pd.DataFrame, column: str, group: Any) -> list[Any]:
     """As the table has them, where a factor that is off is infinite."""
-    if column in FACTORS and FACTORS[column].takes_none:
+    if column in FACTORS and FACTORS[column].takes_none and not frames.is_from_elsewhere(table):
         return [FACTORS[column].in_table(FACTORS[column].clean(level)) for level in _listed(group)]
     return frames.as_list(group)
 
@@ -128,8 +146,10 @@ def _own_columns(table: pd.DataFrame, asked_for: list[str], value: str) -> tuple
 
     A setting is the same for all the seeds of a family, or else it tells apart twins that are otherwise alike.
     """
-    family = [column for column in table if column in (*FAMILY, *asked_for) and column not in SEEDS]
-    seeds = [column for column in SEEDS if column in table]
+    if frames.is_from_elsewhere(table):  # it lists its factors, so there is nothing to guess
+        return [], []
+    family = [column for column in table if column in (*frames.factors_of(table), *asked_for) and column not in SEEDS]
+    seeds = frames.seeds_in(table)
     settings: list[str] = []
     unclear: list[str] = []
     for column in table.columns.difference([*family, *seeds, *_NO_SETTINGS, value], sort=False):
@@ -138,14 +158,10 @@ def _own_columns(table: pd.DataFrame, asked_for: list[str], value: str) -> tuple
         known, levels = [*family, *settings], table[column].nunique(dropna=False)
         if not 1 < levels <= min(MOST_LEVELS, len(table) / 2):
             continue
-        is_fixed_in_families = _distinct(table, [*known, column]) == _distinct(table, known)
-        tells_twins_apart = seeds and _distinct(table, [*known, *seeds, column]) > _distinct(table, [*known, *seeds])
+        is_fixed_in_families = distinct(table, [*known, column]) == distinct(table, known)
+        tells_twins_apart = seeds and distinct(table, [*known, *seeds, column]) > distinct(table, [*known, *seeds])
         (settings if is_fixed_in_families or tells_twins_apart else unclear).append(column)
     return settings, unclear
-
-
-def _distinct(table: pd.DataFrame, columns: list[str]) -> int:
-    return len(table[columns].drop_duplicates()) if columns else 1
 
 
 def _imbalance(kept: pd.DataFrame, in_b: np.ndarray, columns: list[str]) -> str:

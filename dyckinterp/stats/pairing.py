@@ -8,7 +8,7 @@ import pandas as pd
 
 from dyckinterp.errors import BadValue
 from dyckinterp.stats import crossed, frames
-from dyckinterp.stats.frames import FAMILY, SEEDS, Twins
+from dyckinterp.stats.frames import SEEDS, Twins
 from dyckinterp.twins.config import BEYOND_THE_PAPER
 from dyckinterp.twins.mixes import NONE
 
@@ -26,7 +26,8 @@ class Setting(NamedTuple):
 
 def counterparts(table: pd.DataFrame, controls: pd.Index, apart: Sequence[str]) -> pd.DataFrame:
     """For each twin, the row of the control that differs from it only in the factors `apart`, or else a blank row."""
-    keys = pd.DataFrame({column: frames.as_asked_for(table, column) for column in (*FAMILY, *SEEDS) if column in table})
+    columns = [*frames.factors_of(table), *frames.seeds_in(table)]
+    keys = pd.DataFrame({column: frames.as_asked_for(table, column) for column in columns})
     if keys.duplicated().any():
         raise BadValue("some twins have the same seeds and factors, and so cannot be paired. Keep one of each.")
     alike = keys.drop(columns=list(apart))
@@ -73,7 +74,7 @@ def mix_effects(twins: Twins) -> pd.DataFrame:
     labels, rows = frames.labels_of(table), []
     table = table[frames.finished(table) & frames.unforked(table) & table["rule"].notna()]
     for keys, family in frames.groups_of(
-        table, frames.varying(table, [column for column in FAMILY if column != "mix"])
+        table, frames.varying(table, [column for column in frames.factors_of(table) if column != "mix"])
     ):
         is_unmixed = family["mix"] == NONE
         family = family.assign(unmixed=counterparts(family, family.index[is_unmixed], ["mix"])["rule"])

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from dyckinterp.errors import BadValue
 from dyckinterp.stats import frames
 from dyckinterp.stats.crossed import FEWEST_WITHOUT_BOUNDS, TINY
-from dyckinterp.stats.frames import FAMILY, SEEDS, Columns, Twins
+from dyckinterp.stats.frames import SEEDS, Columns, Twins
 from dyckinterp.twins.config import FACTORS
 
 COMPONENTS = ("init", "order", "interaction")
@@ -34,29 +34,38 @@ def variance_components(twins: Twins, value: str = "ood_acc", family: Columns = 
         Three rows a family, and three for `family == "pooled"`: `init`, `order` and `interaction`. Each has its
         `variance` and its `share` of their sum, with 95% intervals (`_low`, `_high`).
     """
-    table = frames.table_of(twins, value, *SEEDS, *frames.as_list(family))
+    table = frames.table_of(twins, value, *frames.as_list(family))
+    if lacking := [column for column in SEEDS if column not in table]:
+        raise BadValue(
+            f"telling the initial weights from the data order needs both kinds of seed, and the column "
+            f"{lacking[0]!r} does not exist. stats.means gives the spread over all seeds, as `sd`."
+        )
     table[value] = frames.numbers(table, value)
     usable = frames.counted(table) & np.isfinite(table[value]) & table[list(SEEDS)].notna().all(axis=1)
-    unfinished_apart = [column for column in FAMILY if column != "examples" or frames.varying(table[usable], [column])]
+    factors = [column for column in frames.factors_of(table) if column != value]
+    unfinished_apart = [column for column in factors if column != "examples" or frames.varying(table[usable], [column])]
     by = frames.varying(table, unfinished_apart) if family is None else frames.apart_by_arch(table, family)
 
+    # The label names the keys too, so a factor loses nothing if it has the name of a column of the result.
     rows, grids = [], []
     for keys, group in frames.groups_of(table, by):
         kept = group[usable[group.index]]
         if kept.duplicated(list(SEEDS)).any():
             raise BadValue("two twins of one family have the same seeds: name what tells them apart in family=.")
         grid = _complete(kept.pivot(index=SEEDS[0], columns=SEEDS[1], values=value))
-        rows += _rows({"family": _label(keys)} | keys, [grid], len(group))
-        grids.append((keys.get("arch"), grid, len(group)))
+        label = {"family": _label(keys, frames.is_from_elsewhere(table))}
+        rows += _rows(label | keys | label, [grid], group, value)
+        grids.append((keys.get("arch"), grid, group))
 
     for arch in dict.fromkeys(arch for arch, _, _ in grids):
-        ours = [grid for each, grid, _ in grids if each == arch and min(grid.shape) > 1]
+        of_arch = [(grid, group) for each, grid, group in grids if each is arch or each == arch]
+        ours = [grid for grid, _ in of_arch if min(grid.shape) > 1]
         # Pooling needs the same seeds in every family: take the seeds that keep the most twins.
         seeds = dict.fromkeys((tuple(grid.index), tuple(grid.columns)) for grid in ours)
         options = [_cut_to(ours, list(inits), list(orders)) for inits, orders in seeds]
         pooled = max(options, key=lambda option: sum(grid.size for grid in option), default=[pd.DataFrame()])
         keys = {"family": "pooled"} | ({"arch": arch} if "arch" in by else {})
-        rows += _rows(keys, pooled, sum(size for each, _, size in grids if each == arch))
+        rows += _rows(keys, pooled, pd.concat(group for _, group in of_arch), value)
     return pd.DataFrame(rows)
 
 
@@ -65,8 +74,10 @@ def _cut_to(grids: list[pd.DataFrame], inits: list[int], orders: list[int]) -> l
     return [grid.loc[inits, orders] for grid in grids if {*inits} <= {*grid.index} and {*orders} <= {*grid.columns}]
 
 
-def _label(keys: dict[str, Any]) -> str:
+def _label(keys: dict[str, Any], is_from_elsewhere: bool) -> str:
     """As in a twin's name: `L1-H2-wd0`."""
+    if is_from_elsewhere:
+        return ", ".join(f"{key}={frames.level_in_words(key, value)}" for key, value in keys.items()) or "all"
     return "-".join(filter(None, (_word(key, value, keys) for key, value in keys.items() if pd.notna(value)))) or "all"
 
 
@@ -76,7 +87,7 @@ def _word(key: str, value: Any, keys: dict[str, Any]) -> str:
         return words if keys.get("arch", "lstm") == "lstm" else ""
     if key == "optimizer":
         return words
-    if factor is None or (factor.words is None and not factor.in_paper_grid):
+    if factor is None or not (factor.in_paper_grid if factor.words is None else value in factor.words):
         return f"{key}={words}"
     return factor.in_name(value)
 
@@ -92,7 +103,7 @@ def _complete(grid: pd.DataFrame) -> pd.DataFrame:
     return grid
 
 
-def _rows(keys: dict[str, Any], grids: list[pd.DataFrame], twins: int) -> list[dict[str, Any]]:
+def _rows(keys: dict[str, Any], grids: list[pd.DataFrame], twins: pd.DataFrame, value: str) -> list[dict[str, Any]]:
     a, b = grids[0].shape
     used = a * b * len(grids) if min(a, b) > 1 else 0
     found, why = np.full((len(_NUMBERS), 3), np.nan), "needs 2 init seeds crossed with 2 shuffle seeds, all converged"
@@ -102,9 +113,9 @@ def _rows(keys: dict[str, Any], grids: list[pd.DataFrame], twins: int) -> list[d
             why = "no variance to share out: these twins all have one value"
         elif min(a, b) < FEWEST_WITHOUT_BOUNDS:
             why = f"an interval needs {FEWEST_WITHOUT_BOUNDS} seeds of each kind, not {a} × {b}"
-    rows = []
+    rows, why = [], frames.notes(why, frames.why_left_out(twins, value))
     for component, column in zip(COMPONENTS, found.T, strict=True):
-        counts = {"n_init": a, "n_order": b, "n": used, "n_left_out": twins - used, "note": why}
+        counts = {"n_init": a, "n_order": b, "n": used, "n_left_out": len(twins) - used, "note": why}
         rows.append(keys | {"component": component} | dict(zip(_NUMBERS, column, strict=True)) | counts)
     return rows
 

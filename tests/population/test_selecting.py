@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from cases import SMALL
 
 import dyckinterp as di
 
@@ -24,9 +25,9 @@ def test_booleans_are_a_mask_and_never_positions(study):
 @pytest.mark.parametrize(
     "decay", [np.float32(0.001), np.array([0.001], np.float32), torch.tensor(0.001), Decimal("0.001")]
 )
-def test_a_number_in_another_type_is_the_one_that_was_written(study, decay):
+def test_a_number_in_another_type_is_the_one_that_was_written(study, decay, without_workers):
     assert study.where(weight_decay=decay).names == study.where(weight_decay=0.001).names != []
-    grid = {"layers": 1, "heads": 2, "init_seeds": np.int32(0), "examples": 8, "d_model": 16}
+    grid = {"layers": 1, "heads": 2, "init_seeds": np.int32(0), "examples": 8, "d_model": 16, "data": SMALL}
     made = di.run_sweep(**grid, weight_decay=decay, out="run", report=False, quiet=True)
     assert made.names == ["L1-H2-wd0.001-i0-s0-d16"]
 

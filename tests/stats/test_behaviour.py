@@ -24,7 +24,7 @@ def steps(*parts):
 
 def test_grokking_is_the_lag_between_the_two_points():
     row = converge(steps((0.5, 9), (1, 191)), steps((0.7, 99), (0.9, 101)))
-    assert row[["id_convergence", "ood_convergence", "lag", "ood_rule", "flips"]].tolist() == [
+    assert row[["id_convergence", "ood_convergence", "lag", "ood_rule", "rule_changes"]].tolist() == [
         50_000,
         500_000,
         450_000,
@@ -41,14 +41,14 @@ def test_one_dip_in_a_long_run_is_forgiven_but_not_one_near_its_end():
 
 def test_ood_convergence_must_come_in_time_and_in_a_twin_that_learnt():
     assert converge(1, steps((0.5, 194), (0, 6)))["ood_convergence"] == 975_000
-    assert "neither end" in converge(1, steps((0.5, 195), (0, 5)))["note"]
+    assert "no settled rule" in converge(1, steps((0.5, 195), (0, 5)))["note"]
     stuck = converge(0.5, 1.0)
     assert pd.isna(stuck["ood_convergence"]) and "never settled" in stuck["note"]
 
 
-def test_a_flip_needs_both_levels_to_be_held():
-    assert converge(1, steps((0.55, 100), (0, 100)))["flips"] == 1
-    assert converge(1, steps((0, 100), (0.55, 5), (0, 95)))["flips"] == 0
+def test_a_change_of_rule_needs_both_levels_to_be_held():
+    assert converge(1, steps((0.55, 100), (0, 100)))["rule_changes"] == 1
+    assert converge(1, steps((0, 100), (0.55, 5), (0, 95)))["rule_changes"] == 0
 
 
 def test_agreement_with_the_three_rules_and_ones_own(study):
@@ -129,7 +129,7 @@ def as_published():
         id_convergence=385_000,
         ood_rule=rule,
         lag=np.where(nested, 400_000, 0),
-        flips=0,
+        rule_changes=0,
         instability=table["weight_decay"],
         head_type=np.array(["sign-matching", "violation", "neither"])[kind],
         ood_change_uniform=np.array([0.081, -0.234, -0.012])[kind] + noise,
@@ -147,7 +147,7 @@ def as_published():
         (7, {"ood_acc": lambda t: t["ood_acc"].where(t.index > 0, 0.95)}),
         (9, {"ood_acc": lambda t: 1 - t["ood_acc"]}),
         (10, {"lag": lambda t: t["lag"] + 500_000}),
-        (11, {"flips": 1}),
+        (11, {"rule_changes": 1}),
         (11, {"instability": lambda t: 1 - t["instability"]}),
         (13, {"ood_change_uniform": lambda t: -t["ood_change_uniform"]}),
         (14, {"hierarchical": lambda t: -t["hierarchical"]}),

@@ -13,6 +13,7 @@ PARTS = {
     "objectives": "a step under each objective, beside stock TransformerLens and any JAX (a few minutes)",
     "sweeps": "scoring and saving, worker memory, and two workers against one (about 8 minutes)",
     "probing": "the analyses, beside stock TransformerLens hooks, and the report (about 10 minutes)",
+    "answers": "a population of 1,000 models from their answers to 30,000 items, and its report (about a minute)",
 }
 
 
@@ -26,10 +27,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
 
     def run() -> None:
-        from train.bench import probing, steps, sweeps, table
+        from train.bench import answers, probing, steps, sweeps, table
 
         runs = {"engines": lambda: steps.engines(options.device), "factors": steps.factors, "tasks": steps.tasks}
-        runs |= {"objectives": steps.objectives, "sweeps": sweeps.run, "probing": probing.run}
+        runs |= {"objectives": steps.objectives, "sweeps": sweeps.run, "probing": probing.run, "answers": answers.run}
         parts = checks.some_of("the part", options.parts, PARTS) or ["engines"]
         rows = []
         print(table.heading())
