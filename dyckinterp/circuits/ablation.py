@@ -68,6 +68,7 @@ def ablate(
         An ordinary model, which keeps the changes that you made to `model`. A weight that is tied, pruned or gone
         cannot be edited, and is refused. So is a model with hooks: ablate first, and then attach them to the result.
     """
+    model = any_model.tied(model, data)
     if isinstance(method, str) and method in NOT_IN_WEIGHTS:
         raise BadValue(f"no change of weights makes {method!r}. Use head_effects(model, methods={method!r}).")
     checks.one_of("the method", method, METHODS)

@@ -7,6 +7,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from dyckinterp.errors import BadValue
 from dyckinterp.interventions import measures
 from dyckinterp.language.answers import Answers
 from dyckinterp.language.datasets import Dataset
@@ -30,9 +31,16 @@ def attribute(model: HookedTransformer, data: Data = None) -> pd.DataFrame:
     Where the answers are words, it splits the logit of each string's label, the `answer`, less that of the twin's best
     other answer, which is in the column `against`.
     """
+    model = any_model.tied(model, data)
     any_model.transformer_only(model, "attribute")
-    names = hook_names(model, ["hook_embed", "ln_final.hook_scale"]) + in_every_layer(model, "attn.hook_z")
-    if model.cfg.positional_embedding_type != "rotary":  # those write nothing to the stream
+    if model.cfg.output_logits_soft_cap > 0:
+        raise BadValue(
+            "this model caps its logits (cfg.output_logits_soft_cap), so they are no sum of parts. Use patch."
+        )
+    names = hook_names(model, "hook_embed") + in_every_layer(model, "attn.hook_z")
+    if model.cfg.normalization_type is not None:
+        names += hook_names(model, "ln_final.hook_scale")
+    if model.cfg.positional_embedding_type == "standard":  # the other kinds write nothing to the stream
         names += hook_names(model, "hook_pos_embed")
     if not model.cfg.attn_only:
         names += in_every_layer(model, "hook_mlp_out")
@@ -80,10 +88,13 @@ def _parts(
     sides = measures.compared(read, strings)
     first, second = (places[side] for side in sides)
     toward = (model.W_U[:, first] - model.W_U[:, second]).T  # [batch, d_model]
-    direction = toward * getattr(model.ln_final, "w", 1)
-    direction = direction - direction.mean(1, keepdim=True)  # the same as centring every write
-    parts = {part: (write * direction).sum(1) / end["ln_final.hook_scale"][:, 0] for part, write in writes.items()}
-    bias = model.b_U[first] - model.b_U[second] + (toward * getattr(model.ln_final, "b", 0)).sum(1)
+    norm = getattr(model, "ln_final", None)
+    direction = toward * getattr(norm, "w", 1)
+    if model.cfg.normalization_type in ("LN", "LNPre") and not model.cfg.final_rms:
+        direction = direction - direction.mean(1, keepdim=True)  # the same as centring every write
+    scale = 1 if norm is None else end["ln_final.hook_scale"][:, 0]
+    parts = {part: (write * direction).sum(1) / scale for part, write in writes.items()}
+    bias = model.b_U[first] - model.b_U[second] + (toward * getattr(norm, "b", 0)).sum(1)
     parts["output bias", "bias", None, None] = bias
 
     result = {part: finite(value.cpu().double().numpy()) for part, value in parts.items()}

@@ -27,6 +27,7 @@ class Circuit:
         faithfulness_interval: The low and high end of a 95% bootstrap interval over the held-out pairs. It is about
             these edges. A search on other pairs may find others.
         attention_only: Whether the twin has no MLPs, and so no edges to or from them.
+        parallel: Whether each MLP runs beside its layer's heads, and so has no edges from them.
         note: Why there is no circuit, if there is none.
     """
 
@@ -41,10 +42,11 @@ class Circuit:
     note: str
     faithfulness_interval: tuple[float, float]
     attention_only: bool
+    parallel: bool = False
 
     @property
     def graph(self) -> Graph:
-        return graph_of(*self.shape, self.attention_only)
+        return graph_of(*self.shape, self.attention_only, self.parallel)
 
     @property
     def depth(self) -> int:

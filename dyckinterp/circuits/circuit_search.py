@@ -87,8 +87,9 @@ def faithfulness(model: HookedTransformer, edges: Any, pairs: Pairs | str = "nes
     warning, if the twin hardly tells the pairs apart.
 
     `edges` are `(source, target)` pairs, a table with those two columns, or a Circuit. `pairs` and `data` are as for
-    `patch`. A model with hooks is refused.
+    `patch`.
     """
+    model = any_model.tied(model, pairs, data)
     any_model.transformer_only(model, "faithfulness")
     chosen = graph_in(model).edges_in(edges)
     trial = _Trial(model, one_way(model, pairs_for(model, pairs, data), stacklevel=3))
@@ -111,7 +112,7 @@ def find_circuit(
 
     The search sees 128 pairs, or as many more as it takes to hold 64 that the twin tells apart, and never over half of
     them. The result is measured on up to 512 of the others. The search is greedy, so a smaller circuit, or another as
-    good, may exist. `pairs` and `data` are as for `patch`. A model with hooks is refused.
+    good, may exist. `pairs` and `data` are as for `patch`.
 
     The circuit is the smallest found that comes as close to 1 as `faithfulness` does, from either side. `seed` splits
     the pairs and draws the random circuits.
@@ -121,6 +122,7 @@ def find_circuit(
         explain: the logits differ by under 0.01, or under 5% of the pairs get different answers and a typical pair's
         probabilities differ by under 0.001.
     """
+    model = any_model.tied(model, pairs, data)
     any_model.transformer_only(model, "find_circuit")
     tolerance = 1 - checks.real("faithfulness", faithfulness, 0.01, 1)
     pairs = one_way(model, pairs_for(model, pairs, data), stacklevel=3)
@@ -138,6 +140,7 @@ def find_circuit(
         note="",
         faithfulness_interval=(np.nan, np.nan),
         attention_only=model.cfg.attn_only,
+        parallel=model.cfg.parallel_attn_mlp,
     )
     for trial in (held_out, search):
         if trial.contrast.is_slight:

@@ -65,6 +65,7 @@ def interpolate(a: AnyModel, b: AnyModel, share: float = 0.5) -> AnyModel:
 
     It keeps any change that the two have in common. A model with hooks is refused.
     """
+    a, b = any_model.tied(a, b), any_model.tied(b, a)
     require_comparable(a, b, "interpolate")
     return between(a, b, checks.real("the share", share, 0, 1))
 
@@ -136,6 +137,7 @@ def transplant(
     `head` and `mlp` are written as for `ablate`. `part="qk"` takes only where a head looks, `"ov"` only what it writes,
     and `"all"` both.
     """
+    host, donor = any_model.tied(host, donor), any_model.tied(donor, host)
     require_comparable(any_model.transformer_only(host, "transplant"), donor, "transplant")
     examine(donor).require_no_hooks("only weights can be transplanted")
     checks.one_of("the part", part, PARTS)
@@ -173,6 +175,7 @@ def barrier(a: Model, b: Model, data: Data = None, *, points: int = 11) -> pd.Da
         Given one Dataset rather than Splits, the accuracy is `data_acc`. The loss is that of the answer at END, over
         the task's answers alone, whichever objective the twins had.
     """
+    a, b = any_model.tied(a, data, b), any_model.tied(b, data, a)
     require_comparable(a, b, "barrier")
     tests, rows = named_tests(any_model.data_for(a, data)), []
     count = checks.whole("points", points, 2, 1001)
@@ -198,6 +201,7 @@ def similarity(a: Model, b: Model, data: Data = None) -> pd.DataFrame:
         A row a pair of parts: their `kind` (`head` or `layer`), their names `a` and `b`, and their `cka`. That is NaN
         for a part whose output is constant.
     """
+    a, b = any_model.tied(a, data, b), any_model.tied(b, data, a)
     require_comparable(a, b, "similarity")
     tokens = np.vstack([test.tokens for test in named_tests(any_model.data_for(a, data)).values()])
     ours, theirs = _outputs(a, tokens), _outputs(b, tokens)

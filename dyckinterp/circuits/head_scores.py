@@ -29,6 +29,7 @@ def head_scores(model: HookedTransformer, data: Data = None) -> pd.DataFrame:
 
     These describe attention. Whether a head *matters* is for `localize` and `head_effects`.
     """
+    model = any_model.tied(model, data)
     any_model.require_analysis(any_model.transformer_only(model, "head_scores"), "head_scores")
     heads = pd.DataFrame(all_heads(model), columns=["layer", "head"])
     tables = []

@@ -45,6 +45,7 @@ def id_features(model: HookedTransformer, data: Splits | None = None) -> pd.Seri
     Attention is read on the ID test set of `data`, which must be Splits, and margins on that and 10,000 training
     strings. A feature is NaN if the data has no string of the kind that it needs.
     """
+    model = any_model.tied(model, data)
     any_model.transformer_only(model, "id_features")
     any_model.require_analysis(model, "id_features")
     splits = any_model.data_for(model, data)

@@ -110,6 +110,7 @@ def interchange(
         steps: Steps of Adam. It starts from the directions in which the pairs differ most.
         seed: The seed of the split, the batches and the random subspaces.
     """
+    model = any_model.tied(model, pairs, data)
     hook = _one_hook(model, at)
     pairs, chosen = pairs_for(model, pairs, data), positions_in(model, positions)
     width = cache(model, pairs.clean[:BATCH_SIZE], hook)[hook][0, 0].numel()

@@ -36,7 +36,9 @@ class Lesions:
         means = cache(lambda: means_of(model, self.reference.tokens))
         self._runners = {split: Runner(model, test.tokens, means=means) for split, test in tests.items()}
         self._samples = {split: Runner(model, test.tokens[SAMPLE], means=means) for split, test in tests.items()}
-        self._patterns = cache(lambda: mean_patterns(model, self.reference.tokens))
+        self._patterns = cache(
+            lambda: mean_patterns(any_model.transformer_only(model, "attention"), self.reference.tokens)
+        )
         self._answers: dict[object, Answers] = {}
 
     @property
@@ -125,6 +127,7 @@ def head_effects(
         A row a head: `id_intact`, `ood_intact`, and `id_change_<method>` and `ood_change_<method>` for each method.
         Given one Dataset rather than Splits, the columns begin with `data_` instead.
     """
+    model = any_model.tied(model, data, means_from)
     chosen = checks.some_of("the method", methods, (*METHODS, *NOT_IN_WEIGHTS))
     any_model.transformer_only(model, "head_effects")
     lesions, heads = Lesions(model, named_tests(any_model.data_for(model, data)), means_from), all_heads(model)

@@ -47,8 +47,7 @@ def patch(
         pairs: Pairs, or what to build from `data`: a rule's name, for its `rule_pairs`, or for the brackets also
             `"first_symbol"`, `"count"` or `"nesting"`.
         over: `"heads"`, `"mlps"`, `"neurons"`, `"edges"`, `"inputs"` (each head's q, k and v) or `"residual"` (the
-            stream before each layer, one position at a time). For an LSTM there is `"units"`. Over edges and inputs, a
-            model with hooks is refused.
+            stream before each layer, one position at a time). For an LSTM there is `"units"`.
         data: Splits or strings. The default is the twin's own data.
         direction: `"restore"` patches the clean string's activation into the corrupt run, and shows what suffices.
             `"break"` does the reverse, and shows what is needed.
@@ -64,6 +63,7 @@ def patch(
         `patched` less the run without the patch, and `restored` is that as a share of the way to the other side.
         `told_apart` is the share of pairs whose two strings the intact twin answers differently.
     """
+    model = any_model.tied(model, pairs, data)
     if over == "units" and isinstance(model, HookedLSTM):
         units = itertools.product(range(model.cfg.n_layers), range(model.cfg.hidden or 0))
         places: list[Place] = [({"layer": layer, "unit": index}, [Unit(layer, index)]) for layer, index in units]
@@ -102,8 +102,9 @@ def path_patch(
 
     `path` is a source and then targets, such as `["L0H1", "L0MLP", "L1H2.v"]`. A head within it is entered by the input
     named, and left by its output. `positions` says where the first node's output is patched. The other arguments are
-    as for `patch`, and the result is its `restored`. A model with hooks is refused.
+    as for `patch`, and the result is its `restored`.
     """
+    model = any_model.tied(model, pairs, data)
     graph = graph_in(any_model.transformer_only(model, "path_patch"))
     steps = [] if isinstance(path, str) or not isinstance(path, Iterable) else list(path)
     if len(steps) < 2 or LOGITS in steps[:-1]:

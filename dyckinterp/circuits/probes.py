@@ -50,6 +50,7 @@ def probe(
         folds: The number of folds. No string is in two of them.
         seed: The seed of the folds, and of the control's shuffle.
     """
+    model = any_model.tied(model, data)
     default = "cell" if isinstance(any_model.checked(model), HookedLSTM) else "resid_post"
     hooks = hook_names(model, default if names is None else names)
     chosen = _targets(any_model.task_of(model), targets)

@@ -44,7 +44,7 @@ def export(twins: Any, folder: PathLike, *, data: Splits | None = None, progress
     elif isinstance(twins, Twin):
         _export_twins({folder: twins}, data, progress)
     else:
-        _export_model(twins, folder, data)
+        _export_model(any_model.tied(twins, data), folder, data)
     return folder
 
 

@@ -109,14 +109,14 @@ class Graph:
 
 
 @cache
-def graph_of(layers: int, heads: int, attention_only: bool = False) -> Graph:
+def graph_of(layers: int, heads: int, attention_only: bool = False, parallel: bool = False) -> Graph:
+    """With `parallel`, a layer's MLP reads the stream at the same time as its heads, and not after them."""
     nodes: dict[str, Node] = {}
     sources_of: dict[str, tuple[str, ...]] = {}
     for layer in range(layers):
-        for group in (
-            [Node(head_name(layer, head), layer, head) for head in range(heads)],
-            [] if attention_only else [Node(mlp_name(layer), layer)],
-        ):
+        attention = [Node(head_name(layer, head), layer, head) for head in range(heads)]
+        mlp = [] if attention_only else [Node(mlp_name(layer), layer)]
+        for group in [attention + mlp] if parallel else [attention, mlp]:
             sources_of |= {target: (EMBED, *nodes) for node in group for target in node.targets}
             nodes |= {node.name: node for node in group}
     return Graph(nodes, sources_of | {LOGITS: (EMBED, *nodes)})

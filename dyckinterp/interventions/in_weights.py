@@ -17,6 +17,12 @@ def edit_weights(weights: Tensors, edits: Iterable[Edit], means: Means) -> None:
         attention, mlp = f"blocks.{site.layer}.attn", f"blocks.{site.layer}.mlp"
         if isinstance(site, HeadOutput) and edit.replacement == "uniform":
             weights[f"{attention}.W_Q"][site.head] = weights[f"{attention}.b_Q"][site.head] = 0
+        elif isinstance(site, HeadOutput) and (f"{attention}.W_V" not in weights or f"{attention}.sinks" in weights):
+            # Its values are shared, or a sink takes some of its attention. So the constant goes into the layer's bias.
+            to_stream = weights[f"{attention}.W_O"][site.head]
+            if to_mean:
+                weights[f"{attention}.b_O"] += means[f"{attention}.hook_z"][site.head] @ to_stream
+            to_stream.zero_()
         elif isinstance(site, HeadOutput):
             # A constant value makes a head's output constant, since its attention sums to 1.
             weights[f"{attention}.W_V"][site.head] = 0

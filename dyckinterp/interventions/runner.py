@@ -1,22 +1,24 @@
 """Runs a model on fixed strings, again and again, under different edits."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property, partial
 
 import numpy as np
 import torch
 from jaxtyping import Float, Int
 
 from dyckinterp.interventions import in_hooks
+from dyckinterp.interventions.edge_hooks import EdgeRuns, Wiring
 from dyckinterp.interventions.edits import Edit, Means, place_of
 from dyckinterp.interventions.graph import Edge
 from dyckinterp.interventions.in_graph import EditedRuns
 from dyckinterp.interventions.in_weights import by_layer, edited
 from dyckinterp.interventions.intact import IntactRun
 from dyckinterp.language.tokens import END, PAD, Tokens
+from dyckinterp.models.any_model import transformer_only
 from dyckinterp.models.caching import activations, in_every_layer, run_with_cache
 from dyckinterp.models.devices import full_float32
-from dyckinterp.models.examination import Model, examine
+from dyckinterp.models.examination import HookedTransformer, Model, examine
 from dyckinterp.models.inference import Tensors, batches, finite, kernel_can_score, kernel_logits, tensors_of
 from dyckinterp.models.text_input import task_of
 from dyckinterp.twins.config import TwinConfig
@@ -43,19 +45,22 @@ def means_of(model: Model, tokens: Tokens) -> Means:
     return _mean_over(parts, weights["embed.W_E"])
 
 
-def mean_patterns(model: Model, tokens: Tokens) -> Means:
+def mean_patterns(model: HookedTransformer, tokens: Tokens) -> Means:
     """Each head's mean attention, by query and key position. As in the follow-up study, queries at PAD count too."""
     names = in_every_layer(model, "attn.hook_pattern")
-    parts = (run_with_cache(model, batch, names)[1] for _, batch in batches(model, tokens, trim=False))
+    rows = tokens[:, : model.cfg.n_ctx]  # a user's model may have no room for an output
+    parts = (run_with_cache(model, batch, names)[1] for _, batch in batches(model, rows, trim=False))
     return _mean_over(parts, next(model.parameters()))
 
 
 def _averaged_by_hooks(model: Model, tokens: Tokens) -> Iterator[dict[str, torch.Tensor]]:
     """For each batch, the outputs of every head, MLP and neuron, or of every LSTM unit, that the model still has."""
-    endings = ("hook_z", "hook_mlp_out", "hook_post", "hook_resid_pre", "hook_hidden")
-    names = sorted(name for name in examine(model).firing if name.endswith(endings))
+    outputs = ["attn.hook_z", "mlp.hook_post", "hook_mlp_out"]
+    if getattr(model.cfg, "use_attn_result", False):
+        outputs.append("attn.hook_result")
+    names = sorted(name for name in examine(model).firing if name.endswith((*outputs, "hook_resid_pre", "hook_hidden")))
     # Only END's output of a transformer's last layer reaches the answer.
-    end_only = [f"blocks.{model.cfg.n_layers - 1}.{end}" for end in ("attn.hook_z", "mlp.hook_post", "hook_mlp_out")]
+    end_only = [f"blocks.{model.cfg.n_layers - 1}.{ending}" for ending in outputs]
     for _, batch, values in activations(model, tokens, names):
         yield {name: values[name][batch == END if name in end_only else batch != PAD] for name in names}
 
@@ -83,6 +88,7 @@ class Runner:
         self.model, self.tokens, self.donor, self.means = model, tokens, donor, cache(means)
         self._kind = examine(model)
         self._kept: list[tuple[np.ndarray, EditedRuns]] = []
+        self._kept_for_edges: dict[int, EdgeRuns] = {}  # by a batch's first row
 
     def logits(self, edits: Sequence[Edit] = ()) -> Float[np.ndarray, "string answer"]:
         return self.scan([edits])[0]
@@ -135,12 +141,26 @@ class Runner:
         return iter(self._kept)
 
     def _scan_with_hooks(self, runs: Runs, edits: list[Edit], result: np.ndarray) -> None:
-        if any(isinstance(edit.site, Edge) for edit in edits):
-            raise self._kind.refusal("edges can be patched only in a transformer that is nothing but a twin's weights")
-        self._kind.require_firing(dict.fromkeys(place_of(edit)[0] for edit in edits))
-        names = list({place_of(edit)[0] for edit in edits if edit.replacement == "donor"})
+        on_nodes = [edit for edit in edits if not isinstance(edit.site, Edge)]
+        self._kind.require_firing(dict.fromkeys(place_of(edit)[0] for edit in on_nodes))
+        names = list({place_of(edit)[0] for edit in on_nodes if edit.replacement == "donor"})
         means = self._means_for(edits)
         for rows, batch, donor in self._batches():
             given = run_with_cache(self.model, donor, names)[1] if donor is not None and names else {}
+            if len(on_nodes) < len(edits):
+                logits = self._edge_runs(rows, batch, donor).logits
+            else:
+                logits = partial(in_hooks.logits, self.model, batch)
             for index, run in enumerate(runs):
-                result[index, rows] = in_hooks.logits(self.model, batch, run, given, means).cpu().double().numpy()
+                result[index, rows] = logits(run, given, means).cpu().double().numpy()
+
+    @cached_property
+    def _wiring(self) -> Wiring:
+        return Wiring(transformer_only(self.model, "patching edges"), self._kind)
+
+    def _edge_runs(self, rows: np.ndarray, batch: torch.Tensor, donor: torch.Tensor | None) -> EdgeRuns:
+        assert donor is not None  # edges are patched on pairs
+        found = self._kept_for_edges.get(rows[0]) or EdgeRuns(self._wiring, batch, donor)
+        if len(self.tokens) <= MOST_KEPT_STRINGS:
+            self._kept_for_edges[rows[0]] = found
+        return found

@@ -25,7 +25,7 @@ from dyckinterp.twins.config import Head
 Heads = Head | str | int | Iterable[Head | str | int]
 Where = Bool[np.ndarray, "string pos"]
 # What the last layer's keys and values are made from. At its other hook points, only END reaches the answer.
-_READ_EVERYWHERE = re.compile(r"\.(ln1\.\w+|hook_(resid_pre|attn_in|[kv]_input|rot_k|k|v))$")
+_READ_EVERYWHERE = re.compile(r"\.((ln1|k_norm)\.\w+|hook_(resid_pre|attn_in|[kv]_input|rot_k|k|v))$")
 
 
 def all_heads(model: HookedTransformer) -> list[Head]:
@@ -33,7 +33,7 @@ def all_heads(model: HookedTransformer) -> list[Head]:
 
 
 def graph_in(model: HookedTransformer) -> Graph:
-    return graph_of(model.cfg.n_layers, model.cfg.n_heads, model.cfg.attn_only)
+    return graph_of(model.cfg.n_layers, model.cfg.n_heads, model.cfg.attn_only, model.cfg.parallel_attn_mlp)
 
 
 def heads_in(model: HookedTransformer, given: Heads) -> list[Head]:
@@ -142,7 +142,13 @@ def _hook_and_part(model: Any, name: str) -> tuple[str, tuple[int, ...]]:
         return f"blocks.{layer}.hook_hidden", (unit,)
     if match := re.fullmatch(r"(L\d+H\d+)(?:\.(q|k|v|pattern))?", name):
         ((layer, head),) = heads_in(any_model.transformer_only(model, name), match[1])
-        return f"blocks.{layer}.attn.hook_{match[2] or 'z'}", (head,)
+        hook, cfg = f"blocks.{layer}.attn.hook_{match[2] or 'z'}", model.cfg
+        is_grouped = cfg.n_key_value_heads not in (None, cfg.n_heads) and not cfg.ungroup_grouped_query_attention
+        if is_grouped and match[2] in ("k", "v"):
+            raise BadValue(
+                f"{name} is shared with other heads, since this model groups its queries. Name {hook} instead."
+            )
+        return hook, (head,)
     if re.fullmatch(r"L\d+N\d+", name):
         ((layer, neuron),) = neurons_in(any_model.transformer_only(model, name), name)
         return f"blocks.{layer}.mlp.hook_post", (neuron,)

@@ -1,6 +1,8 @@
 """Transformers and LSTMs, behind one way to build, copy and read them."""
 
+import copy
 from collections import Counter
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any, NoReturn
 
@@ -13,12 +15,14 @@ from transformer_lens import HookedTransformer
 from dyckinterp.errors import BadValue
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.drawing import Data, as_dataset
+from dyckinterp.language.pairs import Pairs
 from dyckinterp.language.splits import Splits
+from dyckinterp.language.task import Task
 from dyckinterp.models import devices, lstm, naming, transformer
 from dyckinterp.models.examination import Model, examine
 from dyckinterp.models.lstm import HookedLSTM
 from dyckinterp.models.padding import at_end, left_as_computed
-from dyckinterp.models.structure import unhooked_copy
+from dyckinterp.models.structure import is_within, unhooked_copy
 from dyckinterp.models.text_input import places_among, reads_padding, task_of
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.origin import Origin
@@ -37,6 +41,35 @@ def build(
     else:
         model = lstm.build(config, weights, device)
     return naming.give(model, origin or Origin.of(config))
+
+
+def tied(model: Any, *arguments: Any) -> Any:
+    """A user's own model, as one that knows the task of the `arguments` that came with it, and any Splits among them.
+
+    The result shares its modules and hooks with `model`, which is left as it is. A twin knows both already.
+    """
+    if not isinstance(model, HookedTransformer) or (hasattr(model, "task") and hasattr(model, "origin")):
+        return model
+    holders = [model, *(each.clean if isinstance(each, Pairs) else each for each in arguments)]
+    tasks = [each.task for each in holders if isinstance(getattr(each, "task", None), Task)]
+    if not tasks:
+        return model
+    result = copy.copy(model)
+    result.task = getattr(model, "task", tasks[0])
+    data = next((each for each in arguments if isinstance(each, Splits) and each.task == task_of(result)), None)
+    result.origin = replace(naming.origin_of(model), given_data=data)
+    return result
+
+
+def adopt(model: Any, data: Splits, name: str) -> Model:
+    """A copy of a user's model for a population, which has that name, and `data` as its own data."""
+    try:
+        model = tied(model, data)
+        examine(model).require_no_hooks("a population keeps copies of its models, which would not have your hooks")
+        task_of(model).require_same(data.task, "the data is")
+        return naming.named(clone(model), name, given_data=data)
+    except BadValue as error:
+        raise BadValue(f"{name}: {error}") from error
 
 
 def clone(model: Any) -> Any:
@@ -68,17 +101,20 @@ class OwnWeights(dict[str, Tensor]):
 
 
 def weight_of(model: Model, name: str) -> Tensor:
-    """A weight as its module uses it, pruned or tied. It is refused if that module is no longer a twin's."""
-    examined, module = examine(model), name.rpartition(".")[0]
-    if replaced := [place for place in examined.changes if f"{module}.forward.".startswith(f"{place}.")]:
-        raise examined.refusal(f"this needs to know what {module} does with its weights", replaced)
+    """A weight as its module uses it, pruned or tied. It is refused unless that module is TransformerLens's own."""
+    path = name.rpartition(".")[0]
+    module = dict(model.named_modules(remove_duplicate=False)).get(path)
+    if not type(module).__module__.startswith("transformer_lens.") or "forward" in vars(module):
+        examined = examine(model)
+        replaced = [place for place in examined.changes if is_within(f"{path}.forward", place)]
+        raise examined.refusal(f"this needs to know what {path} does with its weights", replaced)
     return attrgetter(name)(model)
 
 
 def data_for(model: Model, data: Data) -> Splits | Dataset:
     """`data` if there is any, which must be of the twin's task, and otherwise the data that it was trained with."""
     if data is None:
-        return naming.origin_of(checked(model)).data()
+        return naming.origin_of(checked(model)).data(task_of(model))
     dataset = as_dataset(data, task=task_of(model))
     return data if isinstance(data, Splits) else dataset
 
@@ -99,7 +135,7 @@ def to_numpy(values: Tensor) -> np.ndarray:
 
 
 def checked(model: Any) -> Model:
-    """The model, if it is a twin, plain or changed."""
+    """The model, if it can be read as a twin is."""
     examine(model)
     return model
 

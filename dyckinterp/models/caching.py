@@ -166,6 +166,7 @@ def cache(
     position -1 is END in every string, and `.mask` picks each real token once. An LSTM that is read after the padding
     has its own values there.
     """
+    model = any_model.tied(model, strings)
     data, chosen = any_model.strings_for(model, strings), hook_names(model, names)
     size = checks.whole("batch_size", batch_size, 1, 10**9)
     reads_padding = any_model.reads_padding(model)
@@ -192,6 +193,7 @@ def attention(model: Model, strings: Dataset | str | list[str]) -> pd.DataFrame:
 
     Brackets have the key's `depth` too. END's attention is `table[table.query_token == "END"]`.
     """
+    model = any_model.tied(model, strings)
     data = as_dataset(strings, task=any_model.task_of(model))
     names = in_every_layer(any_model.transformer_only(model, "attention"), "attn.hook_pattern")
     found = cache(model, data, names)

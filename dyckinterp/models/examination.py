@@ -1,11 +1,12 @@
-"""Tells a plain twin from a changed one, and from what is no twin. Every function that takes a model calls `examine`.
+"""Tells a plain twin from a changed one, and from what cannot be read. Whatever takes a model calls `examine`.
 
 - A *plain twin* is nothing but its weights, so the kernel and our graph may run it.
 - A *changed twin* has a hook, a tied weight, another module or another setting. Only its own forward pass is right.
-- *No twin* cannot be read as a twin is, and is refused.
+  A user's own HookedTransformer is one of these, unless it happens to be built just as a twin is.
+- Any other model cannot be read at END on its task's strings, and is refused.
 
 No hook is ever ignored. What runs a model goes through its own forward pass when it is not plain, and what needs its
-weights alone, a copy or its edges refuses it.
+weights alone, or a copy, refuses it.
 
 To tell the last two apart, it is run a few times on two strings, without its hooks. A changed twin cannot be copied if
 a module's `forward` is replaced by a function, and loses a hook point that its pass does not go through exactly once.
@@ -32,9 +33,17 @@ from dyckinterp.language.task import Task
 from dyckinterp.language.tokens import END, FIRST_TOKEN, Tokens
 from dyckinterp.models import lstm, transformer
 from dyckinterp.models.lstm import HookedLSTM
-from dyckinterp.models.padding import left_as_computed
-from dyckinterp.models.structure import Change, Structure, differences, has_hooks, structure_of, unhooked_copy
-from dyckinterp.models.text_input import places_among, task_of
+from dyckinterp.models.padding import by_position, left_as_computed
+from dyckinterp.models.structure import (
+    Change,
+    Structure,
+    can_be_copied,
+    differences,
+    has_hooks,
+    structure_of,
+    unhooked_copy,
+)
+from dyckinterp.models.text_input import task_of
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.weights import initial_weights
 
@@ -60,6 +69,8 @@ class Examined:
         named = [self.changes[place].words for place in list(places) or self.changes]
         if not named and self.has_hooks:
             return _refusal_of_hooks(reason)
+        if self.has_hooks and not places:
+            named.insert(0, "a hook is attached")
         return BadValue(f"{reason}. In this model, {checks.listing(named, 6)}." if named else f"{reason}.")
 
     def require_no_hooks(self, reason: str) -> None:
@@ -70,8 +81,8 @@ class Examined:
         """A hook elsewhere would do nothing, or would act in two places, and there would be no error."""
         if lost := [name for name in names if name not in self.firing]:
             raise self.refusal(
-                f"this needs the hook point {checks.listing(lost, 3)}, which the forward pass no longer goes through "
-                "exactly once"
+                f"this needs the hook point {checks.listing(lost, 3)}, which the forward pass does not go through "
+                "exactly once with a value for each position"
             )
 
 
@@ -83,17 +94,17 @@ def _refusal_of_hooks(reason: str) -> BadValue:
 
 
 def examine(model: Any) -> Examined:
-    """Raises ValueError for what is no twin."""
+    """Raises ValueError for what cannot be read as a twin is."""
     if not isinstance(model, Model):
         raise BadValue(
             f"expected a model, not {type(model).__name__}. Take one from load(...) or pop[name].model, "
-            "or use pop.map(function) for a whole population."
+            "pass a HookedTransformer of your own, or use pop.map(function) for a whole population."
         )
-    if isinstance(model, HookedTransformer) and (fault := _fault_in(model.cfg, task_of(model))):
-        raise BadValue(f"this model is no twin: {fault}.")
+    if isinstance(model, HookedTransformer) and (fault := _fault_in(model)):
+        raise BadValue(f"this model cannot be read on the task {task_of(model).name!r}: {fault}.")
     found, shape, hooked = structure_of(model), _shape_of(model.cfg, task_of(model)), has_hooks(model)
     if shape is None:
-        changes = {"cfg": Change("cfg has a shape that no twin has", found)}
+        changes = {"cfg": Change("cfg has a shape that no twin has", found, can_be_copied(found))}
     else:
         is_folded = getattr(model.cfg, "normalization_type", None) == "LNPre"
         changes = differences(found, _fresh_structure(shape, is_folded, next(model.parameters()).dtype))
@@ -128,23 +139,34 @@ def _fresh_structure(shape: TwinConfig, folded: bool, dtype: torch.dtype) -> Str
     return structure_of(torch.nn.Module.to(fresh, dtype))
 
 
-def _fault_in(cfg: Any, task: Task) -> str | None:
-    tokens, context = task.alphabet.tokens, task.alphabet.context
+def _fault_in(model: HookedTransformer) -> str | None:
+    cfg, alphabet = model.cfg, task_of(model).alphabet
     if cfg.attention_dir != "causal":
         return (
-            f"its attention is {cfg.attention_dir}, as in a classifier that is read at START. A twin's attention is "
-            "causal, and its answer is read at END, where this model's would depend on the padding"
+            f"its attention is {cfg.attention_dir}, as in a classifier that is read at START. It must be causal, "
+            "since its answer is read at END, where this model's would depend on the padding"
         )
-    if cfg.d_vocab != len(tokens):
+    if cfg.n_layers < 1:
+        return "it has no layer, so what it gives at END cannot depend on the string's symbols"
+    has_logit_per_answer = cfg.d_vocab_out == len(alphabet.answers)
+    # An answer that is no symbol needs a token only in order to have a logit.
+    tokens = alphabet.tokens[: FIRST_TOKEN + len(alphabet.symbols)] if has_logit_per_answer else alphabet.tokens
+    is_task_known = hasattr(model, "task")  # if it is only the default, spare tokens are a sign of another task
+    if cfg.d_vocab < len(tokens) or (cfg.d_vocab > len(tokens) and not is_task_known):
         return (
-            f"it has {cfg.d_vocab:,} tokens, and a twin has these {len(tokens)}: {' '.join(tokens)}. "
-            "If it is of another task, set `model.task`"
+            f"it has {cfg.d_vocab:,} tokens, and the task has these {len(tokens)}: {' '.join(tokens)}. "
+            "If it is of another task, pass that task's Splits, Dataset or Pairs, or set `model.task`"
         )
-    if cfg.d_vocab_out <= max(places_among(cfg.d_vocab_out, task.alphabet)):
-        outputs = "one output" if cfg.d_vocab_out == 1 else f"{cfg.d_vocab_out} outputs"
-        return f"it has {outputs}, and a twin has one for each token, or for each of its {len(task.answers)} answers"
-    if cfg.n_ctx < context:
-        return f"it has {cfg.n_ctx} positions, and a twin has {context}"
+    if not has_logit_per_answer and cfg.d_vocab_out not in (len(tokens), cfg.d_vocab):
+        return (
+            f"it has {checks.count(cfg.d_vocab_out, 'output')}, so it is not clear which are the answers. It needs "
+            f"one for each of the {len(alphabet.answers)} answers, or one for each of its {cfg.d_vocab:,} tokens"
+        )
+    if cfg.n_ctx < alphabet.max_length + 2:
+        return (
+            f"it has {cfg.n_ctx} positions, and the longest string needs {alphabet.max_length + 2} with START and END. "
+            "If your strings are shorter, give the task a smaller max_length"
+        )
     return None
 
 
@@ -164,7 +186,8 @@ def sample_of(model: Model) -> Tokens:
 
 
 def _sample_for(model: Model) -> torch.Tensor:
-    return torch.tensor(sample_of(model)[:2], dtype=torch.long, device=next(model.parameters()).device)
+    rows = sample_of(model)[:2, : getattr(model.cfg, "n_ctx", None)]  # a user's model may have no room for an output
+    return torch.tensor(rows, dtype=torch.long, device=next(model.parameters()).device)
 
 
 @torch.no_grad()
@@ -172,12 +195,21 @@ def _sample_for(model: Model) -> torch.Tensor:
 def _firing(model: Model) -> frozenset[str]:
     if isinstance(model, HookedLSTM):  # it fires its own, and refuses where it cannot
         return frozenset(name for name, module in model.named_modules() if isinstance(module, HookPoint))
-    calls = Counter[int]()
+    tokens, calls = _sample_for(model), Counter[int]()
+
+    def count(point: HookPoint, given: Any, value: torch.Tensor) -> None:
+        # An expert's hook points, for one, see only the tokens that were routed to it.
+        if by_position(point.name or "", value).shape[:2] == tokens.shape:
+            calls[id(point)] += 1
+
     with ExitStack() as handles:
         for point in set(model.hook_dict.values()):
-            handles.enter_context(point.register_forward_hook(lambda point, *_: calls.update([id(point)])))
-        model(_sample_for(model))
-    return frozenset(name for name, point in model.hook_dict.items() if calls[id(point)] == 1)
+            handles.enter_context(point.register_forward_hook(count))
+        model(tokens)
+    # TransformerLens runs ln1 three times: for the queries, for the keys and for the values.
+    return frozenset(
+        name for name, point in model.hook_dict.items() if calls[id(point)] in ((1, 3) if ".ln1." in name else (1,))
+    )
 
 
 @torch.no_grad()
@@ -189,9 +221,10 @@ def _require_reading_at_end(model: Model, examined: Examined) -> None:
     others = torch.full_like(tokens, FIRST_TOKEN)
     others[0, :read] = tokens[0, :read]
     first = model(tokens)[0, :read]
+    rounding = max(1e-5, 4 * torch.finfo(first.dtype).eps)
 
     def gives_the_same(batch: torch.Tensor) -> bool:
-        return torch.allclose(model(batch)[0, :read], first, rtol=1e-5, atol=1e-5, equal_nan=True)
+        return torch.allclose(model(batch)[0, :read], first, rtol=rounding, atol=rounding, equal_nan=True)
 
     if gives_the_same(others):
         return
@@ -200,6 +233,6 @@ def _require_reading_at_end(model: Model, examined: Examined) -> None:
             "this model answers differently each time, as dropout makes it do. Call model.eval() first"
         )
     raise examined.refusal(
-        "this model is no twin: its output depends on later tokens, or on the other strings in a batch. "
-        "A twin is causal, and is read at END"
+        "this model's output depends on later tokens, or on the other strings in a batch. "
+        "It must be causal, since it is read at END"
     )

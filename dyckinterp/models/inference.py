@@ -65,7 +65,7 @@ def logit_diff(
     strings = _strings_behind(logits, tokens, model)
     alphabet, ends, count = strings.task.alphabet, end_positions(strings.tokens), logits.shape[2]
     places = places_among(count, alphabet)
-    is_whole = alphabet.is_true_or_false or count in (len(alphabet.answers), len(alphabet.tokens))
+    is_whole = alphabet.is_true_or_false or count == len(alphabet.answers) or count >= len(alphabet.tokens)
     if len(logits) != len(ends) or logits.shape[1] <= ends.max() or count <= max(places) or not is_whole:
         raise BadValue(
             f"logits must be a tensor of [string, position, logit] for these {len(ends)} strings, "
@@ -87,7 +87,7 @@ def logit_diff(
 
 def _strings_behind(logits: Tensor, tokens: Any, model: Model | None) -> Dataset:
     if model is not None:
-        return Dataset(tokens, task=any_model.task_of(any_model.checked(model)))
+        return Dataset(tokens, task=any_model.task_of(any_model.checked(any_model.tied(model, tokens))))
     task = described(logits.task) if hasattr(logits, "task") else None
     if isinstance(tokens, Dataset):
         (task or tokens.task).require_same(tokens.task, "these strings are")
@@ -161,7 +161,8 @@ def predict(model: Model, strings: Strings, *, batch_size: int = BATCH_SIZE) -> 
 
     Where the answers are words, each string has a row of their probabilities, in the order of `task.answers`.
     """
-    task = any_model.task_of(model)
+    model = any_model.tied(model, strings)
+    task = any_model.task_of(any_model.checked(model))
     return predictions_from(task.alphabet, finite(logits_of(model, as_dataset(strings, task=task).tokens, batch_size)))
 
 
@@ -170,6 +171,7 @@ def accuracy(model: Model, dataset: Strings | Splits) -> float:
 
     Plain strings are labelled by the task's first rule. Of Splits, it takes the ID test set.
     """
+    model = any_model.tied(model, dataset)
     data = any_model.strings_for(model, dataset)
     return float(np.mean(answers_from(data.task.alphabet, predict(model, data)) == data.answers))
 

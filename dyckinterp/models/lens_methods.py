@@ -56,7 +56,8 @@ class GainCache(ActivationCache):
         return f"blocks.{layer}.ln{2 if mlp_input else 1}"
 
     def _gain(self, layer_norm: str) -> Float[Tensor, " d_model"]:
-        gain = getattr(self.model.get_submodule(layer_norm), "w", None)
+        has_norms = self.model.cfg.normalization_type is not None
+        gain = getattr(self.model.get_submodule(layer_norm), "w", None) if has_norms else None
         return self.model.W_U.new_ones(self.model.cfg.d_model) if gain is None else gain.detach()
 
     def apply_ln_to_stack(

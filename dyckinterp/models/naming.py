@@ -9,15 +9,13 @@ import torch
 
 from dyckinterp import checks
 from dyckinterp.models.examination import examine
-from dyckinterp.models.text_input import task_of
-from dyckinterp.models.transformer import network_of
 from dyckinterp.twins.config import TwinConfig
 from dyckinterp.twins.origin import Origin
 from dyckinterp.twins.twin_file import Recipe
 
 BY_HAND = "a model that was built by hand"
 UNKNOWN_DATA = Recipe("unknown", "")
-_TWINS_NAME = re.compile(r"\bL\d+-H\d+-wd")
+_NOT_ITS_OWN_NAME = re.compile(r"\bL\d+-H\d+-wd|^custom$")  # a twin's, or TransformerLens's default
 
 
 def give(model: Any, origin: Origin) -> Any:
@@ -33,21 +31,21 @@ def named(model: Any, name: str, **changes: Any) -> Any:
 
 
 def origin_of(model: Any) -> Origin:
-    """A model that was built by hand has none, and gets one that tells only of its shape."""
+    """A model that was built by hand has none, and gets one that holds only its name."""
     if hasattr(model, "origin"):
         return model.origin
     cfg = model.cfg
     if isinstance(cfg, TwinConfig):
         return Origin(cfg.network, BY_HAND, None, UNKNOWN_DATA)
     # Its cfg may be taken from a twin, name and all.
-    is_borrowed = _TWINS_NAME.search(cfg.model_name)
-    return Origin(network_of(cfg, task_of(model)), BY_HAND if is_borrowed else cfg.model_name, None, UNKNOWN_DATA)
+    return Origin(None, BY_HAND if _NOT_ITS_OWN_NAME.search(cfg.model_name) else cfg.model_name, None, UNKNOWN_DATA)
 
 
 def name_of(model: Any) -> str:
     examined, origin = examine(model), origin_of(model)
-    name = getattr(model.cfg, "model_name", origin.name) if hasattr(model, "origin") else origin.name
+    name = origin.name
     if origin.fingerprint:  # a model that was built by hand has no twin's name to lose
+        name = getattr(model.cfg, "model_name", name)
         if changed := [place for place in examined.changes if place not in origin.changes]:
             name += f" with {checks.listing(changed, 3)} changed"
         elif origin.fingerprint != _fingerprint(model):

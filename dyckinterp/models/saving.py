@@ -56,7 +56,7 @@ def record_of(model: Model, what: str, data: Splits | None = None) -> Record:
         raise BadValue(f"{what} needs weights that float32 can hold, and {broken[0]} has NaN or infinity.")
     weights = {name: arrays.pop(name) for name in shapes(shape)}
     origin = naming.origin_of(model)
-    config, recipe = origin.config, origin.recipe or recipe_of(data or origin.data())
+    config, recipe = origin.config or shape, origin.recipe or recipe_of(data or origin.data(any_model.task_of(model)))
     extras = {name: array for name, array in arrays.items() if array.any()}
     if config.positions == "none" and np.any(weights.get(POSITIONS, 0)):  # it has been given some
         config = replace(config.lineage[0], positions="learned")

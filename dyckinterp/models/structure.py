@@ -112,8 +112,7 @@ def differences(found: Structure, fresh: Structure) -> dict[str, Change]:
             continue
         if name and ours.get(_CLASS) != theirs.get(_CLASS):
             within = {each: entry for each, entry in found.items() if is_within(each, name)}
-            has_method = any(isinstance(value, _Method) for entry in within.values() for value in entry.values())
-            changes[name] = Change(f"{name} {_what_module(ours.get(_CLASS))}", within, not has_method)
+            changes[name] = Change(f"{name} {_what_module(ours.get(_CLASS))}", within, can_be_copied(within))
             continue
         for key in sorted(ours.keys() | theirs.keys()):
             value, place = ours.get(key), f"{name}.{key}".strip(".") or "the model's class"
@@ -121,8 +120,13 @@ def differences(found: Structure, fresh: Structure) -> dict[str, Change]:
             # A new weight or buffer, which is listed as a tuple, is part of the model all the same.
             is_read = key in theirs or key.startswith("cfg.") or isinstance(value, _Method | _Tied | tuple)
             if is_read and value != theirs.get(key):
-                changes[place] = Change(f"{place} {_what_attribute(value)}", value, not isinstance(value, _Method))
+                words = f"is {value!r}" if name == "cfg" else _what_attribute(value)
+                changes[place] = Change(f"{place} {words}", value, not isinstance(value, _Method))
     return changes
+
+
+def can_be_copied(part: Structure) -> bool:
+    return not any(isinstance(value, _Method) for entry in part.values() for value in entry.values())
 
 
 def is_within(place: str, module: str) -> bool:
@@ -152,6 +156,8 @@ def has_hooks(model: nn.Module) -> bool:
 def unhooked_copy(model: HookedRootModule) -> Any:
     """The hooks are never copied, since one may hold anything, such as a whole cache."""
     stand_ins: dict[int, Any] = {}  # what `deepcopy` takes in place of an object, by that object's id
+    for shared in (getattr(model, "origin", None), getattr(model, "task", None)):  # frozen, and may hold much data
+        stand_ins[id(shared)] = shared
     for module in model.modules():
         holders: list[Any] = [module._forward_hooks, module._backward_hooks, module._backward_pre_hooks]
         if isinstance(module, HookPoint):

@@ -19,13 +19,14 @@ from dyckinterp.twins.config import NEXT_TOKEN
 
 
 def task_of(model: Any) -> Task:
-    """A model that was built by hand is of the brackets unless it is given a `task`."""
+    """A user's own model is of the brackets, unless it has a `task` or `any_model.tied` has given it one."""
     return as_task(getattr(model, "task", None))
 
 
 def knows_next_tokens(model: Any) -> bool:
     """Whether the twin that this model is, or was made from, was trained on next tokens."""
-    return hasattr(model, "origin") and model.origin.config.objective == NEXT_TOKEN
+    config = model.origin.config if hasattr(model, "origin") else None
+    return config is not None and config.objective == NEXT_TOKEN
 
 
 def places_among(logit_count: int, alphabet: Alphabet) -> list[int]:

@@ -64,6 +64,7 @@ def explain(model: Model, data: Splits | None = None, *, variables: Variables | 
             without the counts if it has over 8 symbols.
             A program calls a variable that was given as a function by name, so its source then needs `.functions`.
     """
+    model = any_model.tied(model, data)
     name, task = name_of(model), any_model.task_of(model)
     require_explainable(task)
     splits = any_model.data_for(model, data)

@@ -157,6 +157,7 @@ def scrub(
         means_from: The other strings, less any that are in `data`. By default each half of `data` serves the other.
         seed: The seed of the halves, of the resampling and of the control.
     """
+    model = any_model.tied(model, data, means_from)
     task = any_model.task_of(any_model.checked(model))
     checks.one_of("the method", method, METHODS)
     if not isinstance(claims, Mapping) or not claims:

@@ -53,6 +53,7 @@ def tuning(
         how far that place raises the logit of the string's label less the best other answer's.
         `variance_explained` is the same in all rows: the R² of each half of the strings under the other half's means.
     """
+    model = any_model.tied(model, data)
     point, wanted = _one_point(model, node), variables.chosen(any_model.task_of(model), by)
     samples, seed = checks.whole("samples", samples, 1, MOST_RUNS), checks.seed(seed)
     if not wanted or {each.name for each in wanted} & set(COLUMNS):

@@ -150,6 +150,7 @@ def verify(
         counterexamples: How many to keep. All are counted.
         search: Roughly how many longer strings to try. Each length gets a few at least, and with 0 none is tried.
     """
+    model = any_model.tied(model, data, rule)
     name, task = name_of(model), task_of(model)
     alphabet, most = task.alphabet, checks.whole("counterexamples", counterexamples, 1, 10**7)
     longest = longest_within(alphabet, DEFAULT_STRINGS)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from dyckinterp.language.drawing import make_data
@@ -17,13 +17,14 @@ from dyckinterp.twins.twin_file import Recipe
 class Origin:
     """A model keeps this as `model.origin`."""
 
-    config: TwinConfig  # of the twin that it is, or was made from
+    config: TwinConfig | None  # of the twin that it is, or was made from. A user's own model has none
     name: str
     init: str | None  # what its first weights were. Heads correspond only between models that share it
     recipe: Recipe | None = None  # None for the standard data
     folder: RunFolder | None = None  # where any other data is
     fingerprint: str = ""  # of its weights when it got that name
     changes: tuple[str, ...] = ()  # the changed modules and settings that the name already tells of
+    given_data: Splits | None = field(default=None, compare=False, repr=False)  # what came with a user's own model
 
     @classmethod
     def of(
@@ -32,19 +33,27 @@ class Origin:
         name = config.name if at is None else f"{config.name} at {int(at):,} examples"
         return cls(config, name, f"seed {config.init_seed}", recipe, folder)
 
-    def data(self) -> Splits:
+    def data(self, task: Task) -> Splits:
+        """`task` is the model's."""
+        if self.given_data is not None:
+            return self.given_data
+        if self.config is None and task.draw is None and not task.is_shipped:
+            raise FileNotFoundError(
+                f"this needs the model's own test strings, and the task {task.name!r} has no `draw` to make them. "
+                "Pass your Splits as `data=`."
+            )
         if self.recipe is None or self.folder is None:
-            return make_data(task=self.config.task)
-        if self.recipe.lengths in self.config.task.parts.lengths:
-            return make_data(self.recipe.lengths, task=self.config.task)
+            return make_data(task=task)
+        if self.recipe.lengths in task.parts.lengths:
+            return make_data(self.recipe.lengths, task=task)
         try:
-            data = _own_data(self.folder, self.recipe, self.config.task)
+            data = _own_data(self.folder, self.recipe, task)
         except ValueError as error:
             raise FileNotFoundError(
                 f"this twin was trained on {self.recipe}, which is missing from {self.folder.path}. "
                 "Pass it as `data=`, or load the twin from its run folder."
             ) from error
-        return data.with_code_of(self.config.task, is_checked=True)  # as the model was loaded
+        return data.with_code_of(task, is_checked=True)  # as the model was loaded
 
 
 @lru_cache(maxsize=2)

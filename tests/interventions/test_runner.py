@@ -8,6 +8,7 @@ from hypothesis import given, strategies
 
 import dyckinterp as di
 from dyckinterp.interventions.edits import Edit, HeadOutput, MlpOutput, Neuron, Residual
+from dyckinterp.interventions.graph import graph_of
 from dyckinterp.interventions.runner import Runner, means_of
 from dyckinterp.kernel import cpu
 
@@ -21,24 +22,31 @@ MEANS = means_of(MODEL, SMALL.id_test.tokens)
 either = strategies.integers(0, 1)
 places = strategies.none() | strategies.lists(strategies.integers(-3, 5), min_size=1, max_size=3).map(tuple)
 values = strategies.sampled_from(["donor", "mean", "zero"])
-edits = strategies.one_of(
+node_edits = strategies.one_of(
     strategies.builds(Edit, strategies.builds(HeadOutput, either, either), values | strategies.just("uniform"), places),
     strategies.builds(Edit, strategies.builds(MlpOutput, either), values, places),
     strategies.builds(Edit, strategies.builds(Neuron, either, strategies.integers(0, 63)), values, places),
-    strategies.builds(Edit, strategies.builds(Residual, either), strategies.just("donor"), places),
 )
+stream_edits = strategies.builds(Edit, strategies.builds(Residual, either), strategies.just("donor"), places)
+edge_edits = strategies.builds(
+    Edit, strategies.sampled_from(graph_of(2, 2).edges), values | strategies.just("intact"), places
+)
+FAST, SLOW = (Runner(m, PAIRS.corrupt.tokens, PAIRS.clean.tokens, lambda: MEANS) for m in (MODEL, HOOKED))
 DEEP = random_model(**SHAPE | {"n_layers": 3})
 edits_in_weights = strategies.builds(
     Edit, strategies.builds(HeadOutput, strategies.integers(0, 2), either), strategies.sampled_from(["zero", "uniform"])
 )
 
 
-@given(strategies.lists(strategies.lists(edits, max_size=4, unique_by=lambda edit: edit.site), min_size=1, max_size=4))
+def runs_of(edits):
+    """A run edits each site once, and the stream at one layer at most."""
+    run = strategies.lists(edits, max_size=5, unique_by=lambda edit: isinstance(edit.site, Residual) or edit.site)
+    return strategies.lists(run, min_size=1, max_size=3)
+
+
+@given(runs_of(node_edits | stream_edits) | runs_of(node_edits | edge_edits))
 def test_edits_in_the_graph_agree_with_hooks(runs):
-    fast, slow = (
-        Runner(m, PAIRS.corrupt.tokens, PAIRS.clean.tokens, lambda: MEANS).scan(runs) for m in (MODEL, HOOKED)
-    )
-    assert fast == pytest.approx(slow, abs=1e-5)
+    assert FAST.scan(runs) == pytest.approx(SLOW.scan(runs), abs=1e-5)
 
 
 def test_means_agree_with_hooks():

@@ -90,11 +90,6 @@ def test_a_hook_on_the_last_position_edits_end_in_every_string():
 
 REFUSING = {
     "ablate": lambda model, plain: di.ablate(model, 0, "zero"),
-    "patch over edges": lambda model, plain: di.patch(model, "count", "edges", SMALL),
-    "patch over inputs": lambda model, plain: di.patch(model, "count", "inputs", SMALL),
-    "path_patch": lambda model, plain: di.path_patch(model, "count", ["embed", "logits"], SMALL),
-    "faithfulness": lambda model, plain: di.faithfulness(model, [], "count", SMALL),
-    "find_circuit": lambda model, plain: di.find_circuit(model, "count", data=SMALL),
     "interpolate": lambda model, plain: di.interpolate(plain, model),
     "barrier": lambda model, plain: di.barrier(model, plain, SMALL),
     "transplant into": lambda model, plain: di.transplant(model, plain, 0),

@@ -20,6 +20,9 @@ from torch.nn.utils import parametrizations, prune
 from transformer_lens import HookedTransformer, HookedTransformerConfig
 
 import dyckinterp as di
+from dyckinterp.interventions.edits import Edit
+from dyckinterp.interventions.graph import Edge
+from dyckinterp.interventions.runner import Runner
 from dyckinterp.language.tokens import PAD
 from dyckinterp.models.transformer import lens_config
 
@@ -168,6 +171,16 @@ def check_patch_neurons(model):
     close(patched, own(model, PAIRS.corrupt.strings[:1], **{path: setting(np.s_[..., 3], donor)})[0])
 
 
+def check_edge(model):
+    """The embedding's edge into the last MLP, which reads through its LayerNorm."""
+    runner = Runner(model, PAIRS.corrupt.tokens[:1], PAIRS.clean.tokens[:1])
+    patched = np.diff(runner.logits([Edit(Edge("embed", "L1MLP"), "donor")]))[0]
+    clean, corrupt = PAIRS.clean.strings[:1], PAIRS.corrupt.strings[:1]
+    change = seen_at(model, "hook_embed", clean) - seen_at(model, "hook_embed", corrupt)
+    with model.blocks[1].ln2.register_forward_pre_hook(lambda module, given: given[0] + change):
+        close(patched, own(model, corrupt))
+
+
 def check_attention(model):
     table = di.attention(model, "(()").query("layer == 1 and head == 0 and query_token == 'END'")
     from_end = seen_at(model, "blocks.1.attn.hook_pattern", ["(()"])[0, 0, 4, :5]
@@ -234,13 +247,13 @@ CHECKS = {name.removeprefix("check_"): check for name, check in list(globals().i
 COPYING = {"ablate_head", "ablate_uniform", "ablate_mlp", "interpolate", "transplant"}
 REFUSED = {
     "blocks.1.attn.W_O is tied": {"transplant"},
-    "blocks.1.attn.W_V is tied": {"ablate_head", "transplant"},
+    "blocks.1.attn.W_V is tied": {"transplant"},
     "blocks.1 is the same module": set(CHECKS) - {"scores", "interpolate"},
-    "cfg.positional_embedding_type": {"ablate_uniform", "attribute"},
-    "attn.W_V": {"ablate_head", "transplant"},
+    "cfg.positional_embedding_type": {"ablate_uniform"},
+    "attn.W_V": {"transplant"},
     "blocks.0.mlp is a module of class Parametrized": {"ablate_mlp"},
     "blocks.0.mlp is a module of class Sequential": {"ablate_mlp"},
-    "blocks.0.hook_resid_post": {"attribute", "similarity"},
+    "blocks.0.hook_resid_post": {"attribute", "similarity", "edge"},
     "blocks.0.mlp is a module of class Identity": {"ablate_mlp", "patch_neurons"},
     "mlp.forward": COPYING,
 }
@@ -264,11 +277,6 @@ def test_what_needs_a_plain_twin_names_the_change_and_loses_nothing(change):
     assert abs(own(model) - own(plain)).max() > 1e-3
     content = di.save(plain, "model.safetensors").read_bytes()
     calls = [
-        lambda: di.patch(model, PAIRS, "edges"),
-        lambda: di.patch(model, PAIRS, "inputs"),
-        lambda: di.path_patch(model, PAIRS, ["embed", "logits"]),
-        lambda: di.faithfulness(model, [], PAIRS),
-        lambda: di.find_circuit(model, PAIRS),
         lambda: di.save(model, "model.safetensors"),
         lambda: di.run_sweep(init_from=model, data=DATA, examples=8),
         lambda: di.interpolate(plain, model),
@@ -349,7 +357,7 @@ def no_twin(reason):
     arena |= {"d_vocab": 5, "d_vocab_out": 2, "device": "cpu"}
     built = {
         "bidirectional": {"attention_dir": "bidirectional"},
-        "9 tokens": {"d_vocab": 9},
+        "4 tokens": {"d_vocab": 4},
         "20 positions": {"n_ctx": 20},
     }
     if reason in built:
@@ -359,7 +367,7 @@ def no_twin(reason):
     return model
 
 
-@pytest.mark.parametrize("reason", ["bidirectional", "9 tokens", "20 positions", "later tokens", "model.eval"])
+@pytest.mark.parametrize("reason", ["bidirectional", "4 tokens", "20 positions", "later tokens", "model.eval"])
 def test_what_is_no_twin_is_refused_by_every_public_function(reason):
     given = {"strings": STRINGS, "dataset": STRINGS, "data": DATA, "pairs": PAIRS, "edges": [], "string": "()"}
     given |= {"path": "file", "logits": torch.zeros(1, 4, 2), "tokens": ["()"], "head": "all"}

@@ -60,6 +60,7 @@ def localize(model: Model, data: Data = None) -> Localization:
     `data` is Splits, or strings of both kinds, ID and OOD. The gap is taken on `data.rule_test`, and all that is named
     `ood` on `data.ood_test`.
     """
+    model = any_model.tied(model, data)
     any_model.require_analysis(model, "localization")
     tests = _tests(any_model.data_for(model, data))
     agreed = tests.pop("agreed", tests["id"])
