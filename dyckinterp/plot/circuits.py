@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 from plotly.colors import sample_colorscale
-from plotly.subplots import make_subplots
 
 import dyckinterp as di
 from dyckinterp import checks
@@ -18,6 +17,7 @@ from dyckinterp.language import variables
 from dyckinterp.language.labels import CONVERGED_ACCURACY
 from dyckinterp.language.shipped_tasks.brackets.rules import EQUAL_COUNT, FIRST_SYMBOL
 from dyckinterp.language.task import Task
+from dyckinterp.plot.layout import panels
 from dyckinterp.plot.style import INK, RULE_COLOURS, SERIES, finish, require_result, text
 
 if TYPE_CHECKING:
@@ -48,12 +48,11 @@ def _along(string: str, task: Task, height: float) -> tuple[go.Figure, list[str]
     tokens, labels = di.Dataset(string, task=task).tokens, list(map(text, task.alphabet.token_labels(string)))
     shown = task.parts.shown_variable
     heights = [height, 110] if shown else [height]
-    figure = make_subplots(len(heights), shared_xaxes=True, row_heights=heights, vertical_spacing=0.05)
+    figure = panels(heights, share_x=True)
     if shown:
         _draw_variable(figure, shown, task.parts.variables[shown].values(tokens)[0, : len(labels)], labels)
     ticks = {"tickvals": list(range(len(labels))), "ticktext": ["S", *labels[1:-1], "E"], "type": "linear"}
     figure.update_xaxes(**ticks, range=[-0.5, len(labels) - 0.5], showgrid=False, zeroline=False)
-    figure.update_xaxes(tickangle=None if task.alphabet.separator else 0)
     return figure.update_xaxes(title="Token (S is START, E is END)", row=len(heights)), labels
 
 
@@ -86,7 +85,7 @@ def attention(model: Model, string: str, head: Heads = "all") -> go.Figure:
     table = di.attention(model, [string])
     rows = table[table["query_token"] == "END"].pivot(index=["layer", "head"], columns="key", values="attention")
     rows = rows.loc[heads_in(model, head)]  # type: ignore[arg-type]
-    figure, labels = _along(string, task_of(model), height := 30 + 24 * len(rows))
+    figure, labels = _along(string, task_of(model), 30 + 24 * len(rows))
     figure.add_heatmap(
         z=rows.to_numpy(),
         y=_labels(rows.reset_index()),
@@ -96,11 +95,10 @@ def attention(model: Model, string: str, head: Heads = "all") -> go.Figure:
         zmin=0,
         zmax=max(0.2, rows.max(axis=None)),  # so that near-uniform attention looks it
         ygap=2,
-        colorbar={"title": {"text": "Attention"}, "thickness": 14},
+        colorbar={"title": {"text": "Attention"}},
     )
-    figure.update_yaxes(title="Head", autorange="reversed", showgrid=False, row=1)
-    height += 270 if task_of(model).parts.shown_variable else 190
-    return finish(figure, "Attention from END", height=height, remark=_answer_to(model, string))
+    figure.update_yaxes(title="Head", type="category", autorange="reversed", showgrid=False, row=1)
+    return finish(figure, "Attention from END", _answer_to(model, string))
 
 
 def _answer_to(model: Model, string: str) -> str:
@@ -138,7 +136,7 @@ def cell_traces(model: Model, string: str, unit: Heads | None = None) -> go.Figu
         figure.add_scatter(y=trace, name=f"L{layer}U{which}", line=line, hovertext=labels, showlegend=True)
     shown = model.task.parts.shown_variable
     title = f"Cell states against {shown}" if shown else "Cell states"
-    return finish(figure.update_yaxes(title="Cell state", row=1), title, height=480)
+    return finish(figure.update_yaxes(title="Cell state", row=1), title)
 
 
 def head_effects(effects: pd.DataFrame | Model) -> go.Figure:
@@ -148,7 +146,7 @@ def head_effects(effects: pd.DataFrame | Model) -> go.Figure:
     splits, methods = (list(dict.fromkeys(parts[i] for parts in columns)) for i in (0, 1))
     if not columns:
         raise BadValue("this figure needs the table that di.head_effects returns for one twin.")
-    figure = make_subplots(len(splits), shared_xaxes=True, vertical_spacing=0.08)
+    figure = panels([190] * len(splits), share_x=True)
     for split, method in columns:
         row, colour = splits.index(split) + 1, SERIES[methods.index(method) % len(SERIES)]
         values = table[f"{split}_change_{method}"]
@@ -164,10 +162,9 @@ def head_effects(effects: pd.DataFrame | Model) -> go.Figure:
         )
         figure.update_yaxes(title=f"Change in {text(split.upper())} accuracy", row=row)
     reach = max(0.05, 1.1 * table.filter(like="_change_").abs().max(axis=None))
-    figure.update_yaxes(range=[-reach, reach], zerolinecolor=INK).update_xaxes(title="Head", row=len(splits))
-    return finish(
-        figure.update_layout(legend_title="Ablation"), "Ablating one head at a time", height=130 + 210 * len(splits)
-    )
+    figure.update_yaxes(range=[-reach, reach], zerolinecolor=INK)
+    figure.update_xaxes(type="category").update_xaxes(title="Head", row=len(splits))
+    return finish(figure.update_layout(legend_title="Ablation"), "Ablating one head at a time")
 
 
 def patching(patched: pd.DataFrame | Model) -> go.Figure:
@@ -177,7 +174,7 @@ def patching(patched: pd.DataFrame | Model) -> go.Figure:
     grid = _patched_grid(table, value)
     across, down = grid.columns.name, grid.index.name
     reach = max(0.1 if across in ("Neuron", "Unit") else 1, grid.abs().max(axis=None))
-    figure = go.Figure().add_heatmap(
+    figure = panels([30 + (45 if down == "Layer" else 24) * len(grid)]).add_heatmap(
         z=grid.to_numpy(),
         x=list(map(text, grid.columns)),
         y=list(map(text, grid.index)),
@@ -187,19 +184,15 @@ def patching(patched: pd.DataFrame | Model) -> go.Figure:
         texttemplate="%{z:.2f}" if grid.shape[1] <= 16 and across != "Target" else "",
         hovertemplate=f"{down} %{{y}}, {across.lower()} %{{x}}: %{{z:.3f}}<extra></extra>",
         hoverongaps=False,
-        colorbar={
-            "title": {"text": "Share of the<br>difference" if value == "restored" else "Effect"},
-            "thickness": 14,
-        },
+        colorbar={"title": {"text": "Share of the difference" if value == "restored" else "Effect"}},
     )
-    figure.update_xaxes(title=across, type="category", showgrid=False, tickangle=90 if across == "Target" else None)
+    figure.update_xaxes(title=across, type="category", showgrid=False)
     figure.update_yaxes(title=down, type="category", showgrid=False)
     remark = f"The metric's mean is {table['clean'].iloc[0]:.2f} on clean strings and {table['corrupt'].iloc[0]:.2f}"
     remark += " on corrupt ones."
     if "told_apart" in table:
         remark += f" The twin tells {table['told_apart'].iloc[0]:.0%} of the pairs apart."
-    height = 260 + (45 if down == "Layer" else 28) * len(grid)
-    return finish(figure, "Patching one site at a time", height=height, remark=remark)
+    return finish(figure, "Patching one site at a time", remark)
 
 
 def _patched_grid(table: pd.DataFrame, value: str) -> pd.DataFrame:
@@ -227,13 +220,13 @@ def localization(found: Localization | Model) -> go.Figure:
     # column, axis title, the column that marks the named ones, their colour
     ablated = ("id_change_mean", "ID change when mean-ablated", "counting", counting)
     if "unit" in table:
-        panels = [("depth_correlation", "Cell's correlation with depth", "counting", counting), ablated]
+        measures = [("depth_correlation", "Cell's correlation with depth", "counting", counting), ablated]
     else:
         gap = ("gap_removed", "First-symbol gap removed when uniform", "first_symbol", RULE_COLOURS[FIRST_SYMBOL])
-        panels = [gap, ablated, ("id_acc_alone", "ID accuracy with this head alone", "counting", counting)]
+        measures = [gap, ablated, ("id_acc_alone", "ID accuracy with this head alone", "counting", counting)]
     labels = [f"{label} ({text(roles)})" for label, roles in zip(_labels(table), table["roles"], strict=True)]
-    figure = make_subplots(cols=len(panels), shared_yaxes=True, horizontal_spacing=0.05)
-    for index, (column, heading, named, colour) in enumerate(panels, 1):
+    figure = panels([20 + 28 * len(table)], len(measures), share_y=True, narrowest=120)
+    for index, (column, heading, named, colour) in enumerate(measures, 1):
         values = table[column]
         low, high = (table.get(f"{column}_{end}", values) for end in ("low", "high"))
         bars = {"array": high - values, "arrayminus": values - low, "width": 0, "color": INK, "thickness": 1.5}
@@ -250,13 +243,11 @@ def localization(found: Localization | Model) -> go.Figure:
         )
         least, most = {"id_change_mean": (-0.5, 0), "id_acc_alone": (0.5, 1)}.get(column, (0, 1))
         span = [min(least, low.min()) - 0.05, max(most, high.max()) + 0.05]
-        figure.update_xaxes(
-            title={"text": heading, "font": {"size": 12}}, range=span, zerolinecolor="#999999", col=index
-        )
+        figure.update_xaxes(title=heading, range=span, zerolinecolor="#999999", col=index)
         if column == "id_acc_alone":
             figure.add_vline(CONVERGED_ACCURACY, line={"dash": "dot", "width": 1}, col=index)
     figure.update_yaxes(autorange="reversed", type="category").update_layout(showlegend=False)
-    return finish(figure, "Where the rules live", height=170 + 28 * len(table), remark=text(found.summary[0]))
+    return finish(figure, "Where the rules live", text(found.summary[0]))
 
 
 def tuning(table: pd.DataFrame, fewest: int = 5) -> go.Figure:
@@ -282,7 +273,7 @@ def tuning(table: pd.DataFrame, fewest: int = 5) -> go.Figure:
     activation = "END's attention, against uniform" if at.endswith(".pattern") else "Activation"
     # A table that was stacked or read from a file no longer says which answer a positive effect favours.
     measure = f"logit of {text(table.attrs['effect_on'])}" if "effect_on" in table.attrs else "logit difference"
-    figure = make_subplots(1, 2, subplot_titles=[activation, f"Effect of one place on the {measure}"])
+    figure = panels([260], 2, [activation, f"Effect of one place on the {measure}"])
     for (value, rows), colour in zip(lines, colours, strict=False):
         style = {"x": rows[along] if is_numeric else rows[along].map(text), "marker": {"color": colour}}
         style |= {"mode": "lines+markers" if is_numeric else "markers", "name": text(value), "legendgroup": text(value)}
@@ -297,4 +288,4 @@ def tuning(table: pd.DataFrame, fewest: int = 5) -> go.Figure:
     remark += " Bars are 95% intervals."
     if len(shown) < len(table):
         remark += f" Left out for having under {fewest} places: {checks.count(len(table) - len(shown), 'combination')}."
-    return finish(figure, f"{text(at)}, by {text(' and '.join(map(str, names)))}", height=440, remark=remark)
+    return finish(figure, f"{text(at)}, by {text(' and '.join(map(str, names)))}", remark)

@@ -2,15 +2,15 @@
 
 import pandas as pd
 import plotly.graph_objects as go
-from plotly.subplots import make_subplots
 
+from dyckinterp.plot.layout import panels
 from dyckinterp.plot.style import INK, SERIES, finish, require_result, text
 
 
 def barrier(line: pd.DataFrame) -> go.Figure:
     """Accuracy and loss along the line between two twins, from the result of `di.barrier`."""
     require_result(line, ["share", "loss", "excess"], "di.barrier(a, b) returns")
-    figure = make_subplots(cols=2, horizontal_spacing=0.12)
+    figure = panels([240], 2)
     for column, colour in zip(line.filter(regex="_acc$"), SERIES[::2], strict=False):
         name = f"{text(column.removesuffix('_acc').upper())} accuracy"
         figure.add_scatter(x=line["share"], y=line[column], name=name, line_color=colour, row=1, col=1)
@@ -18,16 +18,14 @@ def barrier(line: pd.DataFrame) -> go.Figure:
     figure.update_xaxes(title="Share of the way from the first twin to the second")
     figure.update_yaxes(title="Accuracy", range=[-0.05, 1.05], col=1)
     figure.update_yaxes(title="Cross-entropy", range=[-0.005, max(0.1, 1.1 * line["loss"].max())], col=2)
-    return finish(figure, "Between two twins", remark=f"The barrier in the loss is {line['excess'].max():.2g}.")
+    return finish(figure, "Between two twins", f"The barrier in the loss is {line['excess'].max():.2g}.")
 
 
 def similarity(pairs: pd.DataFrame) -> go.Figure:
     """Linear CKA between two twins' heads, and between their layers, from the result of `di.similarity`."""
     require_result(pairs, ["kind", "a", "b", "cka"], "di.similarity(a, b) returns")
     kinds = dict(list(pairs.groupby("kind")))
-    figure = make_subplots(
-        cols=len(kinds), subplot_titles=[f"{text(kind).capitalize()}s" for kind in kinds], horizontal_spacing=0.15
-    )
+    figure = panels([280], len(kinds), [f"{text(kind).capitalize()}s" for kind in kinds])
     for column, rows in enumerate(kinds.values(), 1):
         grid = rows.pivot(index="a", columns="b", values="cka").loc[rows["a"].unique(), rows["b"].unique()]
         figure.add_heatmap(
@@ -40,6 +38,7 @@ def similarity(pairs: pd.DataFrame) -> go.Figure:
             row=1,
             col=column,
         )
-    figure.update_xaxes(title="In the second twin").update_yaxes(title="In the first twin", autorange="reversed")
-    scale = {"colorscale": "Blues", "cmin": 0, "cmax": 1, "colorbar": {"title": {"text": "CKA"}, "thickness": 14}}
-    return finish(figure.update_layout(coloraxis=scale), "Which parts compute the same at END?", height=460)
+    figure.update_xaxes(title="In the second twin", type="category")
+    figure.update_yaxes(title="In the first twin", type="category", autorange="reversed")
+    scale = {"colorscale": "Blues", "cmin": 0, "cmax": 1, "colorbar": {"title": {"text": "CKA"}}}
+    return finish(figure.update_layout(coloraxis=scale), "Which parts compute the same at END?")

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import plotly.graph_objects as go
-from plotly.subplots import make_subplots
 
 import dyckinterp as di
 from dyckinterp.circuits.circuit import Circuit
 from dyckinterp.interventions.graph import EMBED, LOGITS, Edge, graph_of, node_of
+from dyckinterp.plot.layout import panels, within
 from dyckinterp.plot.style import INK, finish, nothing, text
 
 if TYPE_CHECKING:
@@ -37,19 +37,19 @@ def circuit(found: Circuit | HookedTransformer) -> go.Figure:
         found = di.find_circuit(found)
     title, remark = map(text, found.summary)
     if found.note:
-        return nothing(title, remark.replace(". ", ".<br>"))
+        return nothing(title, remark)
 
-    figure = make_subplots(cols=2, column_widths=[0.62, 0.38], horizontal_spacing=0.09)
     places, width = places_of(*found.shape, found.attention_only), node_width(found.shape[1])
+    top = places[LOGITS][1]
+    figure = panels([max(290, 40 + 70 * top)], 2, widths=[0.62, 0.38])
     for row in found.edges.sort_values("effect", key=abs).itertuples():
         _draw_edge(figure, Edge(row.source, row.target), row.effect, places, width)
     _draw_nodes(figure, found, places, width)
     _draw_curve(figure, found)
     _draw_key(figure)
-    top = places[LOGITS][1]
     figure.update_xaxes(visible=False, range=[-0.05, 1.05], col=1)
     figure.update_yaxes(visible=False, range=[-0.3, top + 0.3], col=1)
-    return finish(figure, title, height=max(480, int(230 + 75 * top)), remark=remark).update_layout(margin_l=20)
+    return finish(figure, title, remark)
 
 
 def node_width(heads: int) -> float:
@@ -100,10 +100,10 @@ def _draw_nodes(figure: go.Figure, found: Circuit, places: dict[str, Point], wid
         corners = {"x0": x - width / 2, "x1": x + width / 2, "y0": y - HALF_HEIGHT, "y1": y + HALF_HEIGHT}
         layer = "above" if name in used else "below"
         figure.add_shape(type="rect", **corners, line={"color": colour, "width": 1}, fillcolor="white", layer=layer)
-        figure.add_annotation(x=x, y=y, text=name, showarrow=False, font_color=colour)
+        figure.add_annotation(x=x, y=y, text=name, showarrow=False, font_color=colour, **within(0.85 * width))
         for letter, (shift, _) in PORTS.items():
             if f"{name}.{letter}" in targets:
-                place = {"x": x + shift * width, "y": y - HALF_HEIGHT, "yanchor": "top"}
+                place = {"x": x + shift * width, "y": y - HALF_HEIGHT, "yanchor": "top", **within(0.25 * width)}
                 figure.add_annotation(**place, text=f"<b>{letter}</b>", showarrow=False, bgcolor="white", borderpad=0)
 
 
@@ -123,7 +123,7 @@ def _draw_curve(figure: go.Figure, found: Circuit) -> None:
     figure.add_scatter(
         x=[size] * len(found.random), y=found.random, name="random circuits", mode="markers", marker=cross, **shared
     )
-    ticks = [step * 10**power for power in range(4) for step in (1, 2, 5)]
+    ticks = [step * 10**power for power in range(4) for step in (1, 3)]
     figure.update_xaxes(title="Edges", type="log", tickvals=ticks, col=2)
     figure.update_yaxes(title="Faithfulness on held-out pairs", zerolinecolor="#999999", col=2)
 
@@ -133,5 +133,4 @@ def _draw_key(figure: go.Figure) -> None:
     lines |= {f"into {letter}": {"color": INK, "dash": dash} for letter, (_, dash) in PORTS.items()}
     for name, line in lines.items():
         figure.add_scatter(x=[None], y=[None], mode="lines", line=line, name=name, legendrank=1)
-    at_the_foot = {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"}
-    figure.update_layout(legend=at_the_foot | {"font": {"size": 11}, "itemclick": False})
+    figure.update_layout(legend_itemclick=False)

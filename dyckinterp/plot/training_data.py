@@ -2,15 +2,16 @@
 
 import pandas as pd
 import plotly.graph_objects as go
-from plotly.subplots import make_subplots
 
 from dyckinterp import checks, stats
 from dyckinterp.errors import BadValue
+from dyckinterp.plot import groups
+from dyckinterp.plot.layout import panels, within
 from dyckinterp.plot.style import INK, SERIES, error_bars, finish, ood_title, rule_colours, text
 from dyckinterp.population.flips import COLUMNS
 from dyckinterp.population.flips import flips as find_flips
 from dyckinterp.population.twin import Twin
-from dyckinterp.stats.frames import FAMILY, Twins, level_in_words
+from dyckinterp.stats.frames import Twins, factors_of
 from dyckinterp.training.flip_search import ONE_EXAMPLE, TESTED, VERDICTS
 
 MOST_LABELS = 6  # flips that have their string written beside them
@@ -30,7 +31,7 @@ def flips(twin: Twin, found: pd.DataFrame | None = None) -> go.Figure:
         raise BadValue("the second argument must be the table that di.flips gives.")
     found = found[found["name"] == twin.name] if "name" in found else found
     found, history = found.reindex(columns=list(COLUMNS)), twin.history
-    figure = go.Figure()
+    figure = panels([380])
     line = {"color": INK, "width": 1}
     figure.add_scatter(x=history["examples"], y=history["ood_acc"], mode="lines", line=line, name="at evaluations")
     for verdict, colour in _VERDICT_COLOURS.items():
@@ -40,22 +41,23 @@ def flips(twin: Twin, found: pd.DataFrame | None = None) -> go.Figure:
     largest = caused.iloc[(-abs(caused["ood_after"] - caused["ood_before"])).argsort()[:MOST_LABELS]]
     # Each string has a line of its own above the curve. The earliest is highest, so that few pointers cross a string.
     for index, row in enumerate(largest.sort_values("example", ascending=False).itertuples()):
-        side = "right" if row.until > 0.7 * history["examples"].max() else "left"
+        side = "right" if row.until > 0.5 * history["examples"].max() else "left"
         place = {
             "ayref": "y",
             "ay": 1.05 + LINE * index,
             "ax": 0,
             "xanchor": side,
             "y": max(row.ood_before, row.ood_after),
+            **within(0.5),
         }
         figure.add_annotation(x=row.until, text=text(row.string), arrowwidth=0.5, arrowcolor="#999999", **place)
-    figure.update_xaxes(title="Examples")
+    figure.update_xaxes(title="Examples seen")
     span = [-0.05, 1.05 + LINE * len(largest)]
     figure.update_yaxes(title=ood_title(history), range=span, tickvals=[0, 0.25, 0.5, 0.75, 1])
     tested = found["verdict"].isin(TESTED).sum()
     remark = f"It has {checks.count(len(found), 'flip')}."
     remark += f" Skipping one example undoes {len(caused)} of the {tested} tested." if tested else ""
-    return finish(figure, f"Flips of {text(twin.name)}", height=540, remark=remark).update_layout(showlegend=True)
+    return finish(figure, f"Flips of {text(twin.name)}", remark)
 
 
 def _arrows(rows: pd.DataFrame, verdict: str, colour: str) -> go.Scatter:
@@ -81,22 +83,21 @@ def data_effects(effects: Twins) -> go.Figure:
     Each label that any twin has gets a panel.
     """
     table = effects if isinstance(effects, pd.DataFrame) and "change" in effects else stats.mix_effects(effects)
-    name, factors = "kind" if "kind" in table else "mix", [each for each in FAMILY if each in table and each != "mix"]
-    names = []
-    for row in table.to_dict("records"):
-        levels = [f"{key}={level_in_words(key, row[key])}" for key in factors if pd.notna(row[key])]
-        names.append(text(", ".join([row[name], *levels])))
-    table, colours = table.assign(row=names), rule_colours(table)
+    table, name = table.reset_index(drop=True), "kind" if "kind" in table else "mix"
+    names = table[name].map(text)
+    if factors := [factor for factor in factors_of(table) if factor != "mix"]:
+        names += ", " + groups.settings_of(table, factors).astype(str)
+    table, colours = table.assign(row=names.str.removesuffix(", ")), rule_colours(table)
     taken = set(table.loc[(table["unmixed"] > 0) | (table["mixed"] > 0), "rule"])
     rules = [rule for rule in colours if rule in taken] or list(table["rule"].unique())
-    figure = make_subplots(1, max(len(rules), 1), shared_yaxes=True, subplot_titles=list(map(text, rules)))
+    figure = panels([10 + 28 * names.nunique()], max(len(rules), 1), list(map(text, rules)), share_y=True, narrowest=80)
     for column, rule in enumerate(rules, 1):
         rows = table[table["rule"] == rule]
         hover = [f"from {row.unmixed:.0%} to {row.mixed:.0%} of {row.n} twins" for row in rows.itertuples()]
-        style = {"mode": "markers", "marker": {"color": colours[rule], "size": 10}, "showlegend": False}
+        style = {"mode": "markers", "marker": {"color": colours[rule], "size": 8}, "showlegend": False}
         style |= {"error_x": error_bars(rows, "change"), "hovertext": hover, "name": text(rule)}
         figure.add_scatter(x=rows["change"], y=rows["row"], row=1, col=column, **style)
     figure.update_xaxes(title="Change in share", range=[-1.1, 1.1], zerolinecolor="#999999")
-    figure.update_yaxes(type="category", autorange="reversed", automargin=True)
+    figure.update_yaxes(type="category", autorange="reversed")
     remark = "Against twins of the same seeds on the unmixed data. Bars are 95% intervals, each for its own change."
-    return finish(figure, "Which strings pick the rule?", height=200 + 28 * len(set(names)), remark=remark)
+    return finish(figure, "Which strings pick the rule?", remark)

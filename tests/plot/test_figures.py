@@ -2,8 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from cases import FIRST_SYMBOL_TWIN
+from figure_cases import users_table
 
 import dyckinterp as di
+from dyckinterp.plot.lettering import unwrap
 from dyckinterp.population import stored
 
 SEVEN = [
@@ -19,7 +21,7 @@ SEVEN = [
 
 @pytest.mark.parametrize("figure", SEVEN)
 def test_each_of_the_papers_figures_names_its_twins_and_titles_its_axes(study, figure):
-    three = study.where(n_layers=1, n_heads=2, weight_decay=0, init_seed=0)
+    three = study.where(n_layers=1, n_heads=2, init_seed=0, shuffle_seed=0)
     drawn = getattr(di.plot, figure)(three)
     assert all(name in drawn.to_json() for name in three.names)
     assert drawn.layout.yaxis.title.text and any(axis.title.text for axis in drawn.select_xaxes())
@@ -37,12 +39,13 @@ def test_figures_draw_the_numbers_in_the_table(study):
 
 def test_each_histogram_panel_counts_in_whole_twins(study):
     layout = di.plot.ood_histogram(study[["lstm-L2-h128-wd0-i0-s0", *study.where(n_layers=1).names]]).layout
-    assert (layout.yaxis.dtick, layout.yaxis2.dtick) == (1, None)
+    assert (layout.yaxis.dtick, layout.yaxis2.dtick) == (None, 1)
 
 
 def test_a_heatmap_keeps_lstms_apart_from_transformers(study):
-    figure = di.plot.heatmap_by_weight_decay(study)
-    assert [len(panel.y) for panel in figure.data] == [90, 90, 90, 4, 4, 4]
+    figure = di.plot.heatmap_by_weight_decay(study.where(n_layers=2, init_seed=0, shuffle_seed=0))
+    assert [len(panel.y) for panel in figure.data] == [2, 2, 2, 1, 1]
+    assert "all blank are left out, with 1 twin" in figure.layout.title.subtitle.text
     for panel, heading in zip(figure.data, figure.layout.annotations, strict=True):
         assert {name.startswith("lstm") for name in panel.y} == {heading.text.startswith("LSTM")}
 
@@ -53,6 +56,38 @@ def test_a_heatmap_is_blank_where_id_accuracy_is_low_and_names_stay_text():
     )
     (cells,) = di.plot.heatmap_by_depth(history).data
     assert np.allclose(cells.z, [[np.nan, 0.2, 0.3]], equal_nan=True) and cells.y == ("&lt;b&gt;x",)
+
+
+def test_a_factor_with_one_level_has_no_panel(study):
+    figure = di.plot.ood_by_factor(study.table.query("n_layers == 1 and n_heads == 2"))
+    assert figure.layout.title.text == "Does weight decay matter?" and len(figure.layout.annotations) == 1
+    assert di.plot.is_empty(di.plot.ood_by_factor(study.table.query("n_heads == 2 and weight_decay == 0")))
+
+
+def test_a_users_factors_and_rules_stay_text_and_nothing_is_said_of_ours():
+    table = users_table("<n>", ("a", "<b>"))
+    shares, settings = di.plot.rule_shares(table), di.plot.ood_by_setting(table)
+    rows = ("&lt;n&gt;=&lt;b&gt;", "&lt;n&gt;=a")
+    assert shares.layout.yaxis.ticktext == settings.layout.yaxis.ticktext == rows
+    expected = {"SYNTAX": [3 / 6, 0], "&lt;i&gt;": [0, 3 / 6], "MIXED": [3 / 6, 3 / 6]}
+    assert {bar.name: list(bar.x) for bar in shares.data} == expected
+    stated = di.stats.rule_shares(table, "<n>").query("rule == 'SYNTAX'")
+    assert list(shares.data[0].error_x.array) == list(stated["high"] - stated["share"])
+    for figure in (shares, settings, di.plot.ood_histogram(table)):
+        drawn = str(figure.update_layout(template="none").to_dict())
+        assert not any(word in drawn for word in ("<b>", "<i>", "<run", "<n>", "ransformer", "layer", "NESTED"))
+
+
+@pytest.mark.parametrize("figure", [*SEVEN[2:], "variance_components", "rule_shares"])
+def test_a_figure_of_what_a_bare_table_lacks_is_empty(figure):
+    assert di.plot.is_empty(getattr(di.plot, figure)(pd.DataFrame({"ood_acc": [0.1, 0.5]})))
+
+
+def test_a_bare_table_says_which_threshold_left_its_rows_out():
+    table = pd.DataFrame({"id_acc": [0.84, 0.85], "ood_acc": [0.1, 0.5]})
+    assert "0.99" in unwrap(di.plot.ood_histogram(table).layout.annotations[0].text)
+    figure = di.plot.ood_histogram(table.assign(converged=True))
+    assert sum(figure.data[0].y) == 2 and figure.layout.xaxis.title.text == "OOD accuracy"
 
 
 def test_circuit_figures_draw_their_tables(study):

@@ -1,0 +1,58 @@
+"""Names the groups of a tidy table, for a figure's panels and rows."""
+
+from typing import Any
+
+import pandas as pd
+
+from dyckinterp.plot.style import text
+from dyckinterp.stats import frames
+from dyckinterp.twins.config import BEYOND_THE_PAPER, FACTORS
+
+# As in a twin's name, a default can go unsaid unless the paper varied that factor. Both objectives are named.
+_UNSAID = {name: FACTORS[name].in_table(FACTORS[name].default) for name in BEYOND_THE_PAPER if name != "objective"}
+
+
+def layers_of(table: pd.DataFrame) -> list[str]:
+    """The column that has the panels unless others are asked for. A table from elsewhere has none."""
+    return ["n_layers"] if "n_layers" in table and not frames.is_from_elsewhere(table) else []
+
+
+def varied_factors(table: pd.DataFrame) -> list[str]:
+    return frames.varying_within_arch(table, frames.factors_of(table))
+
+
+def settings_of(table: pd.DataFrame, columns: list[str], brief: bool = False) -> pd.Series:
+    """Each row's values in these columns, in words, as ordered categories. If `brief`, defaults go unsaid."""
+    is_ours, groups = not frames.is_from_elsewhere(table), []
+    for keys, rows in frames.groups_of(table, columns):
+        said = {key: level for key, level in keys.items() if not (is_ours and _goes_unsaid(key, level, brief))}
+        words = ", ".join(_in_words(key, level, is_ours) for key, level in said.items())
+        order = (keys.get("arch") == "lstm", keys.get("n_layers") if brief and is_ours else 0, brief and len(said))
+        groups.append((order, text(words or ("defaults" if set(columns) - {"arch"} else "")), rows.index))
+    groups.sort(key=lambda group: group[0])
+    labels = pd.concat([pd.Series(label, index, object) for _, label, index in groups])
+    return labels[table.index].astype(pd.CategoricalDtype(labels.unique(), ordered=True))
+
+
+def panels_of(table: pd.DataFrame, columns: list[str]) -> dict[str, pd.DataFrame]:
+    """The rows of each panel, in order, under its heading. LSTMs never share a panel with transformers."""
+    if "arch" in table and not frames.is_from_elsewhere(table):
+        columns = list(dict.fromkeys(["arch", *columns]))
+    return dict(list(table.groupby(settings_of(table, frames.apart_by_arch(table, columns)), observed=True)))
+
+
+def _goes_unsaid(column: str, level: Any, brief: bool) -> bool:
+    if pd.isna(level):
+        return column in FACTORS  # as the heads of an LSTM
+    return (column, level) == ("arch", "transformer") or (brief and level == _UNSAID.get(column))
+
+
+def _in_words(column: str, level: Any, is_ours: bool) -> str:
+    if pd.isna(level):
+        return f"no {column}"
+    words = frames.level_in_words(column, level)
+    if is_ours and (column, level) == ("arch", "lstm"):
+        return "LSTM"
+    if is_ours and column in ("n_layers", "n_heads"):
+        return f"{words} {column[2:-1] if level == 1 else column[2:]}"
+    return f"weight decay {words}" if is_ours and column == "weight_decay" else f"{column}={words}"
