@@ -10,7 +10,7 @@ from dyckinterp.circuits.localization.result import TYPE_SCORE
 from dyckinterp.errors import BadValue
 from dyckinterp.population.population import Population
 from dyckinterp.stats import crossed
-from dyckinterp.stats.frames import Twins, counted, notes, pooling, table_of
+from dyckinterp.stats.frames import Twins, counted, notes, pooling, table_of, why_left_out
 
 TEST_SHARE = 120 / 270  # as in the follow-up study
 CELL = ["n_layers", "weight_decay"]
@@ -88,7 +88,7 @@ def predict_rule(twins: Twins, scores: pd.DataFrame | None = None, *, splits: in
                 estimate = crossed.auroc(kept, float(np.mean(aurocs)), influence)
             counts = {"folds": len(folds), "n": len(kept), "n_left_out": len(table) - len(kept)}
             fitted = predictor != "attention" and bool(folds) and AS_FITTED
-            note = notes(estimate.note, fitted, pooling(kept, apart=list(factors)))
+            note = notes(estimate.note, fitted, pooling(kept, apart=list(factors)), why_left_out(table))
             rows.append({"predictor": predictor, "scheme": scheme, **counts, **estimate.columns("auroc"), "note": note})
     return pd.DataFrame(rows)
 

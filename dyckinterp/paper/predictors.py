@@ -11,7 +11,7 @@ from dyckinterp.errors import BadValue
 from dyckinterp.paper.head_types import AS_FITTED, CELL
 from dyckinterp.population.population import Population
 from dyckinterp.stats import crossed
-from dyckinterp.stats.frames import Twins, counted, groups_of, notes, numbers, pooling, table_of
+from dyckinterp.stats.frames import Twins, counted, groups_of, notes, numbers, pooling, table_of, why_left_out
 
 Predictor = str | Sequence[str]
 FEWEST_ON_A_SIDE = 5  # with fewer, intervals come out far too narrow
@@ -64,6 +64,7 @@ def predict_unseen(
     scored = pd.concat(cells)
     counts = {"folds": len(cells), "n": len(scored), "n_below": int((~scored["above"]).sum())}
     counts["n_left_out"] = offered - len(scored)
+    left_out = why_left_out(table_of(seen if unseen is None else unseen))
 
     pairs = np.array([cell["above"].sum() * (~cell["above"]).sum() for cell in cells])
     results = {}
@@ -87,7 +88,7 @@ def predict_unseen(
         fitted = not isinstance(chosen[name], str) and AS_FITTED
         gains = {"gain": gain.value, "gain_low": gain.low, "gain_high": gain.high}
         rows.append({"predictor": name} | counts | estimate.columns("auroc") | gains)
-        rows[-1]["note"] = notes(estimate.note, fitted, pooling(scored, apart=CELL))
+        rows[-1]["note"] = notes(estimate.note, fitted, pooling(scored, apart=CELL), left_out)
     return pd.DataFrame(rows)
 
 

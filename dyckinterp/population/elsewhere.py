@@ -38,7 +38,7 @@ def from_answers(
     if not names:
         raise BadValue("`answers` has no column, and needs one for each model.")
     own = user_tables.own_columns(names, twins)
-    about = {"task": "answers", "rules": user_tables.as_cell(rule_names)}
+    about: dict[str, Any] = {"task": "answers", "rules": user_tables.as_cell(rule_names)}
     about |= _how_to_read(user_tables.factors_among(own, outcomes), converged_at)
 
     numbering = Numbering()

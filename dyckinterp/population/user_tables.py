@@ -9,6 +9,7 @@ import pandas as pd
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
+from dyckinterp.files import has_telling_index
 from dyckinterp.language.labels import MIXED, UNCONVERGED
 from dyckinterp.language.task import MOST_RULES, line_of_text
 from dyckinterp.population.answer_key import quoted
@@ -81,7 +82,7 @@ def own_columns(names: list[str], twins: pd.DataFrame | None) -> pd.DataFrame:
     if twins is None:
         return pd.DataFrame(index=names)
     require_table("twins", twins, "a row a model, indexed by the models' names")
-    if list(twins.columns).count("name") == 1:
+    if list(twins.columns).count("name") == 1 and (not has_telling_index(twins) or twins["name"].eq(twins.index).all()):
         twins = twins.set_index("name")
     twins = twins.set_axis(as_names("model", twins.index)).set_axis(as_names("column", twins.columns), axis=1)
     if fault := _not_lined_up("model", "twins", names, list(twins.index)):

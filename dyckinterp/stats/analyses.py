@@ -58,7 +58,7 @@ def on_ood_strings(programs: pd.DataFrame) -> pd.DataFrame:
 
 
 def circuits(twins: Twins, found: pd.DataFrame | None = None, by: Columns = "rule") -> pd.DataFrame:
-    """The size and depth of twins' circuits, and which kinds of edge carry the effect, with 95% intervals.
+    """The size and faithfulness of twins' circuits, and which kinds of edge carry the effect, with 95% intervals.
 
     Head numbers mean nothing from twin to twin, so this counts kinds of edge.
     A kind's share in one twin is the sum of its edges' absolute effects, over that sum for the whole circuit. Twins

@@ -53,7 +53,7 @@ def compare(
 
     Args:
         factor: The column whose levels are compared.
-        within: Columns within whose groups to compare, such as `"n_layers"`.
+        within: Columns within whose groups to compare, such as `"n_layers"`, or in a timeline `"examples"`.
         groups: Pools levels: `{"none": [0], "some": [0.001, 0.01]}`, or just the two lists.
         value: The column of outcomes.
         matched: Whether to keep only twins that have a counterpart on the other side, alike in all else, seeds
@@ -65,7 +65,7 @@ def compare(
         A row for each pair of levels, `a` and `b`, in each group. `note` names any other hyperparameter on which the
         two sides differ, or over which they are pooled.
     """
-    table = frames.table_of(twins, factor, value, *frames.as_list(within))
+    table = frames.rows_of(twins, within, factor, value, argument="within")
     table[value] = frames.numbers(table, value)
     levels = _levels(table, factor, groups)
     factors = [column for column in frames.factors_of(table) if column not in (factor, value)]
@@ -146,7 +146,7 @@ def _own_columns(table: pd.DataFrame, asked_for: list[str], value: str) -> tuple
 
     A setting is the same for all the seeds of a family, or else it tells apart twins that are otherwise alike.
     """
-    if frames.is_from_elsewhere(table):  # it lists its factors, so there is nothing to guess
+    if frames.is_from_elsewhere(table) or frames.is_timeline(table):  # their further columns are outcomes
         return [], []
     family = [column for column in table if column in (*frames.factors_of(table), *asked_for) and column not in SEEDS]
     seeds = frames.seeds_in(table)
@@ -169,7 +169,9 @@ def _imbalance(kept: pd.DataFrame, in_b: np.ndarray, columns: list[str]) -> str:
         return kept[column][side].map(str).value_counts(normalize=True).round(9).to_dict()
 
     found = [str(column) for column in columns if shares(column, in_b) != shares(column, ~in_b)]
-    return f"the sides also differ in {', '.join(found)}, which is a confound if it is a setting" if found else ""
+    return (
+        f"the sides also differ in {checks.listing(found, 4)}, which is a confound if it is a setting" if found else ""
+    )
 
 
 def _confounds(kept: pd.DataFrame, in_b: pd.Series, others: list[str]) -> str:

@@ -156,7 +156,7 @@ def bounds_of(values: pd.Series) -> Bounds:
         return CHANGE
     if values.name == "jumps":
         return 0.0, np.inf
-    is_share = _SHARES.search(str(values.name)) or pd.api.types.is_bool_dtype(values)
+    is_share = _SHARES.search(str(values.name)) or pd.api.types.infer_dtype(values) == "boolean"
     return SHARE if is_share and values.dropna().astype(float).between(*SHARE).all() else UNBOUNDED
 
 

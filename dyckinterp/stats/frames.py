@@ -116,7 +116,10 @@ def _with_checked_labels(table: pd.DataFrame) -> pd.DataFrame:
     if any(rule != text for rule, text in as_text.items()) or isinstance(table["rule"].dtype, pd.CategoricalDtype):
         table["rule"] = table["rule"].astype(object).map(as_text)
     if len(found) and {"converged", "converged_at"} & set(table) and not is_timeline(table):
-        table["rule"] = table["rule"].mask(table["rule"].notna() & finished(table) & ~converged(table), UNCONVERGED)
+        # The labels may have gone by another threshold. The rule of a twin that only counts now is not known.
+        counts, rule = converged(table), table["rule"]
+        rule = rule.mask(rule.notna() & finished(table) & ~counts, UNCONVERGED)
+        table["rule"] = rule.mask(counts & (rule == UNCONVERGED))
     return table
 
 
@@ -127,13 +130,13 @@ def is_timeline(table: pd.DataFrame) -> bool:
     return "final_rule" in table or bool(table[["name", "examples"]].drop_duplicates()["name"].duplicated().any())
 
 
-def rows_of(twins: Twins, by: Columns, *needed: str) -> pd.DataFrame:
+def rows_of(twins: Twins, by: Columns, *needed: str, argument: str = "by") -> pd.DataFrame:
     """As `table_of`, but a twin may have several rows, as in a timeline, if it has only one in each group of `by`."""
     table = _checked(twins.table if isinstance(twins, Population) else twins, [*needed, *as_list(by)])
     if "name" in table and (repeated := table.duplicated(["name", *as_list(by)], keep=False)).any():
         _, rows = next(groups_of(table[repeated], list(dict.fromkeys(["name", *as_list(by)]))))
         apart = [column for column in ("examples", "layer", "head", "split") if varying(rows, [column])]
-        remedy = f"Add {checks.listing(map(repr, apart))} to by=" if apart else "Add what tells them apart to by="
+        remedy = f"Add {checks.listing(map(repr, apart)) if apart else 'what tells them apart'} to {argument}="
         raise BadValue(
             f"{rows['name'].iloc[0]} has several rows in one group, and would count several times. "
             f"{remedy}, or keep one row of each twin."
@@ -181,7 +184,7 @@ def factors_of(table: pd.DataFrame) -> list[str]:
     """The columns that twins must share to be one family, which differ in their seeds alone."""
     if not is_from_elsewhere(table):
         return [column for column in FAMILY if column in table]
-    listed = []
+    listed: list[str] = []
     for cell in table["factors"].unique():  # it may have been put together from several populations
         listed += FAMILY if pd.isna(cell) else _listed_in(cell, "factors", '["size", "dropout"]')
     return [column for column in dict.fromkeys(listed) if column in table]
@@ -327,11 +330,10 @@ def none_converged(table: pd.DataFrame) -> str:
 
 def is_fork(table: pd.DataFrame) -> pd.Series:
     """A table without `parent` may still have names that say so."""
-    if is_from_elsewhere(table):
-        return pd.Series(False, table.index)
+    is_ours = table["factors"].isna() if is_from_elsewhere(table) else True
     if "parent" in table:
-        return table["parent"].notna()
-    return table.get("name", pd.Series("", table.index)).astype(str).str.contains(r"-i\d+-s\d+.*_at\d")
+        return table["parent"].notna() & is_ours
+    return table.get("name", pd.Series("", table.index)).astype(str).str.contains(r"-i\d+-s\d+.*_at\d") & is_ours
 
 
 def unforked(table: pd.DataFrame) -> pd.Series:

@@ -29,11 +29,18 @@ def variance_components(twins: Twins, value: str = "ood_acc", family: Columns = 
     two kinds cannot be told apart, and there are no shares: name `shuffle_seeds` to cross them.
 
     `value` is the column of outcomes. The twins of one `family` share those columns, by default every hyperparameter.
+    A timeline gives all these rows for each of its points, with `examples`.
 
     Returns:
         Three rows a family, and three for `family == "pooled"`: `init`, `order` and `interaction`. Each has its
         `variance` and its `share` of their sum, with 95% intervals (`_low`, `_high`).
     """
+    if isinstance(twins, pd.DataFrame) and frames.is_timeline(twins) and twins["examples"].nunique() > 1:
+        timeline = frames.rows_of(twins, "examples", value)  # to pool its points would count a twin at each of them
+        points = [
+            variance_components(rows, value, family).assign(examples=at) for at, rows in timeline.groupby("examples")
+        ]
+        return pd.concat(points, ignore_index=True)
     table = frames.table_of(twins, value, *frames.as_list(family))
     if lacking := [column for column in SEEDS if column not in table]:
         raise BadValue(

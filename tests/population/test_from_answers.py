@@ -91,7 +91,7 @@ def test_there_may_be_more_answers_than_a_task_can_have():
 def test_the_threshold_and_a_given_id_accuracy_decide_the_label():
     assert from_answers(ANSWERS, RULES).table["rule"].tolist() == ["SYNTAX", "OVERLAP", "UNCONVERGED"]
     assert from_answers(ANSWERS, RULES, converged_at=0.85)["c"].rule == "MIXED"
-    twins = pd.DataFrame({"id_acc": np.float32([0.5, 0.84, 0.9])}, list("abc"))
+    twins = pd.DataFrame({"name": list("abc"), "id_acc": np.float32([0.5, 0.84, 0.9])})
     for rows in (slice(None), slice(20, None)):
         pop = from_answers(ANSWERS[rows], RULES[rows], twins, 0.84)
         assert pop.table[["id_acc", "rule"]].to_numpy().tolist() == [

@@ -23,10 +23,17 @@ def test_a_column_says_which_rows_have_converged():
     assert (found["n"], found["mean"]) == (5, pytest.approx(BARE["ood_acc"][:5].mean()))
     assert "5 twins for which the column `converged` is False" in found["note"]
     assert stats.rule_shares(chosen)["count"].tolist() == [5, 0, 0, 5]
+    now_counted = stats.rule_shares(chosen.assign(rule="UNCONVERGED")).iloc[-1]
+    assert now_counted["count"] == 5 and "5 twins without a rule" in now_counted["note"]
     with pytest.raises(ValueError, match="`converged` must hold True or False"):
         stats.means(BARE.assign(converged="no"))
     with pytest.raises(ValueError, match="a column 'n' of its own"):
         stats.means(BARE.assign(n=1), by="n")
+
+
+def test_true_and_false_are_a_share_even_with_some_missing():
+    found = stats.means(pd.DataFrame({"has_circuit": [False] * 9 + [None]}), value="has_circuit").iloc[0]
+    assert (found["n"], found["low"]) == (9, 0) and found["high"] > 0.3
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +51,16 @@ def test_each_point_of_a_timeline_has_students_interval_over_the_same_twins(time
         assert (row.low, row.high) == pytest.approx(scipy_stats.ttest_1samp(gaps, 0).confidence_interval())
     with pytest.raises(ValueError, match=r"several rows in one group.*Add 'examples' to by="):
         stats.means(timeline, value="gap")
+
+
+def test_tests_and_shares_of_variance_are_those_of_each_point_alone(timeline):
+    crossed = timeline.assign(init_seed=timeline["init_seed"] // 3, shuffle_seed=timeline["init_seed"] % 3)
+    crossed = crossed.assign(side=timeline["init_seed"] % 2)
+    start = crossed[crossed["examples"] == 0].drop(columns=["examples", "final_rule"])
+    tests = stats.compare(crossed, "side", within="examples", value="gap")
+    assert tests["effect"].iloc[0] == stats.compare(start, "side", value="gap")["effect"].item()
+    shares = stats.variance_components(crossed, "gap").query("examples == 0")["share"]
+    assert shares.tolist() == stats.variance_components(start, "gap")["share"].tolist()
 
 
 def test_a_history_keeps_its_early_rows_and_its_shared_seeds(study):
