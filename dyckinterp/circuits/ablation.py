@@ -99,6 +99,14 @@ def _sites(model: Any, method: str, head: Any, mlp: Any, unit: Any, neuron: Any)
     in_mlps += [] if mlp is None else [MlpOutput(layer) for layer in mlps_in(model, mlp)]
     if in_mlps and method == "uniform":
         raise BadValue("an MLP has no attention to make uniform: use method='mean' or 'zero' for it.")
+    if mlp is not None and method == "mean":
+        any_model.require_no_post_norm(model, "no edit of the weights makes an MLP write its mean")
+    if method == "uniform" and (model.cfg.positional_embedding_type == "alibi" or model.cfg.use_attention_sinks):
+        setting = "use_attention_sinks is on" if model.cfg.use_attention_sinks else "positional_embedding_type is alibi"
+        raise BadValue(
+            f"no edit of a head's queries makes its attention uniform in this model, since cfg.{setting}. "
+            "head_effects(model, methods='uniform') uses hooks instead."
+        )
     return in_mlps if head is None else [*(HeadOutput(*each) for each in heads_in(model, head)), *in_mlps]
 
 

@@ -33,6 +33,7 @@ def attribute(model: HookedTransformer, data: Data = None) -> pd.DataFrame:
     """
     model = any_model.tied(model, data)
     any_model.transformer_only(model, "attribute")
+    any_model.require_no_post_norm(model, "no head has a part of its own in the logits")
     if model.cfg.output_logits_soft_cap > 0:
         raise BadValue(
             "this model caps its logits (cfg.output_logits_soft_cap), so they are no sum of parts. Use patch."

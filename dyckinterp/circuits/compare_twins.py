@@ -143,6 +143,8 @@ def transplant(
     checks.one_of("the part", part, PARTS)
     if head is None and (mlp is None or part != "all"):
         raise BadValue("say what to transplant: head=(layer, head), with a `part` if you like, or mlp=layer.")
+    if head is not None and host.cfg.n_key_value_heads is not None:
+        raise BadValue("this model groups its queries, so no head has keys and values of its own to transplant.")
     result, taken = any_model.clone(host), []
     ours, theirs = any_model.OwnWeights(result), any_model.OwnWeights(donor)
     for layer, index in [] if head is None else heads_in(host, head):

@@ -15,9 +15,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 from transformer_lens import HookedTransformer, HookedTransformerConfig
-from transformer_lens.utilities.architectures import POST_NORM_ARCHITECTURES
 
-from dyckinterp.errors import BadValue
 from dyckinterp.interventions import in_hooks
 from dyckinterp.interventions.edits import Edit, Means, Positions, chosen_places
 from dyckinterp.interventions.graph import EMBED, LOGITS, Edge, node_of
@@ -60,11 +58,7 @@ class Wiring:
 
     def __init__(self, model: HookedTransformer, examined: Examined) -> None:
         cfg = model.cfg
-        if cfg.use_normalization_before_and_after or cfg.original_architecture in POST_NORM_ARCHITECTURES:
-            raise BadValue(
-                "this model normalizes the sum of each layer's heads before adding it to the residual stream. So no "
-                "head writes to the stream by itself, and it has no edges. Patch over heads or mlps instead."
-            )
+        any_model.require_no_post_norm(model, "no edge begins at a single head")
         self.model, self.examined, self.graph = model, examined, graph_in(model)
         self.sources: dict[str, Place] = {EMBED: ("blocks.0.hook_resid_pre", ())}
         self.targets: dict[str, Place] = {}

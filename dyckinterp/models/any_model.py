@@ -11,6 +11,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 from transformer_lens import HookedTransformer
+from transformer_lens.utilities.architectures import POST_NORM_ARCHITECTURES
 
 from dyckinterp.errors import BadValue
 from dyckinterp.language.datasets import Dataset
@@ -148,6 +149,14 @@ def transformer_only(model: Any, what: str) -> HookedTransformer:
             "ablate(unit=...)."
         )
     return model
+
+
+def require_no_post_norm(model: HookedTransformer, consequence: str) -> None:
+    if model.cfg.use_normalization_before_and_after or model.cfg.original_architecture in POST_NORM_ARCHITECTURES:
+        raise BadValue(
+            "this model normalizes what its attention and MLPs write before adding it to the residual stream, "
+            f"so {consequence}. Use patch over heads or mlps instead."
+        )
 
 
 def device_of(model: Model) -> torch.device:

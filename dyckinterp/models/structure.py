@@ -120,7 +120,7 @@ def differences(found: Structure, fresh: Structure) -> dict[str, Change]:
             # A new weight or buffer, which is listed as a tuple, is part of the model all the same.
             is_read = key in theirs or key.startswith("cfg.") or isinstance(value, _Method | _Tied | tuple)
             if is_read and value != theirs.get(key):
-                words = f"is {value!r}" if name == "cfg" else _what_attribute(value)
+                words = f"is {value}" if name == "cfg" else _what_attribute(value)
                 changes[place] = Change(f"{place} {words}", value, not isinstance(value, _Method))
     return changes
 

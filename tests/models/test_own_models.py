@@ -28,6 +28,7 @@ CORRUPT = di.Dataset(["bbca", "cb", "aabac", "ccba", "acb", "bc"], task=TASK)
 PAIRS, DATA = di.Pairs(CLEAN, CORRUPT), di.Splits(di.Dataset(["aa", "bab", "cac"], task=TASK), CLEAN, CORRUPT)
 
 LLAMA = {"act_fn": "silu", "gated_mlp": True, "normalization_type": "RMS", "positional_embedding_type": "rotary"}
+POST_NORM = {"normalization_type": "RMS", "use_normalization_before_and_after": True}
 KINDS = {
     "relu, a logit for each answer": {},
     "grouped queries, gated, RMS": LLAMA | {"n_heads": 4, "n_key_value_heads": 2, "use_qk_norm": True},
@@ -131,7 +132,9 @@ def test_edges_agree_with_brute_force_and_leave_the_model_as_it_was(kind):
     corrupt, donor = by_brute_force(model, CORRUPT)
     outside = [edge for edge in edges if random.rand() < 0.3]
     kept = margin(by_brute_force(model, CLEAN, outside, donor)[0])
-    (found,) = _Trial(model, PAIRS).faithfulness([graph_in(model).edges_in(set(edges) - set(outside))])
+    (found,) = _Trial(any_model.tied(model, PAIRS), PAIRS).faithfulness(
+        [graph_in(model).edges_in(set(edges) - set(outside))]
+    )
     assert found == pytest.approx((kept - margin(corrupt)) / (margin(clean) - margin(corrupt)), abs=1e-3)
     assert state_of(model) == before
 
@@ -188,7 +191,7 @@ def test_an_adopted_model_is_a_copy_that_knows_its_name_and_data():
     assert di.predict(again, CLEAN.strings) == pytest.approx(expected)
     assert any_model.data_for(again, None) is DATA
     assert di.verify(again, max_length=1, search=0).name == "mine"
-    with pytest.raises(ValueError, match=r"cfg\.act_fn is 'relu'|shape that no twin has"):
+    with pytest.raises(ValueError, match=r"cfg\.act_fn is relu|shape that no twin has"):
         di.save(again, "mine")
     with pytest.raises(ValueError, match="other: the data is of the task 'brackets'"):
         any_model.adopt(kept, SMALL, "other")
@@ -219,10 +222,26 @@ def test_sixteen_bits_give_the_edges_of_float32_to_their_own_precision():
 
 
 def test_a_model_that_normalizes_its_heads_sum_has_no_edges():
-    model = build(n_layers=1, normalization_type="RMS", use_normalization_before_and_after=True)
-    with pytest.raises(ValueError, match="normalizes the sum of each layer's heads"):
+    model = build(n_layers=1, **POST_NORM)
+    with pytest.raises(ValueError, match="normalizes what its attention and MLPs write"):
         di.find_circuit(model, PAIRS)
     assert len(di.patch(model, PAIRS, "heads")) == 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "call", "reason"),
+    [
+        ({"positional_embedding_type": "alibi"}, lambda m: di.ablate(m, 0, "uniform", DATA), "type is alibi"),
+        ({"use_attention_sinks": True}, lambda m: di.ablate(m, 0, "uniform", DATA), "use_attention_sinks"),
+        (POST_NORM, lambda m: di.ablate(m, mlp=0, data=DATA), "normalizes what"),
+        (POST_NORM, lambda m: di.attribute(m, DATA), "normalizes what"),
+        ({"output_logits_soft_cap": 3.0}, lambda m: di.attribute(m, DATA), "caps its logits"),
+        ({"n_key_value_heads": 1}, lambda m: di.transplant(m, any_model.tied(m, DATA), 0), "groups its queries"),
+    ],
+)
+def test_a_method_that_cannot_be_right_on_an_architecture_names_it(settings, call, reason):
+    with pytest.raises(ValueError, match=reason):
+        call(build(n_layers=1, **settings))
 
 
 def test_a_key_that_heads_share_is_not_taken_for_one_heads():
