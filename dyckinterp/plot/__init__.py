@@ -1,7 +1,7 @@
 """Figures. Each function returns a plotly Figure.
 
-`twins` is a Population, or a table with a row a twin. A figure over training takes a Population or a timeline. `fit` lays
-any of them out for another width, such as one column of a paper.
+`twins` is a Population, or a table with a row a twin. A figure over training takes a Population or a timeline.
+`fit` lays any of them out for another width, such as one column of a paper.
 
 The paper's seven, in its order: `ood_histogram`, `embedding`, `ood_by_depth`, `ood_by_factor`,
 `training_curves`, `heatmap_by_depth` and `heatmap_by_weight_decay`.

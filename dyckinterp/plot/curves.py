@@ -21,7 +21,7 @@ from dyckinterp.stats.frames import Columns, Twins
 
 MOST_CURVES, MOST_POINTS, MOST_MEANS, MOST_PANELS = 300, 250, 40, 24
 NO_HISTORY = "These twins have no accuracies on record from before their end."
-ACCURACIES = ("id_acc", "ood_acc")
+ACCURACIES = {"id_acc": "#666666", "ood_acc": "#D55E00"}  # with their colours
 SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross")  # they tell lines apart in black and white
 MARKS = {"id": "circle-open", "ood": "x-thin-open"}
 Trace = dict[str, Any]
@@ -180,7 +180,7 @@ def _lines_of(words: dict[str, str], table: pd.DataFrame) -> dict[str, Line]:
     others, lines = itertools.cycle(SERIES), {}
     for (value, label), symbol in zip(words.items(), itertools.cycle(SYMBOLS)):
         rule = next((rule for rule in unused if rule in f"{label} {value.replace('_', '-')}".lower()), None)
-        colour = {"id_acc": style.GREY, "ood_acc": INK}.get(value) or unused.pop(rule or "", None) or next(others)
+        colour = ACCURACIES.get(value) or unused.pop(rule or "", None) or next(others)
         lines[value] = Line(value, label, colour, symbol)
     return lines
 
@@ -212,6 +212,7 @@ def _own_curves(
     by_rule: bool,
     faint: bool,
 ) -> list[Trace]:
+    """Each is a staircase, since a slope between two evaluations would pass through values that are not on record."""
     traces, colours = [], style.rule_colours(table) if len(table) else {}
     for name, rule in zip(table["name"], table.get("rule", [None] * len(table)), strict=True):
         examples, values = (
@@ -223,7 +224,10 @@ def _own_curves(
         label, colour = (line.label, line.colour)
         if by_rule:
             label, colour = (text(rule), colours[rule]) if rule in colours else ("one twin", style.GREY)
-        look = {"line": {"color": colour, "width": 1.6 if len(table) < 10 else 1}, "opacity": 0.4 if faint else 0.7}
+        look = {
+            "line": {"color": colour, "width": 1.6 if len(table) < 10 else 1, "shape": "hv"},
+            "opacity": 0.4 if faint else 0.7,
+        }
         hover = f"{text(name)}<br>{line.label} %{{y:.3g}} at %{{x:,}}<extra></extra>"
         places = {"x": examples[is_kept], "y": values[is_kept], "mode": "lines" if len(examples) > 1 else "markers"}
         traces.append({"name": label, "hovertemplate": hover, **places, **look})
@@ -318,4 +322,7 @@ def _mark_traces(marks: pd.DataFrame) -> list[Trace]:
 def _about_marks(marks: pd.DataFrame | None) -> str:
     if marks is None or (marks["examples"] == marks["point"]).all():
         return ""
-    return "These histories are thinned, so a mark is on the first evaluation on record that shows the convergence."
+    return (
+        "These histories are thinned. A curve stays level until its next evaluation on record, and a mark is on the "
+        "first one that shows the convergence."
+    )

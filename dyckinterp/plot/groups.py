@@ -24,11 +24,12 @@ def varied_factors(table: pd.DataFrame) -> list[str]:
 def settings_of(table: pd.DataFrame, columns: list[str], brief: bool = False) -> pd.Series:
     """Each row's values in these columns, in words, as ordered categories. If `brief`, defaults go unsaid."""
     is_ours, groups = not frames.is_from_elsewhere(table), []
+    plain = "defaults" if set(columns) - {"arch"} else "Transformer" if frames.varying(table, columns) else ""
     for keys, rows in frames.groups_of(table, columns):
         said = {key: level for key, level in keys.items() if not (is_ours and _goes_unsaid(key, level, brief))}
         words = ", ".join(_in_words(key, level, is_ours) for key, level in said.items())
         order = (keys.get("arch") == "lstm", keys.get("n_layers") if brief and is_ours else 0, brief and len(said))
-        groups.append((order, text(words or ("defaults" if set(columns) - {"arch"} else "")), rows.index))
+        groups.append((order, text(words or plain), rows.index))
     groups.sort(key=lambda group: group[0])
     labels = pd.concat([pd.Series(label, index, object) for _, label, index in groups])
     return labels[table.index].astype(pd.CategoricalDtype(labels.unique(), ordered=True))

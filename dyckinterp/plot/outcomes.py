@@ -43,8 +43,6 @@ def ood_histogram(twins: Twins) -> go.Figure:
     names, bin_of = style.names_of(table), np.minimum((table["ood_acc"] * 20 + 1e-9).astype(int), 19)
     parts = groups.panels_of(table, [])
     headings = [f"{heading}: " * bool(heading) + checks.count(len(part), "twin") for heading, part in parts.items()]
-    if list(parts) == ["", "LSTM"]:
-        headings[0] = f"Transformer: {headings[0]}"
     figure = panels([280], len(parts), headings, narrowest=220)
     for column, part in enumerate(parts.values(), 1):
         if bin_of[part.index].value_counts().max() < 8:
@@ -188,7 +186,7 @@ def ood_by_setting(twins: Twins, by: Columns = None) -> go.Figure:
     if table.empty:
         return style.nothing(title, left_out)
     everyone = everyone[~frames.is_fork(everyone)]  # a setting at which no twin converged keeps its place, empty
-    layers = groups.layers_of(table)
+    layers = [column for column in groups.layers_of(table) if column not in frames.as_list(by)]
     columns = frames.as_list(by) or [factor for factor in groups.varied_factors(everyone) if factor not in layers]
     settings = groups.settings_of(everyone, columns, brief=True).cat.rename_categories({"": "all twins"})
     levels = list(settings.cat.categories)

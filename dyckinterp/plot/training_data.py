@@ -32,7 +32,7 @@ def flips(twin: Twin, found: pd.DataFrame | None = None) -> go.Figure:
     found = found[found["name"] == twin.name] if "name" in found else found
     found, history = found.reindex(columns=list(COLUMNS)), twin.history
     figure = panels([380])
-    line = {"color": INK, "width": 1}
+    line = {"color": INK, "width": 1, "shape": "hv"}  # a slope would pass through accuracies that are not on record
     figure.add_scatter(x=history["examples"], y=history["ood_acc"], mode="lines", line=line, name="at evaluations")
     for verdict, colour in _VERDICT_COLOURS.items():
         if len(rows := found[found["verdict"] == verdict]):

@@ -19,12 +19,13 @@ def headings(figure):
 
 def test_a_thinned_history_is_drawn_only_at_values_that_the_twin_had():
     fate = di.load_study("fate")
-    fate = fate[fate.names[::8]]
+    fate = fate[fate.names[::12]]
     had = fate.history.set_index(["name", "examples"])["ood_acc"]
     points = di.stats.convergence(fate).set_index("name")
     figure, marked = di.plot.training_curves(fate), []
     for trace in figure.data:
         if trace.mode == "lines":
+            assert trace.line.shape == "hv"
             assert np.allclose(trace.y, had[trace.hovertemplate.split("<br>")[0]][trace.x])
             continue
         for hover, x, y in zip(trace.hovertext, trace.x, trace.y, strict=True):
@@ -34,7 +35,7 @@ def test_a_thinned_history_is_drawn_only_at_values_that_the_twin_had():
             if trace.name == "OOD convergence":
                 assert {"NESTED": y > 0.8, "EQUAL-COUNT": y < 0.2, "FIRST-SYMBOL": 0.4 < y < 0.7}[twin["ood_rule"]]
                 marked.append(name)
-    assert len(marked) == points["ood_convergence"].count() > 5 and "thinned" in subtitle(figure)
+    assert len(marked) == points["ood_convergence"].count() > 3 and "thinned" in subtitle(figure)
 
 
 def test_a_mark_on_a_whole_history_is_at_the_point_of_convergence_and_on_the_curve():

@@ -45,7 +45,7 @@ found = {
     "note": di.stats.means(table)["note"][0].split("; ")[-1],
     "families": di.stats.variance_components(table)["family"].unique().tolist(),
     "figure": di.plot.ood_by_depth(table).layout.title.subtitle.text,
-    "settings": di.plot.ood_by_setting(table).layout.xaxis.ticktext,
+    "settings": di.plot.ood_by_setting(table).layout.yaxis.ticktext,
     "paper's": Evidence(table).transformers["name"].tolist(),
     "checked on a GPU": shape_to_check(pop[1].config).warmup,
     "report": '<button type="button">warmup</button>' in open("run/report.html", encoding="utf-8").read(),
