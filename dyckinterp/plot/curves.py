@@ -14,6 +14,7 @@ from dyckinterp.errors import BadValue
 from dyckinterp.language.shipped_tasks.brackets.rules import EQUAL_COUNT
 from dyckinterp.plot import groups, style
 from dyckinterp.plot.layout import panels
+from dyckinterp.plot.marks import about_marks, mark_traces, marks_of
 from dyckinterp.plot.style import INK, SERIES, text
 from dyckinterp.population.population import Population
 from dyckinterp.stats import crossed, frames, timelines
@@ -23,7 +24,6 @@ MOST_CURVES, MOST_POINTS, MOST_MEANS, MOST_PANELS = 300, 250, 40, 24
 NO_HISTORY = "These twins have no accuracies on record from before their end."
 ACCURACIES = {"id_acc": "#666666", "ood_acc": "#D55E00"}  # with their colours
 SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross")  # they tell lines apart in black and white
-MARKS = {"id": "circle-open", "ood": "x-thin-open"}
 Trace = dict[str, Any]
 
 
@@ -84,14 +84,14 @@ def training_curves(
         )
     shown = set(table["name"].sample(min(MOST_CURVES, len(table)), random_state=0))
     log_x = _crowds_at_the_start(timeline["examples"]) if log_x is None else log_x
-    marks = _marks(twins, timeline, shown) if value is None else None
+    marks = marks_of(twins, timeline, shown) if value is None else None
     hides_the_start = log_x and timeline["examples"].min() <= 0
     if hides_the_start:  # plotly would draw a level line from the edge, at a value that no twin had there
         timeline = timeline[timeline["examples"] > 0]
     curves = dict(list(timeline.groupby("name", sort=False)))
 
-    sizes = {"heights": [190], "narrowest": 480} if value is None else {"heights": [170] * len(rows), "narrowest": 120}
-    figure = panels(columns=len(columns), headings=list(columns), share_x=True, share_y=True, **sizes)
+    height, narrowest = (190, 480) if value is None else (170, 120)  # twins' own curves need the full width
+    figure = panels([height] * len(rows), len(columns), list(columns), share_x=True, share_y=True, narrowest=narrowest)
     lines, drawn, means = _lines_of(words, table), [], []
     for column, panel in enumerate(columns.values(), 1):
         counted = None if value is None else _shared_points(timeline[timeline["name"].isin(panel["name"])])
@@ -105,7 +105,7 @@ def training_curves(
                 if has_means:
                     means.append(stats.means(counted, "examples", line.value))
                     traces += _mean_and_band(means[-1], line, is_alone=len(in_row) == 1)
-            traces += [] if marks is None else _mark_traces(marks[marks["name"].isin(own["name"])])
+            traces += [] if marks is None else mark_traces(marks[marks["name"].isin(own["name"])])
             drawn += [(trace, row, column) for trace in traces]
     _add(figure, drawn)
 
@@ -118,7 +118,7 @@ def training_curves(
     remarks = [
         _about_means(means, timeline) if value is not None else "",
         f"The curves are of a random {MOST_CURVES} of the {len(table):,} twins." if len(shown) < len(table) else "",
-        _about_marks(marks),
+        about_marks(marks),
         "The log axis leaves out the start, at 0 examples." if hides_the_start else "",
         style.pooled_over(table, *apart),
     ]
@@ -248,7 +248,7 @@ def _shared_points(timeline: pd.DataFrame) -> pd.DataFrame:
 
 def _mean_and_band(means: pd.DataFrame, line: Line, is_alone: bool) -> list[Trace]:
     name, colour = ("mean", INK) if is_alone else (line.label, line.colour)
-    fill = {"fill": "toself", "fillcolor": "rgba({}, {}, {}, 0.15)".format(*hex_to_rgb(colour)), "mode": "none"}
+    fill: Trace = {"fill": "toself", "fillcolor": "rgba({}, {}, {}, 0.15)".format(*hex_to_rgb(colour)), "mode": "none"}
     has_interval, bands = means["low"].notna(), []
     for _, run in means[has_interval].groupby((~has_interval).cumsum()):  # a band does not bridge a point without one
         outline = {"x": [*run["examples"], *run["examples"][::-1]], "y": [*run["low"], *run["high"][::-1]]}
@@ -277,52 +277,3 @@ def _about_means(means: list[pd.DataFrame], timeline: pd.DataFrame) -> str:
     if left_out := timeline["name"].nunique() - _counted(timeline)["name"].nunique():
         remark += f" The means leave out {checks.count(left_out, 'twin')} as unconverged, unfinished or forked."
     return remark
-
-
-def _marks(twins: Twins, timeline: pd.DataFrame, names: set[str]) -> pd.DataFrame | None:
-    """For each point of convergence, the evaluation on record that shows it. Nothing is interpolated.
-
-    A shipped twin knows its points from its whole history, which its thinned one may lack. The mark is then on the
-    next evaluation at which the twin is as it converged.
-    """
-    if "id_acc" not in timeline:
-        return None
-    if isinstance(twins, Population):
-        twins = twins[[name for name in twins.names if name in names]]
-        history = twins.history
-    else:
-        twins = history = timeline[timeline["name"].isin(names)]
-    history = history.filter(["name", "examples", "id_acc", "ood_acc", "rule"]).merge(
-        stats.convergence(twins), on="name"
-    )
-    labels = history.get("rule", history["ood_rule"])
-    holds = {"id": history["id_acc"] > frames.converged_at(timeline), "ood": labels == history["ood_rule"]}
-    marks = []
-    for kind in MARKS:
-        point = history[f"{kind}_convergence"].astype(float)
-        shows_it = (history["examples"] == point) | ((history["examples"] > point) & holds[kind])
-        marks.append(history.assign(kind=kind, point=point)[shows_it].drop_duplicates("name"))
-    return pd.concat(marks)
-
-
-def _mark_traces(marks: pd.DataFrame) -> list[Trace]:
-    traces = []
-    for kind, rows in marks.groupby("kind"):
-        name = f"{kind.upper()} convergence"
-        hover = [
-            f"{text(row.name)}<br>{name} at {row.point:,.0f}<br>OOD accuracy {row.ood_acc:.3f} at {row.examples:,.0f}"
-            for row in rows.itertuples()
-        ]
-        marker = {"symbol": MARKS[kind], "color": INK, "size": 7, "line": {"width": 1.2}}
-        places = {"x": rows["examples"].tolist(), "y": rows["ood_acc"].tolist(), "mode": "markers", "marker": marker}
-        traces.append({"name": name, "hovertext": hover, "hoverinfo": "text", "legendrank": 2000, **places})
-    return traces
-
-
-def _about_marks(marks: pd.DataFrame | None) -> str:
-    if marks is None or (marks["examples"] == marks["point"]).all():
-        return ""
-    return (
-        "These histories are thinned. A curve stays level until its next evaluation on record, and a mark is on the "
-        "first one that shows the convergence."
-    )

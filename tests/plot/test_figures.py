@@ -59,7 +59,8 @@ def test_a_heatmap_is_blank_where_id_accuracy_is_low_and_names_stay_text():
 
 
 def test_a_factor_with_one_level_has_no_panel(study):
-    figure = di.plot.ood_by_factor(study.table.query("n_layers == 1 and n_heads == 2"))
+    figure = di.plot.ood_by_factor(study.table.query("n_layers == 1 and n_heads == 2").assign(clip=[1, 2, 3] * 15))
+    assert "Pooled over gradient clipping." in unwrap(figure.layout.title.subtitle.text)
     assert figure.layout.title.text == "Does weight decay matter?" and len(figure.layout.annotations) == 1
     assert di.plot.is_empty(di.plot.ood_by_factor(study.table.query("n_heads == 2 and weight_decay == 0")))
 
