@@ -39,6 +39,11 @@ def export(twins: Any, folder: PathLike, *, data: Splits | None = None, progress
     folder = as_path(folder)
     if data is not None and not isinstance(data, Splits):
         raise BadValue("data must be Splits, since a model card gives both ID and OOD accuracy.")
+    if isinstance(twins, Population) and twins.is_from_elsewhere:
+        raise BadValue(
+            "export takes a population that was trained here. A model of your own that is built as a twin is can be "
+            "exported by itself, as export(pop[name].model, folder)."
+        )
     if isinstance(twins, Population):
         _export_population(twins, folder, data or twins.data, progress)
     elif isinstance(twins, Twin):

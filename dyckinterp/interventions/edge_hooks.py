@@ -14,7 +14,6 @@ from typing import Any
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
-from transformer_lens import HookedTransformer, HookedTransformerConfig
 
 from dyckinterp.interventions import in_hooks
 from dyckinterp.interventions.edits import Edit, Means, Positions, chosen_places
@@ -22,13 +21,13 @@ from dyckinterp.interventions.graph import EMBED, LOGITS, Edge, node_of
 from dyckinterp.interventions.sites import graph_in
 from dyckinterp.models import any_model
 from dyckinterp.models.caching import run_with_cache
-from dyckinterp.models.examination import Examined
+from dyckinterp.models.examination import Examined, HookedTransformer
 from dyckinterp.models.inference import Hook, Tensors, finite
 
 Stream = Float[Tensor, "batch pos d_model"]
 Place = tuple[str, tuple[int, ...]]  # a hook point, and the head within it if it has heads
 CHECKED_AT_ONCE = 32  # strings, since the check holds three copies of the stream for each head
-_ALL_PLACES = (slice(None), slice(None))
+_ALL_PLACES: tuple[Any, ...] = (slice(None), slice(None))  # every string and position
 
 
 @contextmanager
@@ -41,9 +40,7 @@ def inputs_apart(model: HookedTransformer) -> Iterator[None]:
     if model.cfg.n_key_value_heads is not None:
         flags.append("ungroup_grouped_query_attention")
     configs = [getattr(module, "cfg", None) for module in model.modules()]  # a module from another model keeps its own
-    before = [
-        (cfg, flag, getattr(cfg, flag)) for cfg in configs if isinstance(cfg, HookedTransformerConfig) for flag in flags
-    ]
+    before = [(cfg, flag, getattr(cfg, flag)) for cfg in configs if isinstance(cfg, type(model.cfg)) for flag in flags]
     try:
         for cfg, flag, _ in before:
             setattr(cfg, flag, True)

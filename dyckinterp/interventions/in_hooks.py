@@ -23,7 +23,7 @@ def logits(
 ) -> Float[Tensor, "batch answer"]:
     """`donor` has the other strings' activations, by hook name. Gradients flow through this."""
     hooks = [(place_of(edit)[0], _hook(model, edit, tokens, donor, means)) for edit in edits]
-    with model.hooks([*hooks, *later_hooks]):  # type: ignore[arg-type]
+    with model.hooks([*hooks, *later_hooks]):
         return any_model.answer_logits(model, tokens)
 
 

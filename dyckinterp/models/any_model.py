@@ -55,8 +55,8 @@ def tied(model: Any, *arguments: Any) -> Any:
     tasks = [each.task for each in holders if isinstance(getattr(each, "task", None), Task)]
     if not tasks:
         return model
-    result = copy.copy(model)
-    result.task = getattr(model, "task", tasks[0])
+    result: Any = copy.copy(model)
+    result.task = model.task if hasattr(model, "task") else tasks[0]
     data = next((each for each in arguments if isinstance(each, Splits) and each.task == task_of(result)), None)
     result.origin = replace(naming.origin_of(model), given_data=data)
     return result

@@ -114,8 +114,10 @@ def examine(model: Any) -> Examined:
     if not changes:
         return Examined(shape, hooked, frozenset(name for name in model.hook_dict if not is_of_absent_mlp(model, name)))
     bare = unhooked_copy(model) if hooked else model  # the user's hooks must not see our strings
-    examined = Examined(shape, hooked, _firing(bare), changes)
-    _require_reading_at_end(bare, examined)
+    tokens = _sample_for(bare)
+    logits, firing = _watched(bare, tokens)
+    examined = Examined(shape, hooked, firing, changes)
+    _require_reading_at_end(bare, examined, tokens, logits)
     return examined
 
 
@@ -192,10 +194,11 @@ def _sample_for(model: Model) -> torch.Tensor:
 
 @torch.no_grad()
 @left_as_computed()
-def _firing(model: Model) -> frozenset[str]:
+def _watched(model: Model, tokens: torch.Tensor) -> tuple[torch.Tensor, frozenset[str]]:
+    """The logits of one forward pass, and the hook points that it went through as a twin's does."""
     if isinstance(model, HookedLSTM):  # it fires its own, and refuses where it cannot
-        return frozenset(name for name, module in model.named_modules() if isinstance(module, HookPoint))
-    tokens, calls = _sample_for(model), Counter[int]()
+        return model(tokens), frozenset(name for name, each in model.named_modules() if isinstance(each, HookPoint))
+    calls = Counter[int]()
 
     def count(point: HookPoint, given: Any, value: torch.Tensor) -> None:
         # An expert's hook points, for one, see only the tokens that were routed to it.
@@ -205,22 +208,21 @@ def _firing(model: Model) -> frozenset[str]:
     with ExitStack() as handles:
         for point in set(model.hook_dict.values()):
             handles.enter_context(point.register_forward_hook(count))
-        model(tokens)
+        logits = model(tokens)
     # TransformerLens runs ln1 three times: for the queries, for the keys and for the values.
-    return frozenset(
+    return logits, frozenset(
         name for name, point in model.hook_dict.items() if calls[id(point)] in ((1, 3) if ".ln1." in name else (1,))
     )
 
 
 @torch.no_grad()
 @left_as_computed()
-def _require_reading_at_end(model: Model, examined: Examined) -> None:
+def _require_reading_at_end(model: Model, examined: Examined, tokens: torch.Tensor, logits: torch.Tensor) -> None:
     """We batch strings and trim their padding, so what follows END, and the other strings, must not matter."""
-    tokens = _sample_for(model)
     read = int((tokens[0] == END).int().argmax()) + 1
     others = torch.full_like(tokens, FIRST_TOKEN)
     others[0, :read] = tokens[0, :read]
-    first = model(tokens)[0, :read]
+    first = logits[0, :read]
     rounding = max(1e-5, 4 * torch.finfo(first.dtype).eps)
 
     def gives_the_same(batch: torch.Tensor) -> bool:

@@ -1,5 +1,7 @@
 """Edges, paths and faithfulness, against stock TransformerLens hooks and a hand-built twin."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 from cases import FIRST_SYMBOL_TWIN, SMALL, hooks_on, planted_pairs, planted_twin, random_model, stock_logit_diff
@@ -43,10 +45,15 @@ def test_an_input_is_all_the_edges_into_it():
         assert row.patched == pytest.approx(stock.patched(edges), abs=1e-5)
 
 
+@cache
+def stock_with_no_edge_and_all():
+    stock = StockEdges(MODEL, PAIRS.clean, PAIRS.corrupt)
+    return stock, stock.patched(EDGES), stock.patched([])
+
+
 @given(strategies.sets(strategies.sampled_from(EDGES), max_size=12))
 def test_faithfulness_is_the_clean_run_with_all_other_edges_corrupt(outside):
-    stock = StockEdges(MODEL, PAIRS.clean, PAIRS.corrupt)
-    empty, full = stock.patched(EDGES), stock.patched([])
+    stock, empty, full = stock_with_no_edge_and_all()
     inside = [edge for edge in EDGES if edge not in outside]
     expected = (stock.patched(outside) - empty) / (full - empty)
     assert di.faithfulness(MODEL, inside, PAIRS) == pytest.approx(expected, abs=1e-3)

@@ -289,11 +289,12 @@ def test_what_needs_a_plain_twin_names_the_change_and_loses_nothing(change):
 
 
 def test_copies_of_the_first_symbol_twin_keep_its_attention_scale():
-    model, plain, ood = di.load(FIRST_SYMBOL_TWIN), di.load(FIRST_SYMBOL_TWIN), di.make_data().ood_test
+    model, plain, ood = di.load(FIRST_SYMBOL_TWIN), di.load(FIRST_SYMBOL_TWIN), DATA.ood_test
+    assert di.accuracy(plain, ood) > 0.3
     model.blocks[0].attn.attn_scale = 1e4
     copies = [di.ablate(model, 1, "uniform"), di.interpolate(model, model), di.interpolate(plain, model, 1)]
     assert [di.accuracy(each, ood) for each in (*copies, di.transplant(model, plain, 1))] == [0] * 4
-    assert di.barrier(model, model, points=3)["ood_acc"].tolist() == [0] * 3
+    assert di.barrier(model, model, DATA, points=3)["ood_acc"].tolist() == [0] * 3
     with pytest.raises(ValueError, match="attn_scale"):
         di.transplant(plain, model, 0)
     name = f"{FIRST_SYMBOL_TWIN} with blocks.0.attn.attn_scale changed"

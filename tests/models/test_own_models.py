@@ -193,6 +193,8 @@ def test_an_adopted_model_is_a_copy_that_knows_its_name_and_data():
     assert di.verify(again, max_length=1, search=0).name == "mine"
     with pytest.raises(ValueError, match=r"cfg\.act_fn is relu|shape that no twin has"):
         di.save(again, "mine")
+    with pytest.raises(ValueError, match="exported by itself"):
+        di.export(di.Population.from_models({"mine": kept}, DATA), "mine")
     with pytest.raises(ValueError, match="other: the data is of the task 'brackets'"):
         any_model.adopt(kept, SMALL, "other")
 
