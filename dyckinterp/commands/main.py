@@ -24,13 +24,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
         nargs="+",
         default=(),
         metavar="TABLE",
-        help="circuits (for the report), verification, attention_ablation, id_features, interchange, flips or programs",
+        help="further tables to store: circuits, edges, verification, exactness, programs, attention_ablation, "
+        "id_features, interchange or flips",
+    )
+    analyze.add_argument(
+        "--at",
+        nargs="+",
+        type=_point,
+        metavar="N",
+        help="store the same tables after these numbers of examples too, or at every snapshot with `all`",
     )
     analyze.add_argument("--task", metavar="FILE", help="your own task, which circuits, verification and programs need")
     analyze.add_argument("--workers", type=int, metavar="N", help="processes (default: one a core)")
     analyze.add_argument("--device", default="cpu", metavar="DEV", help="a torch device (default: cpu)")
     report = commands.add_parser("report", help="write report.html and twins.csv")
-    report.add_argument("folder", nargs="?", metavar="DIR", help="a run folder (default: the shipped study)")
+    report.add_argument(
+        "folder", nargs="?", metavar="DIR", help="a run folder, or an experiment such as `adamw` (default: the study)"
+    )
+    report.add_argument("--task", metavar="FILE", help="your own task, if its docstrings have changed since the sweep")
     report.add_argument("--out", metavar="FILE", help="where to write the page (default: DIR/report.html)")
     report.add_argument(
         "--export", nargs="+", default=(), metavar="FORMAT", help="csv, svg or png files too, beside the page"
@@ -46,13 +57,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if options.command == "export":
             print(f"Exported to {di.export(_twins_in(options.source), options.out)}")
             return
-        population = di.load_population(options.folder, skip_damaged=True, task=getattr(options, "task", None))
+        population = _shipped(options.folder) if options.command == "report" else None
+        if population is None:
+            population = di.load_population(options.folder, skip_damaged=True, task=options.task)
         for reason in population.left_out:
             print(f"Left out: {reason}", file=sys.stderr)
         if not len(population):
             raise BadValue(f"there are no twins in {options.folder} yet. Run a sweep into it first.")
         if options.command == "analyze":
-            di.analyze(population, also=options.also, workers=options.workers, device=options.device)
+            at = "all" if "all" in (options.at or ()) else options.at
+            di.analyze(population, also=options.also, at=at, workers=options.workers, device=options.device)
             command = f"python -m dyckinterp report {shlex.quote(str(population.folder))}"
             print(f"Analysed {checks.count(len(population), 'twin')}. `{command}` now shows it.")
         else:
@@ -61,12 +75,27 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return shell.run(run)
 
 
+def _point(text: str) -> Any:
+    """A number such as 50000 or 5e4. What is no number is left for `analyze` to judge."""
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _shipped(name: str | None) -> Any:
+    """The study or an experiment of this name, unless it is the name of a file or a folder too."""
+    from dyckinterp.population import shipped
+
+    if name not in ("study", *shipped.EXPERIMENTS) or as_path(name).exists():
+        return None
+    return di.load_population() if name == "study" else di.load_study(name)
+
+
 def _twins_in(source: str) -> Any:
     from dyckinterp.population import shipped
 
     path = as_path(source)
     if path.exists():
         return di.load_population(path) if path.is_dir() else di.load(path)
-    if source == "study" or source in shipped.EXPERIMENTS:
-        return di.load_population() if source == "study" else di.load_study(source)
-    return shipped.listed([source]).get(source) or di.load(source)
+    return _shipped(source) or shipped.listed([source]).get(source) or di.load(source)

@@ -87,7 +87,7 @@ def _training_of(given: Any) -> tuple[Past, int, str]:
 
     record, origin = saving.record_of(given, "flips"), naming.origin_of(given)
     past = None
-    if record.description == origin.config.name and origin.fingerprint:
+    if origin.config is not None and origin.fingerprint and record.description == origin.config.name:
         if origin.folder is None:
             past = shipped.source_of(origin.config, None).past()
         else:

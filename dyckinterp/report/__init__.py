@@ -20,7 +20,7 @@ def write_report(
     Args:
         twins: A Population, or a run folder.
         path: Where to write it. The default is the folder's `report.html` or, for a selection of its twins,
-            `selection.html`.
+            `selection.html`. A population without a folder has its page in the current directory.
         export: Any of `"csv"`, `"svg"` and `"png"`. The tables or figures then also go into the folder `<page>-files`.
             Images need the `images` extra.
     """
@@ -28,7 +28,8 @@ def write_report(
     if not isinstance(twins, Population | str | os.PathLike):
         raise BadValue(
             f"a report needs a Population or a run folder, not a {type(twins).__name__}, since it shows the twins' "
-            "histories and answers too. To report on the rows of a table, pass pop[table['name'].tolist()]."
+            "histories and answers too. To report on the rows of a table, pass pop[table['name'].tolist()]. For models "
+            "that were trained elsewhere, use Population.from_answers."
         )
     population = twins if isinstance(twins, Population) else load_population(twins, skip_damaged=True)
     if not len(population):

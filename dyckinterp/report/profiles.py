@@ -1,48 +1,110 @@
-"""What opens when a twin's name is clicked: the lines that load it, its heads, and a sketch of its circuit."""
+"""What opens when a twin's name is clicked, and the terms by which the filter finds that twin."""
 
 import re
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
 from dyckinterp import checks
 from dyckinterp.circuits.localization.result import Localization
-from dyckinterp.interventions.graph import Edge, graph_of, node_of
-from dyckinterp.paper.checkpoints import CheckpointSource
-from dyckinterp.plot.edges import DASHES, FAINT, HALF_HEIGHT, curve_of, node_width, places_of, stroke_of
-from dyckinterp.plot.style import INK
-from dyckinterp.population import stored
-from dyckinterp.population.population import Population
 from dyckinterp.population.twin import FolderSource, Twin
-from dyckinterp.twins.config import TwinConfig
-from dyckinterp.twins.run_folder import RunFolder
+from dyckinterp.report.run import Run
+from dyckinterp.report.sketch import sketch
+from dyckinterp.stats import frames
+from dyckinterp.twins import mixes
+from dyckinterp.twins.config import BEYOND_THE_PAPER
 
 HEAD_COLUMNS = {
-    "id_change_mean": "ID change, mean-ablated",
-    "ood_change_mean": "OOD change, mean-ablated",
-    "ood_change_uniform": "OOD change, made uniform",
+    "id_change_mean": "change in ID accuracy if mean-ablated",
+    "ood_change_mean": "change in OOD accuracy if mean-ablated",
+    "ood_change_uniform": "change in OOD accuracy if made uniform",
 }
-WIDTH, ROW, MARGIN = 500, 58, 20  # in pixels
 
 
-def command_on(population: Population, verb: str) -> str:
-    folder = "DIR" if population.folder is None else RunFolder(population.folder).quoted
-    return f"python -m dyckinterp {verb} {folder}"
+@dataclass
+class Part:
+    """One part of a twin's dialog."""
+
+    title: str
+    lines: list[str] = field(default_factory=list)
+    sketch: str = ""
+    code: str = ""
+    table: list[list[str]] = field(default_factory=list)  # its first row has the headings
 
 
-def profiles(population: Population) -> dict[str, dict[str, Any]]:
-    found: dict[str, dict[str, Any]] = {}
-    for twin in population:
-        label = f"It is labelled {twin.rule}. Its" if twin.rule else "Its"
-        parent = f" Its parent ends as {rule}." if (rule := twin.row.get("parent_rule")) else ""
-        lead = f"{label} ID accuracy is {twin.id_acc:.3f}, and its OOD accuracy {twin.ood_acc:.3f}.{parent}"
-        found[twin.name] = _profile(population, twin) | {"sketch": "", "program": "", "lead": lead}
-    for name, edges in population.analysis("circuits", missing="skip").groupby("name"):
-        found[name]["summary"].append(_circuit(edges))
-        found[name]["sketch"] = sketch(population[name].config, edges) if edges["size"].iloc[0] else ""
-    for name, rows in population.analysis("programs", missing="skip").groupby("name"):
-        found[name]["program"] = rows["source"].iloc[0] if rows["fits"].iloc[0] else "# No short program fits it."
+@dataclass
+class Profile:
+    lead: str
+    parts: list[Part]
+    terms: list[str]
+
+
+def profiles(run: Run) -> dict[str, Profile]:
+    circuits, programs = (
+        dict(list(run.analysis(name, run.everyone).groupby("name"))) for name in ("circuits", "programs")
+    )
+    named = frames.varying(run.everyone, [*frames.factors_of(run.everyone), *frames.seeds_in(run.everyone)])
+    named += [name for name in shared_departures(run) if name not in named]
+    found = {}
+    for twin in run.population:
+        parts = [_loading(run, twin), _heads(run, twin)]
+        parts += [_circuit(run, twin, circuits[twin.name])] if twin.name in circuits else []
+        parts += [_program(programs[twin.name])] if twin.name in programs else []
+        levels = {name: twin.row[name] for name in named if pd.isna(twin.row.get(name)) is not True}
+        terms = _terms(run, twin, levels)
+        found[twin.name] = Profile(_lead(run, twin, levels), [part for part in parts if part], terms)
     return found
+
+
+def shared_departures(run: Run) -> dict[str, Any]:
+    """The ways in which all of the twins depart from the paper's recipe."""
+    if not run.is_ours:
+        return {}
+    shared = {}
+    for name in BEYOND_THE_PAPER:
+        having = run.everyone.dropna(subset=name)
+        if having[name].nunique() == 1 and having[name].iloc[0] != frames.usual_level(name, having["arch"].iloc[0]):
+            shared[name] = having[name].iloc[0]
+    return shared
+
+
+def _lead(run: Run, twin: Twin, levels: dict[str, Any]) -> str:
+    sentences = [f"It is labelled {twin.rule}."] if pd.notna(twin.rule) else []
+    sentences.append(f"Its ID accuracy is {twin.id_acc:.3f}, and its OOD accuracy is {twin.ood_acc:.3f}.")
+    if run.is_ours and (rule := twin.row.get("parent_rule")):
+        sentences.append(f"Its parent ends as {rule}.")
+    if levels:
+        sentences.append(f"It has {', '.join(run.setting(name, level) for name, level in levels.items())}.")
+    return " ".join(sentences)
+
+
+def _terms(run: Run, twin: Twin, levels: dict[str, Any]) -> list[str]:
+    """All that the page may call this twin, in lower case."""
+    terms = [twin.name, *([twin.rule] if pd.notna(twin.rule) else [])]
+    for name, level in levels.items():
+        words = run.level(name, level)
+        terms += [run.setting(name, level), f"{name}={words}", f"{run.title_of(name)} {words}"]
+        terms += [words] if isinstance(level, str) else []
+    if run.is_ours:
+        config = twin.config
+        terms += [config.arch, f"{config.arch}s", f"{config.n_layers}-layer", *mixes.shares_in(config.mix)]
+        terms += [part for part in re.split("[-_]", twin.name) if re.search(r"\d", part)]
+        terms += [config.parent.name, "fork", "forks"] if config.parent else []
+    return list(dict.fromkeys(term.lower() for term in terms))
+
+
+def _loading(run: Run, twin: Twin) -> Part | None:
+    if not run.task:
+        return None
+    if isinstance(twin.source, FolderSource):
+        lines = ["import dyckinterp as di", f"model = di.load({str(twin.source.folder.twin_file(twin.name))!r})"]
+    elif run.is_ours and "shipped" in twin.row:
+        regrow = [] if twin.shipped else [f"di.regrow({twin.name!r})  # once, since its weights are not shipped"]
+        lines = ["import dyckinterp as di", *regrow, f"model = di.load({twin.name!r})"]
+    else:
+        lines = [f"model = pop[{twin.name!r}].model"]
+    return Part("Loading it", code="\n".join(lines))
 
 
 def summary_of(found: Localization) -> list[str]:
@@ -50,70 +112,46 @@ def summary_of(found: Localization) -> list[str]:
     return [re.sub("^FIRST-SYMBOL:", "Heads behind the first bracket's gap:", line) for line in found.summary[1:]]
 
 
-def _circuit(edges: pd.DataFrame) -> str:
+def _heads(run: Run, twin: Twin) -> Part | None:
+    if not run.task:
+        return None
+    saved = run.stored[twin.name]
+    if not saved:
+        return Part("Its heads", [f"To see them here, run `{run.how_to_analyse()}` and write the report again."])
+    found = Localization.from_dict(saved["localization"]) if saved["localization"] else None
+    lines = summary_of(found) if found else []
+    if twin.arch == "lstm":
+        return Part("Its units", lines) if lines else None
+    heads = found.table if found else pd.DataFrame(saved.get("head_effects"))
+    roles = ["roles"] if "roles" in heads else []
+    rows = [
+        [f"L{row['layer']}H{row['head']}", *map(row.get, roles), *(f"{row[name]:+z.3f}" for name in HEAD_COLUMNS)]
+        for row in heads.to_dict("records")
+    ]
+    return Part("Its heads", lines, table=[["head", *roles, *HEAD_COLUMNS.values()], *rows])
+
+
+def _circuit(run: Run, twin: Twin, edges: pd.DataFrame) -> Part:
     first = edges.iloc[0]
     if not first["size"]:
-        return f"It has no circuit for {first['pairs']} pairs: {first['note']}"
-    return (
+        return Part("Its circuit", [f"It has no circuit for {first['pairs']} pairs: {first['note']}"])
+    line = (
         f"Its circuit for {first['pairs']} pairs has {checks.count(len(edges), 'edge')} and faithfulness "
         f"{first['faithfulness']:.2f}. The twin tells {first['told_apart']:.0%} of those pairs apart."
     )
+    return Part("Its circuit", [line], sketch=sketch(twin, run.is_ours, edges))
 
 
-def _profile(population: Population, twin: Twin) -> dict[str, Any]:
-    profile: dict[str, Any] = {"code": "\n".join(["import dyckinterp as di", *_loading(twin)]), "heads": []}
-    found = stored.localization(population, twin)
-    if found is None and (saved := stored.read(population, twin)):
-        effects = pd.DataFrame(saved.get("head_effects"))
-        return profile | {"summary": [], "heads": _heads(effects.assign(roles="–"))}
-    if found is None:
-        return profile | {"summary": [f"To see its heads here, run: {command_on(population, 'analyze')}"]}
-    return profile | {"summary": summary_of(found), "heads": _heads(found.table) if twin.arch == "transformer" else []}
-
-
-def _heads(table: pd.DataFrame) -> list[list[str]]:
-    return [
-        [f"L{row['layer']}H{row['head']}", row["roles"], *(f"{row[column]:+z.3f}" for column in HEAD_COLUMNS)]
-        for row in table.to_dict("records")
-    ]
-
-
-def _loading(twin: Twin) -> list[str]:
-    source = twin.source
-    if isinstance(source, FolderSource):
-        remarks = ["# It began from saved weights, so its name alone cannot regrow it."] if twin.config.start else []
-        return [*remarks, f"model = di.load({str(source.folder.twin_file(twin.name))!r})"]
-    if isinstance(source, CheckpointSource):
-        return [f"model = di.load_mingpt({str(source.files[max(source.files)])!r}, n_heads={twin.n_heads})"]
-    regrow = [] if twin.row.get("shipped") else [f"di.regrow({twin.name!r})  # once: its weights are not shipped"]
-    return [*regrow, f"model = di.load({twin.name!r})"]
-
-
-def sketch(config: TwinConfig, edges: pd.DataFrame) -> str:
-    """A stored circuit as a small SVG. A page may hold hundreds, for which plotly would be too slow and too large.
-
-    It holds only numbers, and the names of nodes that the twin's graph has.
-    """
-    heads = config.n_heads or 1
-    graph = graph_of(config.n_layers, heads, config.attention_only)
-    places, width = places_of(config.n_layers, heads, config.attention_only), node_width(heads)
-    top, parts = max(y for _, y in places.values()), []
-
-    def pixels(x: float, y: float) -> tuple[int, int]:
-        return round(MARGIN + WIDTH * x), round(MARGIN + ROW * (top - y))
-
-    for row in edges.sort_values("effect", key=abs).itertuples():
-        edge: Edge = graph.edge(row.source, row.target)
-        start, bend, end = ("{} {}".format(*pixels(*point)) for point in curve_of(edge, places, width))
-        (colour, thickness), dashes = stroke_of(row.effect), DASHES.get(edge.target.rpartition(".")[2], "none")
-        style = f'fill="none" stroke="{colour}" stroke-width="{thickness:.1f}" stroke-dasharray="{dashes}"'
-        parts.append(f'<path d="M{start}Q{bend} {end}" {style}><title>{edge}: {row.effect:+z.2f}</title></path>')
-    used = {*edges["source"], *map(node_of, edges["target"])}
-    for name, (x, y) in places.items():
-        colour, (left, upper) = INK if name in used else FAINT, pixels(x - width / 2, y + HALF_HEIGHT)
-        size = f'width="{WIDTH * width:.0f}" height="{2 * ROW * HALF_HEIGHT:.0f}"'
-        node = f'<rect x="{left}" y="{upper}" {size} fill="white" stroke="{colour}"/>'
-        node += '<text x="{}" y="{}" dy="4" fill="{}">{}</text>'.format(*pixels(x, y), colour, name)
-        parts.insert(len(parts) if name in used else 0, node)
-    size = f'width="{WIDTH + 2 * MARGIN}" height="{ROW * top + 2 * MARGIN:.0f}"'
-    return f'<svg class="sketch" role="img" aria-label="A circuit" {size}>{"".join(parts)}</svg>'
+def _program(rows: pd.DataFrame) -> Part:
+    """It has a row for each class of strings."""
+    first = rows.iloc[0]
+    shares = {"agreement": "the program agrees with the twin on"}
+    if "rule_agreement" in rows:
+        shares["rule_agreement"] = f"{first['against']} agrees with the twin on"
+    table = [["unseen strings", *shares.values()]]
+    table += [[row["strings"], *(f"{row[name]:.1%}" for name in shares)] for row in rows.to_dict("records")]
+    if not first["fits"]:
+        return Part(
+            "Its program", ["No short program fits it. The table is for the best one that was found."], table=table
+        )
+    return Part("Its program", code=first["source"], table=table)

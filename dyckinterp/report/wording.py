@@ -1,42 +1,38 @@
 """What the report's sentences share."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
+from markupsafe import Markup, escape
 
 from dyckinterp.stats import crossed
 
 
-class Finding(str):
-    """A sentence or a few. `section` is the id of the heading over the figure or table that shows it."""
-
-    section = ""
-
-
-def shown_in(section: str, sentences: Iterable[str]) -> list[Finding]:
-    findings = [Finding(sentence) for sentence in sentences if sentence]
-    for finding in findings:
-        finding.section = section
-    return findings
+def with_code(text: str) -> Markup:
+    """Any text, such as a user's docstring, in which only backticks mean something."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
-def joined(parts: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+def prose(template: str, *values: Any) -> Markup:
+    """Our own text, which may hold `code`, *terms* and [links](#id). The values fill its braces, and stay text."""
+    marked = re.sub(r"\*([^*]+)\*", r"<em>\1</em>", str(with_code(template)))
+    return Markup(re.sub(r"\[([^]]+)\]\((#[\w-]+)\)", r'<a href="\2">\1</a>', marked)).format(*values)
+
+
+def joined(parts: Iterable[str], word: str = "and") -> str:
+    parts = list(parts)
+    return f" {word} ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def tally(labels: pd.Series) -> str:
-    return joined([f"{count:,} {rule}" for rule, count in Counter(labels).most_common()])
+    return joined(f"{count:,} {rule}" for rule, count in Counter(labels).most_common())
 
 
-def answer_in_words(answer: bool | str) -> str:
-    return f"“{answer}”" if isinstance(answer, str) else str(answer)
-
-
-def place(arch: str, layers: float | None = None) -> str:
-    kind = "LSTMs" if arch == "lstm" else "transformers"
-    return kind if layers is None or pd.isna(layers) else f"{int(layers)}-layer {kind}"
+def out_of(hits: pd.Series) -> str:
+    return f"{int(hits.sum()):,} of {len(hits):,}"
 
 
 def interval(low: float, high: float, style: str) -> str:

@@ -1,5 +1,6 @@
-"""The sentences that open a report."""
+"""The sentences and the picture that a report leads with."""
 
+import re
 from dataclasses import replace
 
 import pandas as pd
@@ -8,9 +9,9 @@ import pytest
 import dyckinterp as di
 from dyckinterp.paper.replication import AGREES, DIFFERS, UNTESTED
 from dyckinterp.population.flips import COLUMNS
-from dyckinterp.report import content, findings, page
-from dyckinterp.report.profiles import profiles
-from dyckinterp.stats.forks import pooled
+from dyckinterp.report import content, page
+from dyckinterp.report.run import Run
+from dyckinterp.report.sections import factors, flips, forks, formation, heads, programs, replication, rules, seeds
 
 
 @pytest.fixture
@@ -18,31 +19,49 @@ def shallow(study):
     return di.Population(study.where(n_layers=1), study.data)
 
 
-def opening(population, extra=()):
-    return " ".join(content.build(di.Population([*population, *extra], population.data)).findings)
+def section_of(module, population, extra=()):
+    return module.section(Run(di.Population([*population, *extra], population.data) if extra else population))
+
+
+def text_of(section):
+    return " ".join(block if isinstance(block, str) else getattr(block, "text", "") for block in section.blocks)
+
+
+def rows_of(section, name):
+    return [
+        [cell.text for cell in row]
+        for block in section.blocks
+        if getattr(block, "name", "") == name
+        for row in getattr(block, "rows", ())
+    ]
 
 
 def relabelled(twin, **changes):
-    config = replace(twin.config, **{key: value for key, value in changes.items() if key != "ood_acc"})
-    return replace(twin, config=config, row=twin.row | changes | {"name": config.name}, analysis=None)
+    config = replace(twin.config, **{key: value for key, value in changes.items() if key not in ("ood_acc", "rule")})
+    return replace(twin, known_config=config, row=twin.row | changes | {"name": config.name}, analysis=None)
 
 
-@pytest.mark.slow
-def test_the_opening_states_what_the_tables_hold(shallow):
-    text, table = opening(shallow), shallow.table
+def test_an_effect_that_fails_the_correction_is_not_claimed(shallow):
     # The paper's p for weight decay is 1e-17 here. Over these few seeds it is 0.04, and 0.08 once corrected.
-    assert "cannot establish an effect of weight decay or head count" in text
-    assert f"Of {(table['rule'] == 'FIRST-SYMBOL').sum()} FIRST-SYMBOL twins analysed" in text
+    (finding,) = section_of(factors, shallow).findings
+    assert finding.startswith("The tests find no clear effect of head count or weight decay")
 
 
 def test_a_run_with_two_pairs_of_seeds_says_how_many_it_needs(study):
     quick = [f"L1-H2-wd{decay}-i{seed}-s{seed}" for decay in (0, 0.001) for seed in (0, 1)]
-    built = content.build(di.Population([replace(study[name], analysis=None) for name in quick], study.data))
-    text = " ".join(built.findings)
-    assert "at least 3 init seeds and 3 shuffle seeds, not 2 and 2" in text and "2 seeds of each, crossed" in text
-    assert "rank tests" not in text
-    assert "(0" not in text and "nan" not in text and "nan%" not in page.render(built).split('id="figures"')[0]
-    assert "too few seeds, no test" in built.figures["factors"].to_json()
+    twins = di.Population([replace(study[name], analysis=None) for name in quick], study.data)
+    assert "at least 3 init seeds and 3 shuffle seeds, not 2 and 2" in text_of(section_of(rules, twins))
+    tests = section_of(factors, twins)
+    assert tests.findings == [] and tests.blocks == ["No test of weight decay was run, since the seeds are too few."]
+    assert section_of(seeds, twins).blocks == []
+
+
+def test_a_factor_that_only_goes_with_another_is_said_to_be_untested(shallow):
+    some = shallow.where(n_heads=2, weight_decay=[0, 0.001])
+    twins = [relabelled(twin, lr=0.001 if twin.weight_decay else 0.01) for twin in some]
+    tests = section_of(factors, di.Population(twins, shallow.data))
+    assert tests.findings == []
+    assert "No test of weight decay or learning rate was run, since no two converged twins differ" in text_of(tests)
 
 
 def test_a_table_is_refused_for_what_it_is(shallow, tmp_path):
@@ -51,20 +70,13 @@ def test_a_table_is_refused_for_what_it_is(shallow, tmp_path):
 
 
 def test_a_run_about_weight_decay_gets_its_paired_change():
-    twins = di.load_study("decay").table
-    ood = twins.groupby("weight_decay")["ood_acc"].mean()
-    assert f"From 0 to 0.01, it changes by {ood[0.01] - ood[0]:+.2f} between" in findings._by_decay(twins)
-    twins = di.load_study("agreement").table
-    assert "No twin with a weight decay of 0.001 or more" in findings._outcome(twins, twins.query("id_acc > 0.99"), 0)
+    run = Run(di.load_study("decay"))
+    ood = run.grid.groupby("weight_decay")["ood_acc"].mean()
+    assert f"changes by {ood[0.01] - ood[0]:+.2f} from a weight decay of 0 to 0.01" in factors._paired_decay(run)
 
 
-@pytest.mark.slow
-def test_a_factor_that_only_goes_with_another_is_not_said_to_matter(shallow):
-    text = opening(shallow, [relabelled(twin, lr=0.001) for twin in shallow.where(weight_decay=0)])
-    assert "learning rate matters" not in text and "or learning rate" in text
-
-
-def test_a_finding_about_lstms_says_so(shallow):
+def test_a_finding_about_lstms_says_so_and_gives_the_direction(shallow):
+    counters = shallow.where(n_heads=2, weight_decay=0.001)
     lstms = [
         relabelled(
             twin,
@@ -75,100 +87,138 @@ def test_a_finding_about_lstms_says_so(shallow):
             shuffle_seed=index,
             ood_acc=hidden / 400 + index / 300,
         )
-        for index, twin in enumerate(shallow.where(n_heads=2, weight_decay=0))
+        for index, twin in enumerate(counters)
         for hidden in (128, 256)
     ]
-    table = di.Population([*shallow, *lstms], shallow.data).table
-    assert "with 256 in 1-layer LSTMs" in findings._factors(content._tests(table), table)
+    (finding,) = section_of(factors, counters, lstms).findings
+    assert finding == "In LSTMs, OOD accuracy tends to be higher with hidden=256 than with hidden=128."
 
 
-def test_circuits_are_not_summed_up_from_a_chosen_few(shallow):
-    first, *others = shallow.where(rule="FIRST-SYMBOL")
-    assert "analysed" not in opening(di.Population([first, *(replace(t, analysis=None) for t in others)], shallow.data))
+def test_a_mix_is_named_only_for_a_gain_that_its_interval_supports(shallow):
+    counters = [
+        relabelled(twin, init_seed=seed, shuffle_seed=seed)
+        for seed, twin in enumerate(shallow.where(weight_decay=0.001, n_heads=2))
+    ]
+
+    def findings(turned):
+        mixed = [
+            relabelled(twin, mix="0.5 short", rule="NESTED" if twin.init_seed < turned else twin.rule)
+            for twin in counters
+        ]
+        return section_of(rules, di.Population(counters + mixed, shallow.data)).findings
+
+    assert findings(13)[0] == "With mix=0.5 short, 13 of 15 twins are NESTED, against the usual 0 of 15."
+    assert "mix" not in " ".join(findings(2))
+
+
+def test_heads_are_not_summed_up_from_a_chosen_few(shallow, monkeypatch):
+    monkeypatch.setattr(heads, "typical", lambda run, good: [])
+    first, *others = twins = shallow.where(rule="FIRST-SYMBOL")
+    assert f"of {len(twins)} FIRST-SYMBOL twins" in section_of(heads, twins).findings[0]
+    assert not section_of(
+        heads, di.Population([first, *(replace(t, analysis=None) for t in others)], shallow.data)
+    ).findings
 
 
 def test_a_report_on_a_selection_says_so_and_leaves_the_runs_files_alone(folder):
-    before = di.write_report(folder).read_bytes(), (folder / "twins.csv").read_bytes()
+    before = [(folder / name, f"the run's {name}") for name in ("report.html", "twins.csv")]
+    for file, text in before:
+        file.write_text(text)
     page = di.write_report(di.load_population(folder).where(n_layers=1))
     assert "a selection: 2 of 4 twins" in page.read_text()
-    assert ((folder / "report.html").read_bytes(), (folder / "twins.csv").read_bytes()) == before
+    assert all(file.read_text() == text for file, text in before)
 
 
-@pytest.mark.slow
 def test_twins_left_out_of_the_variance_shares_are_counted(study, shallow):
-    assert "differ only in seeds, the variance" in opening(shallow)
-    assert "differ only in seeds (90 twins; 18 more " in opening(
-        shallow, study.where(n_layers=2, init_seed=0, arch="transformer")
-    )
+    found = section_of(seeds, shallow, study.where(n_layers=2, init_seed=0, arch="transformer"))
+    assert [row[-2:] for row in rows_of(found, "variance")] == [["90", "18"]] * 3
+    assert found.findings == []  # 5 by 3 seeds give no interval
 
 
 @pytest.mark.parametrize(
     ("verdicts", "ending"),
     [
-        ([DIFFERS, AGREES, DIFFERS], "agrees with 1 and differs on 2 (claims 1 and 3)."),
-        ([AGREES, DIFFERS, UNTESTED], "agrees with 1, differs on 1 (claim 2) and does not test 1."),
-        ([AGREES] * 3, "agrees with 3."),
+        ([DIFFERS, AGREES, DIFFERS], "1 of the 3 published claims that it tests, and differs on claims 1 and 3."),
+        ([AGREES, DIFFERS, UNTESTED], "1 of the 2 published claims that it tests, and differs on claim 2."),
+        ([AGREES] * 3, "3 of the 3 published claims that it tests."),
     ],
 )
 def test_the_replication_sentence_names_only_the_verdicts_that_occur(verdicts, ending):
     table = pd.DataFrame({"claim": [1, 2, 3], "verdict": verdicts})
-    assert findings._replication(table) == f"Of the 3 published claims, this run {ending}"
+    assert replication.verdicts(table) == f"This run agrees with {ending}"
 
 
 @pytest.mark.slow
-def test_a_parent_is_not_called_open_for_nudges_made_before_it_settled():
-    forks = di.load_study("fate")
-    tables = {"twins": forks.table, "fate": di.stats.fate(forks), "forks": pooled(forks.table)}
-    *by_change, sentence = findings.findings(forks, tables)
-    assert "still open at the last fork point of L2-H2-wd0.001-i1-s0. " in sentence
-    nudged = forks.table.query("nudge.notna() and n_layers == 1")
-    assert f"after a nudge: {(nudged['rule'] != nudged['parent_rule']).sum()} of 36 (" in by_change[0]
+def test_the_findings_on_forks_are_counts_of_the_table():
+    twins = di.load_study("fate")
+    found, table = section_of(forks, twins), twins.table
+    changed = table["rule"] != table["parent_rule"]
+    assert f"After a nudge, {changed[table['nudge'].notna()].sum()} of 60 forks" in " ".join(found.findings)
+    steady = (~changed[table["forked_at"] >= 500_000].groupby(table["parent"]).any()).sum()
+    assert found.findings[0] == f"In {steady} of 10 parents, no fork from 500,000 examples on changes the label."
+    assert "still open at the last fork point of L2-H2-wd0.001-i1-s0. " in text_of(found)
 
 
 @pytest.mark.parametrize(
-    ("experiment", "section"),
-    [("fate", "forks"), ("circuits", "edges"), ("factors", "settings"), ("LSTMs", "interchange"), ("effects", "mixes")],
+    ("experiment", "section", "picture"),
+    [
+        ("teaching", "forks", "fate"),
+        ("circuits", "circuits", None),
+        ("LSTMs", "interchange", "interchange"),
+        ("steering", "rules", "rules"),
+    ],
 )
 @pytest.mark.slow
-def test_a_report_leads_with_its_experiments_answer(experiment, section):
+def test_a_report_leads_with_its_experiments_answer(experiment, section, picture):
     built = content.build(di.load_study(experiment))
-    html = page.render(built)
-    assert built.findings[0].section == section and "are not shipped, nor finished" not in html
-    assert all(f'id="{finding.section}"' in html for finding in built.findings)
-    assert (
-        max(figure.layout.height for name, figure in built.figures.items() if name == "fate" or name == "curves") < 1000
-    )
+    html = page.render(built).partition("<script")[0]
+    assert (built.findings[0].section, getattr(built.lead, "name", None)) == (section, picture)
+    assert set(re.findall('href="#([^"]+)"', html)) <= set(re.findall('id="([^"]+)"', html))
+    assert all(len(finding.sentence) < 150 and ". " not in finding.sentence for finding in built.findings)
+    assert not any(map(di.plot.is_empty, built.figures.values())) and "no test" not in html
     if experiment == "circuits":
         edges = built.tables["edges"].query("name == 'L2-H4-wd0.001-i0-s0'")
-        assert profiles(built.population)["L2-H4-wd0.001-i0-s0"]["sketch"].count("<path") == len(edges)
-        assert "tells apart, which are 38%" in " ".join(built.findings)
+        assert "".join(part.sketch for part in built.profiles["L2-H4-wd0.001-i0-s0"].parts).count("<path") == len(edges)
+        assert '<a href="#circuits">Circuits</a>' in html and '<section id="circuits">\n<h2>What do the twins' in html
+    if experiment == "steering":
+        assert "weight decay" not in " ".join(finding.sentence for finding in built.findings)  # it has no test
 
 
-@pytest.mark.slow
-def test_mixes_flips_and_programs_get_their_findings(shallow):
-    counters = list(shallow.where(weight_decay=0.001, n_heads=2))
-    base = counters[0].analysis
+def test_flips_and_programs_get_their_findings(shallow):
+    counters = shallow.where(weight_decay=0.001, n_heads=2)
     stored = {
         "flips": {column: [1] * 3 for column in COLUMNS}
         | {"string": ["(())", "()", ")"], "label": [True, True, False]}
-        | {"verdict": ["one example", "no single example", "not tested: unconverged"]},
-        "programs": {
-            "strings": ["OOD"],
-            "agreement": [0.97],
-            "rule_agreement": [0.5],
-            "fits": [True],
-            "outline": ["a vote on depth"],
-            "source": ["x = 1"],
-        },
+        | {"verdict": ["one example", "no single example", "not tested: unconverged"]}
     }
-    mixed = [relabelled(twin, mix="0.5 short") for twin in counters]
-    mixed = [replace(twin, row=twin.row | {"rule": "NESTED"}) for twin in mixed]
-    twins = [replace(twin, analysis=base | stored | {"sha256": twin.sha256}) for twin in counters + mixed]
-    built = content.build(di.Population(twins, shallow.data))
-    by_section = {finding.section: finding for finding in built.findings}
-    assert "end as 15 EQUAL-COUNT. The mix 0.5 short makes 15 of 15 NESTED" in by_section["mixes"]
-    assert "with a median length of 4, cause 30, and (()) alone causes 30." in by_section["flips"]
-    assert "It has 3 flips. Skipping one example undoes 1 of the 2 tested." in built.figures["flips"].to_json()
-    assert "undoes 30 of 60" in by_section["flips"] and "their twins on 0.97" in by_section["programs"]
-    assert "is “a vote on depth” in 15 EQUAL-COUNT and 15 NESTED." in by_section["programs"]
-    assert all(f'id="{section}"' in page.render(built) for section in by_section)
+    twins = counters.with_twins(replace(twin, analysis=twin.analysis | stored) for twin in counters)
+    found = section_of(flips, twins)
+    assert "undoes 15 of 30 flips" in found.findings[0] and "<code>(())</code> alone causes 15" in found.findings[1]
+    assert rows_of(found, "causes") == [["True", "15", "4", "(())"]]
+    fits = twins.analysis("programs").groupby("name")["fits"].first()
+    assert section_of(programs, twins).findings[0] == f"A short program fits {fits.sum()} of 15 converged twins."
+
+
+def test_a_timeline_says_when_each_circuit_formed_and_which_was_lost(study):
+    """Every twin counts from 200 examples on. Under decay, the heuristic comes before that and goes again."""
+    with_heuristic = study["L1-H2-wd0-i0-s2"].analysis["localization"]
+    without = study["L1-H2-wd0.001-i4-s1"].analysis["localization"]
+
+    def followed(twin):
+        states = {100: with_heuristic | {"counting": []}, 200: with_heuristic, 300: without}
+        if not twin.weight_decay:
+            states = {100: without | {"counting": []}, 200: without, 300: with_heuristic}
+        timeline = {str(at): twin.analysis | {"localization": found} for at, found in states.items()}
+        return replace(twin, analysis=twin.analysis | {"timeline": timeline})
+
+    twins = study.where(n_layers=1, n_heads=2, weight_decay=[0, 0.001], init_seed=[0, 1, 2])
+    found = section_of(formation, twins.with_twins(map(followed, twins[1:])), twins[:1])
+    assert found.findings == [
+        "Of the 17 twins with both circuits, counting forms first in 8, and FIRST-SYMBOL in 9.",
+        "The FIRST-SYMBOL circuit lasts in 8 of 8 twins with weight_decay=0 that form it.",
+        "The FIRST-SYMBOL circuit lasts in 0 of 9 twins with weight_decay=0.001 that form it.",
+    ]
+    assert [row[3] for row in rows_of(found, "formation")] == ["200", "200", "300", "100"]
+    assert "Only 17 of the 18 converged twins" in text_of(found)
+    drawn = {trace.name.lower() for trace in found.blocks[0].figure.data}
+    assert {"id accuracy", "ood accuracy", "has a counting circuit", "has a first-symbol circuit"} <= drawn

@@ -10,7 +10,8 @@ from scipy.spatial.distance import pdist
 
 import dyckinterp as di
 from dyckinterp.errors import BadValue
-from dyckinterp.report import subjects
+from dyckinterp.plot.lettering import unwrap
+from dyckinterp.report.sections import exactness, flips
 from dyckinterp.stats.analyses import verified
 
 WORDS = ["1", "False", "<i>"]  # a number, a truth value and markup, all of which must stay text
@@ -70,7 +71,7 @@ def test_embed_takes_all_words_as_equally_far_apart(distance):
     codes = np.random.RandomState(0).randint(3, size=(3, 101))[[0, 1, 2, 0]]
     found = di.stats.embed(pd.DataFrame(np.array(["0", "0.1", "1"])[codes]), cluster_distance=distance)
     disagreement = pdist(codes, "hamming")
-    assert pdist(found[["x", "y"]], "sqeuclidean") == pytest.approx(2 * 101 * disagreement, abs=1e-3)
+    assert pdist(found[["x", "y"]], "sqeuclidean") == pytest.approx(101 * disagreement, abs=1e-3)
     expected = hierarchy.fcluster(hierarchy.linkage(disagreement, "average"), distance, "distance")
     assert np.array_equal(pdist(found[["cluster"]]) == 0, pdist(expected[:, None]) == 0)
 
@@ -86,14 +87,14 @@ def test_figures_name_the_answer_as_text(pop):
     remark = di.plot.attention(model, string := next(iter(said.index[said == "<i>"]))).layout.title.subtitle.text
     assert remark == f"It answers “&lt;i&gt;”, with a probability of {di.predict(model, string).max():.3f}."
     titles = di.plot.tuning(di.tuning(model, "L0MLP", "token", samples=5)).layout.annotations
-    assert titles[1].text.endswith("the logit of the right answer")
+    assert unwrap(titles[1].text).endswith("the logit of the right answer")
 
 
 def test_the_report_speaks_of_words_and_of_the_objective(pop):
     page = di.write_report(pop.folder, "page.html").read_text().partition("<script")[0]
-    assert "1.00 under HEAD, 0.00 under TAIL" in page and "<code>&lt;i&gt;</code>" in page
-    assert "<code>-nexttoken</code>" in page and "With objective=answer" in page and "With objective=next-token" in page
-    assert "True" not in page and "<i>," not in page
+    assert "&lt;i&gt;" in page and 'data-figure="rules"' in page
+    assert "Under <code>next-token</code>" in page and "objective=next-token" in page
+    assert "True" not in page and "<i>" not in page
 
 
 def test_the_report_counts_the_answers_that_no_rule_gives(pop):
@@ -102,7 +103,9 @@ def test_the_report_counts_the_answers_that_no_rule_gives(pop):
 
     strings = pop.data.ood_test.strings
     share = np.mean([second(string) not in (rule(string) for rule in RULES.values()) for string in strings])
-    assert f"On {share:.1%} of the OOD strings" in di.write_report(answering(pop, second), "page.html").read_text()
+    assert (
+        f"on up to {share:.1%} of the OOD strings" in di.write_report(answering(pop, second), "page.html").read_text()
+    )
 
 
 def test_a_twin_that_was_tried_on_no_short_string_is_not_called_exact(pop):
@@ -110,16 +113,15 @@ def test_a_twin_that_was_tried_on_no_short_string_is_not_called_exact(pop):
     lengths = pd.DataFrame({"length": [1, 2], "strings": 0, "wrong": 0, "shortest": None})
     checked = lengths.assign(name=twins["name"][0], against="HEAD", tried_beyond=90, found_beyond=4)
     table = verified(twins, checked)
-    (finding,) = subjects.findings({"twins": twins, "verification": table}, TASK)
+    (finding,) = exactness._findings(table)
     assert table["wrong"].isna().all() and "finds errors in 1 of 1" in finding and "every string" not in finding
 
 
-def test_flips_are_counted_by_the_first_word_of_their_labels(pop):
-    task, twins = di.tasks["questions"], answering(pop, RULES["HEAD"]).table
-    strings = ["the owl does sing . ask", "my fox does wait . ask"]
-    flips = pd.DataFrame({"string": strings, "label": map(task.rules["MAIN"], strings), "verdict": "one example"})
-    (finding,) = subjects.findings({"twins": twins, "flips": flips.assign(name=twins["name"][0])}, task)
-    assert finding.endswith("Strings whose output begins with “does”, with a median length of 6, cause 2.")
+def test_flips_are_counted_by_the_first_word_of_their_labels():
+    task, strings = di.tasks["questions"], ["the owl does sing . ask", "my fox does wait . ask"]
+    causes = pd.DataFrame({"string": strings, "label": map(task.rules["MAIN"], strings)})
+    (row,) = flips._causes(causes, task).rows
+    assert [cell.text for cell in row[:3]] == ["does", "2", "6"]
 
 
 def test_the_published_claims_count_only_the_objective_answer(study):

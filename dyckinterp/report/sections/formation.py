@@ -1,0 +1,121 @@
+"""When each circuit formed, from what `analyze(at=...)` stored."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from dyckinterp import checks, plot, stats
+from dyckinterp.population import stored
+from dyckinterp.report.blocks import Aside, Figure, Folded, Section
+from dyckinterp.report.run import Run
+from dyckinterp.report.tables import Table, column, estimates, table
+from dyckinterp.report.wording import count_of, out_of, prose
+from dyckinterp.stats import frames
+from dyckinterp.stats.timelines import CARRIED_GAP, TITLES
+
+CIRCUITS = {"counting_circuit": "counting", "first_symbol_circuit": "FIRST-SYMBOL"}
+MOST_LOSSES = 4  # among the findings
+
+
+def section(run: Run) -> Section | None:
+    followed = (
+        run.good[[bool(stored.points_in(run.stored[name])) for name in run.good["name"]]] if len(run.good) else []
+    )
+    if not run.is_ours or not len(followed):
+        return None
+    timeline = stats.formation(run.select(followed))
+    circuits = [name for name in CIRCUITS if name in timeline]
+    values = [name for name in (*(circuits or ["head_effect"]), "id_acc", "ood_acc") if name in timeline]
+    by = [name for name in run.settings if frames.varying(followed, [name])]
+    title = "When did each circuit form?" if circuits else "When did the heads begin to matter?"
+    result = Section("formation", "Formation", title, tables={"formation": timeline})
+
+    labels = {name: TITLES[name] for name in values}
+    figure = plot.training_curves(timeline, value=values, by=by or None, labels=labels, title=title)
+    result.add(Figure("formation", figure, _definitions(circuits)))
+    if len(followed) < len(run.good):
+        result.add(f"Only {len(followed):,} of the {len(run.good):,} converged twins were analysed over training.")
+    if circuits:
+        onsets = {name: _onsets(followed, timeline, name) for name in circuits}
+        result.find(_order(onsets), *_losses(run, onsets, by))
+        result.add(
+            prose(
+                "A circuit has *formed* at the first analysed point at which the twin has it, and *lasts* if the twin "
+                "has it at the last point. It may have formed at any time after the point before."
+            ),
+            _onset_table(run, onsets, by),
+        )
+    result.add(
+        Folded("The means at each point", _means_table(run, timeline, by, values)),
+        Aside("Twins that had not converged at the end of training are left out."),
+    )
+    return result
+
+
+def _definitions(circuits: list[str]) -> str:
+    if not circuits:
+        return "What rests on one head is the most that a twin loses when one head's output is replaced by its mean."
+    return prose(
+        "A twin has a *counting circuit* if some of its heads keep its ID accuracy at 0.99 without the others. It has "
+        "a *FIRST-SYMBOL circuit* if some heads make it reject OOD strings that begin with `)` more often than those "
+        "that begin with `(`, by over {:.0%} of the strings. Those two lines are shares of the twins.",
+        CARRIED_GAP,
+    )
+
+
+def _onsets(twins: pd.DataFrame, timeline: pd.DataFrame, circuit: str) -> pd.DataFrame:
+    """The twins in which this circuit can be sought, with its `first` point and its lasting `onset`."""
+    found = stats.onset(timeline.dropna(subset=circuit), circuit, above=0.5)
+    return twins.merge(found[["name", "first", "onset"]], on="name")
+
+
+def _order(onsets: dict[str, pd.DataFrame]) -> str:
+    if len(onsets) < len(CIRCUITS):
+        return ""
+    both = pd.concat(
+        {CIRCUITS[name]: each.set_index("name")["first"] for name, each in onsets.items()}, axis=1
+    ).dropna()
+    if both.empty:
+        return ""
+    (one, other), twins = both.columns, checks.count(len(both), "twin")
+    before, after = int((both[one] < both[other]).sum()), int((both[one] > both[other]).sum())
+    return f"Of the {twins} with both circuits, {one} forms first in {before}, and {other} in {after}."
+
+
+def _losses(run: Run, onsets: dict[str, pd.DataFrame], by: list[str]) -> Iterator[str]:
+    """Only for a circuit that some twin loses."""
+    for name, twins in onsets.items():
+        formed = twins[twins["first"].notna()]
+        groups = list(frames.groups_of(formed, by)) if formed["onset"].isna().any() else []
+        for keys, group in groups if len(groups) <= MOST_LOSSES else [({}, formed)]:
+            lasts = out_of(group["onset"].notna())
+            yield f"The {CIRCUITS[name]} circuit lasts in {lasts} {run.twins_with(keys)} that form it."
+
+
+def _onset_table(run: Run, onsets: dict[str, pd.DataFrame], by: list[str]) -> Table:
+    rows = []
+    for name, twins in onsets.items():
+        for keys, group in frames.groups_of(twins, by):
+            first = group["first"].dropna()
+            shares = {
+                each: count_of(group, group[point].notna()) for each, point in (("forms", "first"), ("lasts", "onset"))
+            }
+            rows.append(
+                keys | shares | {"circuit": CIRCUITS[name], "median": round(first.median()) if len(first) else None}
+            )
+    found = pd.DataFrame(rows).astype({"median": "Int64"})
+    return table(
+        "formation",
+        column("circuit", found["circuit"]),
+        *run.factor_columns(found, by),
+        column("twins in which it forms", found["forms"]),
+        column("median examples until it has", found["median"]),
+        column("twins in which it lasts", found["lasts"]),
+    )
+
+
+def _means_table(run: Run, timeline: pd.DataFrame, by: list[str], values: list[str]) -> Table:
+    means = {name: stats.means(timeline, [*by, "examples"], name) for name in values}
+    keys = means[values[0]]
+    parts = [estimates(TITLES[name], each, "mean") for name, each in means.items()]
+    return table("timeline", *run.factor_columns(keys, by), column("examples", keys["examples"]), *parts)

@@ -1,0 +1,93 @@
+"""The short programs that answer as the twins do."""
+
+import pandas as pd
+
+from dyckinterp.plot.style import GREY, SERIES, rule_colours
+from dyckinterp.programs.program import GOOD_ENOUGH
+from dyckinterp.report.blocks import Figure, Folded, Section
+from dyckinterp.report.pictures import Strip, strips
+from dyckinterp.report.run import Run
+from dyckinterp.report.tables import Table, column, columns, table
+from dyckinterp.report.wording import count_of, mean_of, out_of, prose, tally
+from dyckinterp.stats import analyses, frames
+
+BY = ["arch", "n_layers"]
+AGREEMENTS = {"agreement": "agreement of the program", "rule_agreement": "agreement of the rule"}
+_OUTLINE = prose(
+    "A program's *outline* says what a string needs for the answer True. A *vote* adds up a number for each symbol, "
+    "which goes by the symbol and by the variables named, and says True if the sum is above 0."
+)
+
+
+def section(run: Run) -> Section | None:
+    if (programs := run.analysis_of_all("programs", run.good)) is None:
+        return None
+    result = Section("programs", "Programs", "What does each twin compute?", tables={"programs": programs})
+    on_ood = analyses.on_ood_strings(programs)
+    twins = run.good.merge(
+        on_ood[[name for name in ("name", "fits", "outline", *AGREEMENTS) if name in on_ood]], on="name"
+    )
+    result.find(f"A short program fits {out_of(twins['fits'])} converged twins.")
+    for keys, fitting in frames.groups_of(twins[twins["fits"]], BY):
+        outline = fitting["outline"].mode()[0]
+        if 2 * (hits := fitting["outline"] == outline).sum() > len(fitting) > 1:
+            result.find(f"In {out_of(hits)} {run.twins_with(keys)} that it fits, its outline is “{outline}”.")
+
+    definition = prose(
+        "A short *program* was fitted to each twin's answers, and opens with a click on the twin's name in [the table "
+        "of twins](#twins). It *fits* if it answers as the twin does on {:.0%} of unseen ID strings and of unseen OOD "
+        "strings.",
+        GOOD_ENOUGH,
+    )
+    if run.rules:
+        definition += prose(" A twin's *rule* is that of its label, or {} if it is MIXED.", run.rules[0])
+    title, axis = "How well does a short program account for each twin?", "Agreement on unseen OOD strings"
+    result.add(Figure("programs", strips(title, axis, _strips(run, twins)), definition))
+    every = table(
+        "programs",
+        column("twin", programs["name"], style="twin"),
+        *columns(programs, {"strings": "unseen strings", "n": "their number"} | AGREEMENTS),
+        *columns(programs, {"outline": "outline", "numbers": "fitted numbers"}),
+    )
+    result.add(
+        _summary(run, twins),
+        _OUTLINE,
+        _outlines(run, twins[twins["fits"]]),
+        Folded("Each twin and class of strings", every),
+    )
+    return result
+
+
+def _strips(run: Run, twins: pd.DataFrame) -> list[Strip]:
+    twins = twins.set_index("name")
+    if not run.rules:
+        return [Strip("twins with their programs", twins["agreement"], SERIES[0])]
+    return [
+        Strip(f"{label} twins with their {what}", own[name], colour)
+        for label, own_colour in rule_colours(run.good).items()
+        if len(own := twins[twins["rule"] == label])
+        for name, what, colour in (("agreement", "programs", own_colour), ("rule_agreement", "rule", GREY))
+    ]
+
+
+def _summary(run: Run, twins: pd.DataFrame) -> Table:
+    rows = []
+    for keys, group in frames.groups_of(twins, BY):
+        row = keys | {"twins that a program fits": count_of(group, group["fits"])}
+        row |= {
+            f"mean {title} on OOD strings": mean_of(group, name) for name, title in AGREEMENTS.items() if name in group
+        }
+        rows.append(row | {"median agreement of the program": group["agreement"].median()})
+    found = pd.DataFrame(rows)
+    return table("fits", *run.factor_columns(found, BY), *columns(found.drop(columns=BY)))
+
+
+def _outlines(run: Run, fitting: pd.DataFrame) -> Table:
+    rows = [
+        keys | {"count": len(group), "labels": tally(group["rule"].dropna())}
+        for keys, group in frames.groups_of(fitting, [*BY, "outline"])
+    ]
+    found = pd.DataFrame(rows, columns=[*BY, "outline", "count", "labels"])
+    found = found.sort_values([*BY, "count"], ascending=[True, True, False])
+    headings = {"outline": "outline", "count": "twins", "labels": "their labels"}
+    return table("outlines", *run.factor_columns(found, BY), *columns(found, headings))
