@@ -52,6 +52,11 @@ def _checked(frame: Any, needed: Iterable[str]) -> pd.DataFrame:
     if len(found := _tasks_in(frame)) > 1:
         names = checks.listing(repr(each["task"]) for each in found)
         raise BadValue(f"these twins are of several tasks ({names}), whose numbers mean different things. Take one.")
+    if "name" in frame and (nameless := int(frame["name"].isna().sum())) > 1:
+        raise BadValue(
+            f"{nameless:,} rows have no name, as the blank lines of a spreadsheet would. "
+            "Keep only the rows that are twins, and drop any summary rows too."
+        )
     if not is_from_elsewhere(frame):
         _fill_in_defaults(frame)
     else:

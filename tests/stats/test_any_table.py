@@ -27,6 +27,8 @@ def test_a_column_says_which_rows_have_converged():
     assert now_counted["count"] == 5 and "5 twins without a rule" in now_counted["note"]
     with pytest.raises(ValueError, match="`converged` must hold True or False"):
         stats.means(BARE.assign(converged="no"))
+    with pytest.raises(ValueError, match="10 rows have no name"):
+        stats.means(BARE.assign(name=None))
     with pytest.raises(ValueError, match="a column 'n' of its own"):
         stats.means(BARE.assign(n=1), by="n")
 

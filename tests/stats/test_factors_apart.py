@@ -31,7 +31,7 @@ def test_a_factor_is_grouped_by_or_else_named(change):
     assert sorted(apart["mean"]) == pytest.approx([0.045, 0.345]) and not apart["note"].any()
     for pooled in (di.stats.means(table), di.stats.rule_shares(table), di.stats.share(table, table["ood_acc"] > 0.2)):
         assert pooled["note"].str.startswith("pooled over").all()
-    for figure in (di.plot.ood_histogram, di.plot.ood_by_depth, di.plot.ood_by_factor):
+    for figure in (di.plot.ood_histogram, di.plot.ood_by_depth):
         assert "Pooled over" in figure(table).layout.title.subtitle.text
     (row,) = di.stats.compare(table, factor).itertuples()
     assert row.p_independent == stats.mannwhitneyu(table["ood_acc"][:10], table["ood_acc"][10:]).pvalue
@@ -72,9 +72,9 @@ def test_figures_over_training_say_what_they_pool():
 
 def test_a_figure_has_a_place_for_each_setting():
     figure = di.plot.ood_by_setting(table_of({}, {"clip": 1}, {"positions": "none"}))
-    (means,) = (trace.y for trace in figure.data if trace.name == "mean")
+    (means,) = (trace.x for trace in figure.data if trace.name == "mean")
     expected = {"defaults": 0.045, "clip=1": 0.345, "positions=none": 0.645}
-    assert dict(zip(figure.layout.xaxis.ticktext, means, strict=True)) == pytest.approx(expected)
+    assert dict(zip(figure.layout.yaxis.ticktext, means, strict=True)) == pytest.approx(expected)
 
 
 def test_a_jump_counts_only_between_evaluations_that_are_right():

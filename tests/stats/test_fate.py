@@ -102,7 +102,8 @@ def test_no_statistic_over_a_grid_counts_forks(study, drop):
 def test_the_picture_keeps_every_series_and_says_how_far_each_was_tried():
     nudged = [family("NE", parent=f"p{parent}", nudge=1).assign(forked_at=50) for parent in range(7)]
     reordered = [family("NE", "NN", parent=f"p{parent}") for parent in range(7)]
-    titles = [each.text for each in di.plot.fate(pd.concat(nudged + reordered)).layout.annotations]
+    labels = di.plot.fate(pd.concat(nudged + reordered)).layout.yaxis.ticktext
+    titles = [label.split("<i>")[1].removesuffix("</i>") for label in labels]
     assert titles.count("All forks agree from 100 on") == 7 and titles.count("Never settled, up to 50") == 7
 
 

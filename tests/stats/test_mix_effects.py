@@ -34,7 +34,7 @@ def test_twins_are_paired_by_their_seeds_within_each_setting():
     assert found.loc[(2, "NESTED"), ["low", "high"]].tolist() == pytest.approx([least - 1, 1 - least])
     figure = di.plot.data_effects(effects.assign(kind="<b>"))
     assert [trace.name for trace in figure.data] == ["EQUAL-COUNT", "FIRST-SYMBOL", "UNCONVERGED"]
-    assert list(figure.data[0].y) == ["&lt;b&gt;, n_layers=1", "&lt;b&gt;, n_layers=2"]
+    assert list(figure.data[0].y) == ["&lt;b&gt;, 1 layer", "&lt;b&gt;, 2 layers"]
     with pytest.raises(ValueError, match="unmixed one with its seeds"):
         di.stats.mix_effects(one[1])
 
