@@ -72,7 +72,7 @@ def training_curves(
     if not has_timeline(twins):
         return style.nothing(title, NO_HISTORY)
 
-    timeline = checked_timeline(twins, *values)
+    timeline = timelines.timeline_of(twins, *values)
     table = frames.table_of(last_rows(timeline), *frames.as_list(by))
     apart = groups.layers_of(table) if by is None else frames.as_list(by)
     if any("loss" in each for each in values):
@@ -129,15 +129,6 @@ def has_timeline(twins: Twins) -> bool:
     if isinstance(twins, Population):
         return frames.has_history(twins)
     return not isinstance(twins, pd.DataFrame) or "examples" in (*twins.columns, *twins.index.names)
-
-
-def checked_timeline(twins: Twins, *values: str) -> pd.DataFrame:
-    """A column of True and False stays one, since `stats.means` then knows that its mean lies from 0 to 1."""
-    if isinstance(twins, Population):
-        return timelines.timeline_of(twins, *values)
-    rows = frames.rows_of(twins, "examples", "name", *values)
-    truths = [each for each in values if pd.api.types.infer_dtype(rows[each]) == "boolean"]
-    return timelines.timeline_of(rows, *values).astype(dict.fromkeys(truths, "boolean"))
 
 
 def last_rows(timeline: pd.DataFrame) -> pd.DataFrame:

@@ -6,10 +6,11 @@ import plotly.graph_objects as go
 
 from dyckinterp import checks
 from dyckinterp.plot import groups, style
-from dyckinterp.plot.curves import MOST_POINTS, NO_HISTORY, checked_timeline, has_timeline, last_rows, thinned
+from dyckinterp.plot.curves import MOST_POINTS, NO_HISTORY, has_timeline, last_rows, thinned
 from dyckinterp.plot.layout import panels
 from dyckinterp.stats import frames
 from dyckinterp.stats.frames import Twins
+from dyckinterp.stats.timelines import timeline_of
 
 
 def heatmap_by_depth(twins: Twins) -> go.Figure:
@@ -28,7 +29,7 @@ def heatmap_by_weight_decay(twins: Twins) -> go.Figure:
 def _heatmap(twins: Twins, by: str, title: str) -> go.Figure:
     if not has_timeline(twins):
         return style.nothing(title, NO_HISTORY)
-    timeline = checked_timeline(twins, "id_acc", "ood_acc")
+    timeline = timeline_of(twins, "id_acc", "ood_acc")
     if by not in timeline:
         return style.nothing(title, f"These twins have no {frames.title_of(by)}.")
     table, threshold = last_rows(timeline).sort_values("ood_acc", kind="stable"), frames.converged_at(timeline)

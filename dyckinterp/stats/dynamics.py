@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dyckinterp.language.labels import CONVERGED_ACCURACY, Levels
+from dyckinterp.language.labels import Levels
 from dyckinterp.population.population import Population
-from dyckinterp.stats.frames import Twins, finished, history_of, notes, parts_of, rules_of
+from dyckinterp.stats.frames import Twins, converged_at, finished, history_of, notes, parts_of, rules_of
 
 STEADY = 0.99  # the share of the remaining evaluations at which a converged twin must hold its level
 OOD_DEADLINE = 0.975  # of the run: 975,000 examples of a million
@@ -24,6 +24,8 @@ COLUMNS = [
 
 def convergence(twins: Twins) -> pd.DataFrame:
     """A row a twin, from a Population or its `history`, with these columns and a `note`. Points are in examples.
+
+    A history with a `converged_at` column has that accuracy in place of the ID accuracy of 0.99.
 
     - `id_convergence`: the first evaluation from which ID accuracy is above 0.99 more than 99% of the time.
     - `ood_convergence`, `ood_rule`: likewise for OOD accuracy below 0.2 or above 0.8, or for the label FIRST-SYMBOL,
@@ -64,7 +66,7 @@ def _settles(holds: np.ndarray, examples: np.ndarray) -> float:
 
 def _one(curve: pd.DataFrame, by_accuracy: Levels | None, rules: list[str]) -> dict[str, Any]:
     examples, id_acc, ood = (curve[column].to_numpy() for column in ("examples", "id_acc", "ood_acc"))
-    right = id_acc > CONVERGED_ACCURACY
+    right = id_acc > converged_at(curve)
     labels = curve.get("rule", pd.Series(None, curve.index, object))
     if by_accuracy is None:
         levels = ends = {rule: (labels == rule).to_numpy(bool) for rule in rules}

@@ -10,8 +10,9 @@ from dyckinterp.errors import BadValue, NotFound
 from dyckinterp.population import stored
 from dyckinterp.population.population import Population
 from dyckinterp.population.timeline import TWIN_COLUMNS, with_twin_columns
-from dyckinterp.stats.frames import Twins, numbers
+from dyckinterp.stats.frames import Twins, numbers, rows_of
 
+KEYS = ["name", "examples"]
 CARRIED_GAP = 0.5  # the least part of the gap that heads must carry to count as a FIRST-SYMBOL circuit
 TITLES = {
     "id_acc": "ID accuracy",
@@ -25,23 +26,29 @@ TITLES = {
 
 
 def timeline_of(twins: Twins, *values: str) -> pd.DataFrame:
-    """A row a twin and point, in order, with the values as floats. A Population stands for its history."""
+    """A row a twin and point, in order. A Population stands for its history.
+
+    The values become floats, unless they are True and False, whose mean `stats.means` knows to lie from 0 to 1.
+    """
     timeline = with_twin_columns(twins.history, twins.table) if isinstance(twins, Population) else twins
-    if not isinstance(timeline, pd.DataFrame) or not {"name", "examples"} <= set(timeline):
+    if isinstance(timeline, pd.DataFrame):
+        timeline = timeline.reset_index([key for key in KEYS if key in timeline.index.names and key not in timeline])
+    if not isinstance(timeline, pd.DataFrame) or not set(KEYS) <= set(timeline):
         raise BadValue("this needs a timeline, with the columns name and examples, as pop.map(f, at=...) returns.")
-    timeline = timeline.reset_index(drop=True)
-    for column in ("examples", *values):
-        timeline[column] = numbers(timeline, checks.one_of("the column", column, map(str, timeline.columns)))
-    if timeline[["name", "examples"]].isna().any(axis=None):
-        raise BadValue("each row of a timeline needs a name and a number of examples. Drop the rows that lack one.")
-    if (repeated := timeline.duplicated(["name", "examples"])).any():
-        name, at = timeline.loc[repeated.idxmax(), ["name", "examples"]]
+    if len(repeated := timeline[timeline.duplicated(KEYS)]):
         raise BadValue(
-            f"{name} has several rows at {at:,.0f} examples, such as one for each head. Keep one, as with "
+            f"{repeated['name'].iloc[0]} has several rows at one point, such as one for each head. Keep one, as with "
             "timeline.sort_values(value).drop_duplicates(['name', 'examples'], keep='last') for the highest."
         )
+    timeline = rows_of(timeline, "examples", "name", *values)
+    timeline["examples"] = numbers(timeline, "examples")
+    if timeline[KEYS].isna().any(axis=None):
+        raise BadValue("each row of a timeline needs a name and a number of examples. Drop the rows that lack one.")
     if (timeline["examples"] % 1 == 0).all():
         timeline["examples"] = timeline["examples"].astype(int)
+    for value in values:
+        is_truth = pd.api.types.infer_dtype(timeline[value]) == "boolean"
+        timeline[value] = timeline[value].astype("boolean") if is_truth else numbers(timeline, value)
     return timeline.iloc[np.lexsort((timeline["examples"], pd.factorize(timeline["name"])[0]))]
 
 
@@ -58,7 +65,7 @@ def onset(timeline: Twins, value: str, *, above: float | None = None, below: flo
     """
     if (above is None) == (below is None):
         raise BadValue("give one threshold, as in above=0.5 or below=0.1.")
-    rows = timeline_of(timeline, value)
+    rows = timeline_of(timeline, value).astype({value: float})
     if above is not None:
         passed = rows[value] > checks.real("above", above, -1e300, 1e300)
     else:

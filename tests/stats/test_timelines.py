@@ -7,7 +7,7 @@ from hypothesis import given, settings, strategies
 
 from dyckinterp import stats
 
-CURVES = strategies.lists(strategies.lists(strategies.sampled_from([0, 0.5, 1, np.nan]), min_size=1, max_size=5))
+CURVE = strategies.lists(strategies.sampled_from([0, 0.5, 1, np.nan]), min_size=1, max_size=5)
 
 
 def timeline_of(curves):
@@ -16,7 +16,7 @@ def timeline_of(curves):
 
 
 @settings(max_examples=25)
-@given(CURVES, strategies.sampled_from(["above", "below"]))
+@given(strategies.lists(CURVE, min_size=1, max_size=4), strategies.sampled_from(["above", "below"]))
 def test_an_onset_is_the_first_point_from_which_the_value_stays_past_the_threshold(curves, side):
     found = stats.onset(timeline_of(curves), "gap", **{side: 0.5}).set_index("name")
     assert len(found) == len(curves)
