@@ -27,10 +27,14 @@ def check_siblings(nb, shown):
 
 def check_flips_and_forks(nb):
     caused, flip = nb.caused, nb.flip
-    assert len(caused) == 5, "Five of the counter's flips are each caused by one example"
+    parents, forks = (twin.history.query("examples <= 500_000")["ood_acc"] for twin in (nb.counter, nb.stretch))
+    assert list(forks) == list(parents), "it repeats its parent exactly"
+    went_up = nb.found["ood_after"] > nb.found["ood_before"]
+    assert list(went_up) == [False, True], "The stretch has two flips, one down and one up"
+    assert len(caused) == 2, "each is caused by one example"
     assert (caused["ood_without"] - caused["ood_before"]).abs().max() < 0.01, "it stays at `ood_before`"
     assert (caused["ood_control"] - caused["ood_after"]).abs().max() < 0.01, "then the flip happens as usual"
-    assert flip.string == "(())", "The example with the highest loss is the short string `(())`"
+    assert flip.string == "(())", "The cause of the first flip is the short string `(())`"
     assert flip.ood_before > 0.54 and flip.ood_after < 0.01, "turns the twin from FIRST-SYMBOL into a counter"
     assert "(())" in nb.counter.seen(nb.batch_start, nb.batch_start + 8).strings, "eight strings that holds `(())`"
     assert nb.skipped[0].rule == "FIRST-SYMBOL", "The fork is still FIRST-SYMBOL"
@@ -42,9 +46,9 @@ def check_flips_and_forks(nb):
 
 
 def check_steering(nb):
-    kinds = di.kinds(nb.study.data)
+    kinds = di.kinds(di.make_data(train_size=2000, test_size=60))
     verdicts = [kinds[kind].answers_of(rule) for kind in nb.kinds for rule in nb.study.task.rules]
-    assert not any(each.any() for each in verdicts), "All three rules say False to both kinds"
+    assert all(len(each) and not each.any() for each in verdicts), "All three rules say False to both kinds"
 
     assert list(nb.steered.kinds) == ["closes-first-off-by-2"], "The search picks `closes-first-off-by-2`"
     fresh = nb.steered.table.query("rule == 'FIRST-SYMBOL'").set_index("mix")

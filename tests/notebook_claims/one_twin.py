@@ -21,6 +21,7 @@ def check(nb, shown):
     assert (nb.effects["id_change_mean"] < -0.1).all(), "mean ablation of either head costs ID accuracy"
     assert nb.found.first_symbol == [(0, 0)], "head 0 carries FIRST-SYMBOL"
     assert nb.found.counting == [(0, 1)], "head 1 counts"
+    assert (nb.found.table["id_acc_alone"] < 0.99).all(), "neither head then passes alone"
 
     first_symbol, count = nb.first_symbol["restored"], shown["patch-count"]["restored"]
     assert first_symbol[0] > 0.95, "head 0 restores nearly all of the difference"

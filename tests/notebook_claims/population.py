@@ -25,6 +25,7 @@ def check_outcomes(nb):
     tests = nb.tests.set_index("n_layers")
     assert tests["effect"][1] < -0.8, "With one layer the effect is large and negative"
     assert tests["low"][2] < 0 < tests["high"][2], "with two layers its interval includes 0"
+    assert tests["effect"][1] < tests["effect"][3] < tests["high"][3] < 0, "there is a smaller negative effect"
     seeds = table["init_seed"].nunique(), table["shuffle_seed"].nunique()
     assert seeds == (5, 3), "five seeds for the initial weights and three for the data order"
     assert tests["p_independent"][1] < 1e-6 * tests["p_value"][1], "smaller by many orders of magnitude"
@@ -32,8 +33,8 @@ def check_outcomes(nb):
 
 def check_training_and_seeds(nb, shown):
     lag = shown["lag"]["median"]
-    assert lag["NESTED"].min() > 400_000, "NESTED typically arrives more than 400,000 examples after"
-    assert 20_000 <= lag["EQUAL-COUNT", 1] <= 30_000, "EQUAL-COUNT typically arrives after about 25,000"
+    assert lag["NESTED"].min() > 400_000, "settles on NESTED more than 400,000 examples after"
+    assert 20_000 <= lag["EQUAL-COUNT", 1] <= 30_000, "settles on EQUAL-COUNT after about 25,000"
     assert lag["EQUAL-COUNT", 3] > 400_000, "with three layers EQUAL-COUNT comes late too"
 
     family = shown["family"]

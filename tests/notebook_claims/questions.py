@@ -39,8 +39,8 @@ def check_writing(nb, shown):
         written, wanted = text.removeprefix(sentence).split(), main(sentence).split()
         assert written[0] == wanted[0] and written[-1] == "?", "Each of the three questions begins with the right word"
         assert written != wanted, "and then goes wrong"
-    assert 0.6 < shown["whole-outputs"]["ID"] < 0.72, "about two thirds of the ID outputs without a mistake"
-    assert shown["whole-outputs"]["OOD"] == 0, "none of the OOD ones"
+    assert 0.55 < shown["whole-outputs"]["ID"] < 0.65, "about 60% of the ID outputs without a mistake"
+    assert shown["whole-outputs"]["OOD"] < 0.05, "hardly any of the OOD ones"
     assert nb.twin.rule == nb.rule == "MAIN", "its label, MAIN"
 
     for a, b in shown["pairs"]:
@@ -55,5 +55,4 @@ def check_writing(nb, shown):
     assert onward == {"L1H0.v"}, "All of it passes through the values of one head in the second layer, `L1H0`"
     assert 0.7 < circuit.told_apart < 0.8, "tells about three quarters of the pairs apart"
     attention = from_end(nb.model, nb.sentences[0], 1, 0).groupby("key_token")["attention"].sum()
-    assert attention["do"] > 0.5, "it gives most of its attention to `do`"
-    assert attention["don't"] > (1 - attention["do"]) / 2, "Most of the rest goes to the earlier `don't`"
+    assert attention["do"] > 0.95, "it gives nearly all of its attention to `do`"
