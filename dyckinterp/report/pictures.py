@@ -1,4 +1,4 @@
-"""Two plain figures of stored analyses, which only the report draws."""
+"""A few plain figures of forks and of stored analyses, which only the report draws."""
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
@@ -9,7 +9,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from dyckinterp.plot.layout import panels
-from dyckinterp.plot.style import finish, text
+from dyckinterp.plot.style import error_bars, finish, text
 
 
 class Strip(NamedTuple):
@@ -37,6 +37,16 @@ def strips(title: str, axis: str, rows: Sequence[Strip]) -> go.Figure:
     figure.update_yaxes(**names, range=[len(rows) - 0.5, -0.5], zeroline=False)
     figure.update_xaxes(title=axis, range=[-0.02, 1.02], tickformat=".0%", dtick=0.2)
     return finish(figure, title, "Each point is a twin.")
+
+
+def bars(title: str, axis: str, rows: pd.DataFrame) -> go.Figure:
+    """A bar for each row, which has a `title`, a `colour`, and a `share` from `low` to `high`."""
+    figure = panels([10 + 24 * len(rows)])
+    places = {"x": rows["share"], "y": rows["title"].map(text), "error_x": error_bars(rows, "share")}
+    figure.add_bar(**places, orientation="h", marker_color=rows["colour"], showlegend=False, name="")
+    figure.update_xaxes(title=axis, range=[0, 1.02], tickformat=".0%", dtick=0.2)
+    figure.update_yaxes(type="category", autorange="reversed")
+    return finish(figure, title, "Lines are 95% intervals, where the parents are enough for one.")
 
 
 def without_errors(shares: Mapping[tuple[str, str], pd.Series], colours: Mapping[str, str]) -> go.Figure:

@@ -13,7 +13,6 @@ from dyckinterp.report.run import Run
 from dyckinterp.report.sketch import sketch
 from dyckinterp.stats import frames
 from dyckinterp.twins import mixes
-from dyckinterp.twins.config import BEYOND_THE_PAPER
 
 HEAD_COLUMNS = {
     "id_change_mean": "change in ID accuracy if mean-ablated",
@@ -45,7 +44,7 @@ def profiles(run: Run) -> dict[str, Profile]:
         dict(list(run.analysis(name, run.everyone).groupby("name"))) for name in ("circuits", "programs")
     )
     named = frames.varying(run.everyone, [*frames.factors_of(run.everyone), *frames.seeds_in(run.everyone)])
-    named += [name for name in shared_departures(run) if name not in named]
+    named += [name for name in run.shared if name not in named]
     found = {}
     for twin in run.population:
         parts = [_loading(run, twin), _heads(run, twin)]
@@ -55,18 +54,6 @@ def profiles(run: Run) -> dict[str, Profile]:
         terms = _terms(run, twin, levels)
         found[twin.name] = Profile(_lead(run, twin, levels), [part for part in parts if part], terms)
     return found
-
-
-def shared_departures(run: Run) -> dict[str, Any]:
-    """The ways in which all of the twins depart from the paper's recipe."""
-    if not run.is_ours:
-        return {}
-    shared = {}
-    for name in BEYOND_THE_PAPER:
-        having = run.everyone.dropna(subset=name)
-        if having[name].nunique() == 1 and having[name].iloc[0] != frames.usual_level(name, having["arch"].iloc[0]):
-            shared[name] = having[name].iloc[0]
-    return shared
 
 
 def _lead(run: Run, twin: Twin, levels: dict[str, Any]) -> str:

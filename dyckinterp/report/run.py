@@ -20,7 +20,8 @@ from dyckinterp.twins.run_folder import RunFolder
 
 MOST_SETTINGS = 36  # rows of a table by a user's factors
 _RESULTS = {"n", "n_left_out", "count", "share", "mean", "sd", "low", "high", "note"}  # no table is split by these
-_HEADINGS = {"n_layers": "layers", "n_heads": "heads", "attention_only": "attention only", "examples": "examples"}
+_NOUNS = {"lstm": "LSTMs", "transformer": "transformers"}
+_HEADINGS = {"arch": "architecture", "n_layers": "layers", "n_heads": "heads", "start_sha256": "began from"}
 
 
 class Run:
@@ -63,10 +64,21 @@ class Run:
         return frames.varying_within_arch(self.grid, [*BEYOND_THE_PAPER, "start_sha256"])
 
     @cached_property
+    def shared(self) -> dict[str, Any]:
+        """The ways in which all of the twins depart from the paper's recipe."""
+        shared = {}
+        for name in BEYOND_THE_PAPER if self.is_ours else ():
+            having = self.everyone.dropna(subset=name)
+            if having[name].nunique() == 1 and having[name].iloc[0] != frames.usual_level(name, having["arch"].iloc[0]):
+                shared[name] = having[name].iloc[0]
+        return shared
+
+    @cached_property
     def settings(self) -> list[str]:
         """The factors by which tables are split. Of a user's, they are as many as keep a table short."""
         if self.is_ours:
-            return [name for name in ("arch", "n_layers", *self.unusual, "weight_decay") if name in self.factors]
+            unusual = sorted(self.unusual, key=lambda name: name == "mix")  # its levels are the longest to read
+            return [name for name in ("arch", "n_layers", *unusual, "weight_decay") if name in self.factors]
         chosen: list[str] = []
         for name in (name for name in self.factors if name not in _RESULTS):
             if len(self.grid[[*chosen, name]].drop_duplicates()) <= min(MOST_SETTINGS, len(self.grid) / 2):
@@ -117,12 +129,14 @@ class Run:
         """As the page names it, and as the filter finds it."""
         if self.is_ours and factor == "n_layers":
             return checks.count(int(level), "layer")
+        if self.is_ours and factor == "weight_decay":
+            return f"weight decay {self.level(factor, level)}"
         return f"{factor}={self.level(factor, level)}"
 
     def twins_with(self, keys: Mapping[str, Any]) -> str:
         """Such as "LSTMs with 2 layers". What all the twins of the page share goes unsaid."""
         known = {name: keys[name] for name in frames.varying(self.everyone, keys) if pd.notna(keys[name])}
-        noun = {"lstm": "LSTMs", "transformer": "transformers"}[known.pop("arch")] if "arch" in known else "twins"
+        noun = _NOUNS[known.pop("arch")] if "arch" in known and self.task else "twins"
         settings = " and ".join(self.setting(factor, level) for factor, level in known.items())
         return f"{noun} with {settings}" if settings else noun
 
@@ -130,7 +144,7 @@ class Run:
         """Those of the frame's factors in which the twins of the page differ."""
         headings = _HEADINGS if self.is_ours else {}
         return [
-            tables.column(headings.get(name) or self.title_of(name), frame[name], partial(self.level, name))
+            tables.column(headings.get(name) or name.replace("_", " "), frame[name], partial(self.level, name))
             for name in frames.varying(self.everyone, factors)
             if name in frame
         ]

@@ -11,7 +11,18 @@ from dyckinterp.paper.replication import AGREES, DIFFERS, UNTESTED
 from dyckinterp.population.flips import COLUMNS
 from dyckinterp.report import content, page
 from dyckinterp.report.run import Run
-from dyckinterp.report.sections import factors, flips, forks, formation, heads, programs, replication, rules, seeds
+from dyckinterp.report.sections import (
+    exactness,
+    factors,
+    flips,
+    forks,
+    formation,
+    heads,
+    programs,
+    replication,
+    rules,
+    seeds,
+)
 
 
 @pytest.fixture
@@ -52,7 +63,8 @@ def test_a_run_with_two_pairs_of_seeds_says_how_many_it_needs(study):
     twins = di.Population([replace(study[name], analysis=None) for name in quick], study.data)
     assert "at least 3 init seeds and 3 shuffle seeds, not 2 and 2" in text_of(section_of(rules, twins))
     tests = section_of(factors, twins)
-    assert tests.findings == [] and tests.blocks == ["No test of weight decay was run, since the seeds are too few."]
+    assert tests.findings == ["The seeds are too few to test whether any factor changes OOD accuracy."]
+    assert tests.blocks[0] == "No test of weight decay was run, since the seeds are too few."
     assert section_of(seeds, twins).blocks == []
 
 
@@ -162,7 +174,7 @@ def test_the_findings_on_forks_are_counts_of_the_table():
 @pytest.mark.parametrize(
     ("experiment", "section", "picture"),
     [
-        ("teaching", "forks", "fate"),
+        ("teaching", "forks", "teaching"),
         ("circuits", "circuits", None),
         ("LSTMs", "interchange", "interchange"),
         ("steering", "rules", "rules"),
@@ -199,6 +211,17 @@ def test_flips_and_programs_get_their_findings(shallow):
     assert section_of(programs, twins).findings[0] == f"A short program fits {fits.sum()} of 15 converged twins."
 
 
+def test_twins_without_a_known_error_are_counted(shallow):
+    twins = shallow.where(weight_decay=0.001, n_heads=2, shuffle_seed=0)
+    checked = [{"length": [1, 16], "wrong": [0, 0], "errs_at": [length] * 2} for length in (None, None, 2, 7, 21)]
+    stored = [
+        replace(twin, analysis=twin.analysis | {"exactness": each}) for twin, each in zip(twins, checked, strict=True)
+    ]
+    found = section_of(exactness, twins.with_twins(stored))
+    assert found.findings[-1] == "An error against NESTED was found in 3 of 5 converged twins."
+    assert rows_of(found, "exactness") == [["2 of 5", "7"]]
+
+
 def test_a_timeline_says_when_each_circuit_formed_and_which_was_lost(study):
     """Every twin counts from 200 examples on. Under decay, the heuristic comes before that and goes again."""
     with_heuristic = study["L1-H2-wd0-i0-s2"].analysis["localization"]
@@ -214,9 +237,9 @@ def test_a_timeline_says_when_each_circuit_formed_and_which_was_lost(study):
     twins = study.where(n_layers=1, n_heads=2, weight_decay=[0, 0.001], init_seed=[0, 1, 2])
     found = section_of(formation, twins.with_twins(map(followed, twins[1:])), twins[:1])
     assert found.findings == [
-        "Of the 17 twins with both circuits, counting forms first in 8, and FIRST-SYMBOL in 9.",
-        "The FIRST-SYMBOL circuit lasts in 8 of 8 twins with weight_decay=0 that form it.",
-        "The FIRST-SYMBOL circuit lasts in 0 of 9 twins with weight_decay=0.001 that form it.",
+        "Of the 17 twins in which both circuits form, FIRST-SYMBOL comes first in 9 and counting comes first in 8.",
+        "Once formed, the FIRST-SYMBOL circuit is lost in 0 of 8 twins with weight decay 0.",
+        "Once formed, the FIRST-SYMBOL circuit is lost in 9 of 9 twins with weight decay 0.001.",
     ]
     assert [row[3] for row in rows_of(found, "formation")] == ["200", "200", "300", "100"]
     assert "Only 17 of the 18 converged twins" in text_of(found)

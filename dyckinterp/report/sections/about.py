@@ -7,9 +7,8 @@ from importlib.metadata import PackageNotFoundError, version
 from dyckinterp import checks
 from dyckinterp.language.labels import Labelling
 from dyckinterp.report.blocks import Bullets, Section
-from dyckinterp.report.profiles import shared_departures
 from dyckinterp.report.run import Run
-from dyckinterp.report.wording import joined, prose, with_code
+from dyckinterp.report.wording import prose, with_code
 from dyckinterp.stats import frames
 from dyckinterp.twins.run_folder import recipe_of
 
@@ -56,8 +55,6 @@ def _facts(run: Run) -> Iterator[str]:
     if run.is_ours and finished.any():
         shortest, longest = twins["examples"][finished].agg(["min", "max"])
         yield f"The twins trained for {shortest:,}{f' to {longest:,}' if longest > shortest else ''} examples."
-    if shared := shared_departures(run):
-        yield f"Unlike the paper's, all have {joined(run.setting(name, level) for name, level in shared.items())}."
     if run.data is not None:
         yield f"The tests have {len(run.data.id_test):,} ID and {len(run.data.ood_test):,} OOD strings."
         recipe = recipe_of(run.data)

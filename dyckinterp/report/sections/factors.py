@@ -48,7 +48,9 @@ def section(run: Run) -> Section | None:
                 Figure("factors", plot.ood_by_factor(run.grid), "These p-values are not corrected across panels.")
             )
     elif len(run.good) and run.factors:
-        result.add(_untested(run, tests))
+        if len(tests) and tests["effect"].notna().any():
+            result.find("The seeds are too few to test whether any factor changes OOD accuracy.")
+        result.add(_untested(run, tests), _paired_decay(run))
     _add_prediction(run, result)
     return result
 

@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 
 import pandas as pd
+import plotly.graph_objects as go
 
 from dyckinterp import checks, plot, stats
+from dyckinterp.plot.style import rule_colours
+from dyckinterp.report import pictures
 from dyckinterp.report.blocks import Figure, Folded, Section
 from dyckinterp.report.run import Run
 from dyckinterp.report.tables import Table, column, columns, counts, table
@@ -28,8 +31,11 @@ def section(run: Run) -> Section | None:
 
     result.tables = {"fate": (fate := stats.fate(run.everyone)), "forks": (by_change := pooled(run.everyone))}
     result.find(*_taught(run, by_change), _decided(fate), *_changed(by_change), about)
+    is_taught = (by_change["varied"] == "teach").any()
+    if is_taught:
+        result.add(Figure("teaching", _teaching_figure(run, by_change), _definition(forks)))
     result.add(
-        Figure("fate", plot.fate(fate), _definition(forks)),
+        Figure("fate", plot.fate(fate), "" if is_taught else _definition(forks)),
         prose(
             "Where the forks of one point end under different labels, the parent's rule was still *open* there. It is "
             "*decided* from the point at which they all end as the parent does. {}Forks share their past, so the "
@@ -51,6 +57,17 @@ def _definition(forks: pd.DataFrame) -> str:
     if forks["teach"].notna().any():
         text += prose(" *Teaching* puts in a share of strings on which the rules differ, labelled by one rule.")
     return text
+
+
+def _teaching_figure(run: Run, by_change: pd.DataFrame) -> go.Figure:
+    taught = by_change[by_change["varied"] == "teach"]
+    titles = [
+        f"{run.twins_with({name: row[name] for name in ('arch', 'n_layers', 'examples')})}, "
+        f"{_per_cent(row['taught_share'])} {row['teach']} from {row['forked_at']:,.0f} examples on"
+        for row in taught.to_dict("records")
+    ]
+    rows = taught.assign(title=titles, colour=taught["teach"].map(rule_colours(run.everyone)))
+    return pictures.bars("How much teaching does a fork need?", "Forks that take the rule that they are taught", rows)
 
 
 def _taught(run: Run, by_change: pd.DataFrame) -> Iterator[str]:
@@ -76,9 +93,8 @@ def _untaught(fate: pd.DataFrame) -> pd.DataFrame:
 
 
 def _decided(fate: pd.DataFrame) -> str:
-    """It goes by the median point at which a rule was decided, and counts every kind of change from there on."""
-    fate = _untaught(fate)
-    if fate["decided_at"].isna().all():
+    """It goes by the median point at which a rule was decided, and counts every fork from there on."""
+    if len(_untaught(fate)) < len(fate) or fate["decided_at"].isna().all():
         return ""
     point = int(fate["decided_at"].dropna().astype(int).quantile(0.5, interpolation="higher"))
     later = fate[(fate["forked_at"] >= point) & (fate["count"] > 0)]

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
 from dyckinterp import checks, plot, stats
 from dyckinterp.population import stored
 from dyckinterp.report.blocks import Aside, Figure, Folded, Section
 from dyckinterp.report.run import Run
-from dyckinterp.report.tables import Table, column, estimates, table
-from dyckinterp.report.wording import count_of, out_of, prose
+from dyckinterp.report.tables import Table, column, columns, estimates, table
+from dyckinterp.report.wording import count_of, joined, out_of, prose
 from dyckinterp.stats import frames
 from dyckinterp.stats.timelines import CARRIED_GAP, TITLES
 
 CIRCUITS = {"counting_circuit": "counting", "first_symbol_circuit": "FIRST-SYMBOL"}
+ORDERS = {-1: "counting comes first", 1: "FIRST-SYMBOL comes first", 0: "they come together"}
 MOST_LOSSES = 4  # among the findings
 
 
@@ -37,7 +39,6 @@ def section(run: Run) -> Section | None:
         result.add(f"Only {len(followed):,} of the {len(run.good):,} converged twins were analysed over training.")
     if circuits:
         onsets = {name: _onsets(followed, timeline, name) for name in circuits}
-        result.find(_order(onsets), *_losses(run, onsets, by))
         result.add(
             prose(
                 "A circuit has *formed* at the first analysed point at which the twin has it, and *lasts* if the twin "
@@ -45,6 +46,14 @@ def section(run: Run) -> Section | None:
             ),
             _onset_table(run, onsets, by),
         )
+        if len(onsets) == len(CIRCUITS) and len(both := _with_order(onsets)):
+            result.find(_order(both))
+            result.add(
+                "This is the order in the twins that form both. It depends on the two definitions, since a twin may "
+                "count roughly for a long time before its ID accuracy reaches 0.99.",
+                _order_table(run, both, by),
+            )
+        result.find(*_losses(run, onsets, by))
     result.add(
         Folded("The means at each point", _means_table(run, timeline, by, values)),
         Aside("Twins that had not converged at the end of training are left out."),
@@ -69,17 +78,25 @@ def _onsets(twins: pd.DataFrame, timeline: pd.DataFrame, circuit: str) -> pd.Dat
     return twins.merge(found[["name", "first", "onset"]], on="name")
 
 
-def _order(onsets: dict[str, pd.DataFrame]) -> str:
-    if len(onsets) < len(CIRCUITS):
-        return ""
-    both = pd.concat(
-        {CIRCUITS[name]: each.set_index("name")["first"] for name, each in onsets.items()}, axis=1
-    ).dropna()
-    if both.empty:
-        return ""
-    (one, other), twins = both.columns, checks.count(len(both), "twin")
-    before, after = int((both[one] < both[other]).sum()), int((both[one] > both[other]).sum())
-    return f"Of the {twins} with both circuits, {one} forms first in {before}, and {other} in {after}."
+def _with_order(onsets: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """The twins that ever have both circuits, with the `order` in which those formed."""
+    counting, heuristic = (onsets[name].dropna(subset="first") for name in CIRCUITS)
+    both = counting.merge(heuristic[["name", "first"]], on="name", suffixes=("", "_heuristic"))
+    return both.assign(order=np.sign(both["first"] - both["first_heuristic"]).map(ORDERS))
+
+
+def _order(both: pd.DataFrame) -> str:
+    parts = joined(f"{order} in {count}" for order, count in both["order"].value_counts().items())
+    return parts and f"Of the {checks.count(len(both), 'twin')} in which both circuits form, {parts}."
+
+
+def _order_table(run: Run, both: pd.DataFrame, by: list[str]) -> Table:
+    rows = [
+        keys | {order: count_of(group, group["order"] == order) for order in ORDERS.values()}
+        for keys, group in frames.groups_of(both, by)
+    ]
+    found = pd.DataFrame(rows)
+    return table("order", *run.factor_columns(found, by), *columns(found.drop(columns=by)))
 
 
 def _losses(run: Run, onsets: dict[str, pd.DataFrame], by: list[str]) -> Iterator[str]:
@@ -88,8 +105,8 @@ def _losses(run: Run, onsets: dict[str, pd.DataFrame], by: list[str]) -> Iterato
         formed = twins[twins["first"].notna()]
         groups = list(frames.groups_of(formed, by)) if formed["onset"].isna().any() else []
         for keys, group in groups if len(groups) <= MOST_LOSSES else [({}, formed)]:
-            lasts = out_of(group["onset"].notna())
-            yield f"The {CIRCUITS[name]} circuit lasts in {lasts} {run.twins_with(keys)} that form it."
+            lost = out_of(group["onset"].isna())
+            yield f"Once formed, the {CIRCUITS[name]} circuit is lost in {lost} {run.twins_with(keys)}."
 
 
 def _onset_table(run: Run, onsets: dict[str, pd.DataFrame], by: list[str]) -> Table:
@@ -109,7 +126,7 @@ def _onset_table(run: Run, onsets: dict[str, pd.DataFrame], by: list[str]) -> Ta
         column("circuit", found["circuit"]),
         *run.factor_columns(found, by),
         column("twins in which it forms", found["forms"]),
-        column("median examples until it has", found["median"]),
+        column("median point at which it forms", found["median"]),
         column("twins in which it lasts", found["lasts"]),
     )
 

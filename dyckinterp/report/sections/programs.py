@@ -3,7 +3,6 @@
 import pandas as pd
 
 from dyckinterp.plot.style import GREY, SERIES, rule_colours
-from dyckinterp.programs.program import GOOD_ENOUGH
 from dyckinterp.report.blocks import Figure, Folded, Section
 from dyckinterp.report.pictures import Strip, strips
 from dyckinterp.report.run import Run
@@ -22,16 +21,19 @@ _OUTLINE = prose(
 def section(run: Run) -> Section | None:
     if (programs := run.analysis_of_all("programs", run.good)) is None:
         return None
+    from dyckinterp.programs.program import GOOD_ENOUGH  # late, since it needs torch
+
     result = Section("programs", "Programs", "What does each twin compute?", tables={"programs": programs})
     on_ood = analyses.on_ood_strings(programs)
     twins = run.good.merge(
         on_ood[[name for name in ("name", "fits", "outline", *AGREEMENTS) if name in on_ood]], on="name"
     )
     result.find(f"A short program fits {out_of(twins['fits'])} converged twins.")
-    for keys, fitting in frames.groups_of(twins[twins["fits"]], BY):
-        outline = fitting["outline"].mode()[0]
-        if 2 * (hits := fitting["outline"] == outline).sum() > len(fitting) > 1:
-            result.find(f"In {out_of(hits)} {run.twins_with(keys)} that it fits, its outline is “{outline}”.")
+    for keys, group in frames.groups_of(twins, BY):
+        outlines = group["outline"][group["fits"]].value_counts()
+        if len(outlines) and 2 * outlines.iloc[0] > len(group) > 1:
+            fitted = f"{outlines.iloc[0]} of {len(group)} {run.twins_with(keys)}"
+            result.find(f"A program with the outline “{outlines.index[0]}” fits {fitted}.")
 
     definition = prose(
         "A short *program* was fitted to each twin's answers, and opens with a click on the twin's name in [the table "
@@ -41,6 +43,9 @@ def section(run: Run) -> Section | None:
     )
     if run.rules:
         definition += prose(" A twin's *rule* is that of its label, or {} if it is MIXED.", run.rules[0])
+    definition += " " + _OUTLINE
+    if run.task and run.task.parts.shown_variable == "depth":
+        definition += prose(" The *depth* is the count of `(` less that of `)` so far.")
     title, axis = "How well does a short program account for each twin?", "Agreement on unseen OOD strings"
     result.add(Figure("programs", strips(title, axis, _strips(run, twins)), definition))
     every = table(
@@ -50,10 +55,7 @@ def section(run: Run) -> Section | None:
         *columns(programs, {"outline": "outline", "numbers": "fitted numbers"}),
     )
     result.add(
-        _summary(run, twins),
-        _OUTLINE,
-        _outlines(run, twins[twins["fits"]]),
-        Folded("Each twin and class of strings", every),
+        _summary(run, twins), _outlines(run, twins[twins["fits"]]), Folded("Each twin and class of strings", every)
     )
     return result
 

@@ -14,13 +14,17 @@ from dyckinterp.report.wording import interval, joined, prose, tally
 from dyckinterp.stats import crossed, frames
 from dyckinterp.twins.config import FACTORS
 
+MOST_SPLITS = 3  # findings that each give one setting's labels
+
 
 def section(run: Run) -> Section | None:
     if run.grid.empty:
         return None
     title = "Which rule did each twin take?" if run.rules else "Where did each twin end up?"
     result = Section("rules", "Rules" if run.rules else "Outcomes", title)
-    by = ["n_layers", *run.unusual, "weight_decay"] if run.is_ours else run.settings
+    by = run.settings
+    if run.is_ours:  # the CSV files always have the paper's two factors
+        by = ["n_layers", *(name for name in by if name in run.unusual), "weight_decay"]
     means = stats.means(run.grid, by)
     shares = stats.rule_shares(run.grid, by) if run.rules else None
     result.tables = {"means": means} if shares is None else {"rules": shares, "means": means}
@@ -73,13 +77,15 @@ def _exact_accuracies(run: Run) -> str:
 
 
 def _split(run: Run) -> Iterator[str]:
-    """LSTMs are never pooled with transformers."""
-    for keys, twins in frames.groups_of(run.good, ["arch"] if run.task else []):
-        labels, noun = twins["rule"].dropna(), run.twins_with(keys)
+    """A sentence for each setting, if those are few and have no finding of their own. LSTMs always stand apart."""
+    is_short = not run.unusual and len(run.good[run.settings].drop_duplicates()) <= MOST_SPLITS
+    groups = frames.groups_of(run.good, run.settings if is_short else ["arch"] if run.task else [])
+    for keys, twins in sorted(groups, key=lambda group: group[0].get("arch") == "lstm"):
+        labels, named = twins["rule"].dropna(), run.twins_with(keys)
         if labels.nunique() == 1:
-            yield f"Every converged {noun.removesuffix('s')} is labelled {labels.iloc[0]}."
+            yield f"All converged {named} are labelled {labels.iloc[0]}."
         elif len(labels):
-            yield f"The converged {noun} split into {tally(labels)}."
+            yield f"The converged {named} split into {tally(labels)}."
 
 
 def _as_no_rule(run: Run) -> str:
@@ -93,7 +99,7 @@ def _intervals(run: Run) -> str:
         return ""
     counted = "The table counts the finished twins with each label, and its mean is over the converged ones. "
     text = counted if run.rules else "The mean is over the converged twins. "
-    if why := crossed.too_few(crossed.seeds_of(run.good), crossed.FEWEST_SEEDS):
+    if why := crossed.too_few(crossed.seeds_of(run.grid[frames.finished(run.grid)]), crossed.FEWEST_SEEDS):
         return text + f"It has no intervals, since {why}."
     text += "A range in parentheses is a 95% interval, and after a count it is for that count's share."
     if frames.seeds_in(run.grid):

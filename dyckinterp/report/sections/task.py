@@ -39,6 +39,8 @@ def _twins(run: Run) -> str:
         first = prose("This page compares {}, which it calls *twins*.", checks.count(count, "model"))
     if count < run.population.total:
         first += f" They are a selection: {count:,} of {run.population.total:,} twins."
+    if run.shared:
+        first += f" All have {joined(run.setting(name, level) for name, level in run.shared.items())}."
     if run.task is None:
         return first
     if run.task.alphabet.is_true_or_false:
