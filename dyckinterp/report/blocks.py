@@ -1,5 +1,6 @@
 """What a page is made of: sections, which hold paragraphs, figures and tables."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -40,7 +41,7 @@ class Aside(NamedTuple):
 
 
 class Bullets(NamedTuple):
-    lines: list[str]
+    lines: Sequence[str]
 
 
 class Commands(NamedTuple):

@@ -54,7 +54,7 @@ def _outputs(test: Dataset) -> pd.DataFrame:
     if alphabet.is_true_or_false:
         decoded = [[{0: False, 1: True}.get(answer) for answer in each[:, 0].tolist()] for each in outputs]
     else:
-        decoded = [decode(alphabet, each) for each in outputs]  # type: ignore[misc]
+        decoded = [decode(alphabet, each) for each in outputs]
     return pd.DataFrame(dict(enumerate(decoded)), test.strings, dtype=object)
 
 

@@ -46,7 +46,7 @@ def bars(title: str, axis: str, rows: pd.DataFrame) -> go.Figure:
     figure.add_bar(**places, orientation="h", marker_color=rows["colour"], showlegend=False, name="")
     figure.update_xaxes(title=axis, range=[0, 1.02], tickformat=".0%", dtick=0.2)
     figure.update_yaxes(type="category", autorange="reversed")
-    return finish(figure, title, "Lines are 95% intervals, where the parents are enough for one.")
+    return finish(figure, title, "Lines are 95% intervals. A bar without one has too few parents.")
 
 
 def without_errors(shares: Mapping[tuple[str, str], pd.Series], colours: Mapping[str, str]) -> go.Figure:

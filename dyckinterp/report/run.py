@@ -127,6 +127,8 @@ class Run:
 
     def setting(self, factor: str, level: Any) -> str:
         """As the page names it, and as the filter finds it."""
+        if pd.isna(level):
+            return f"no value of {factor}"
         if self.is_ours and factor == "n_layers":
             return checks.count(int(level), "layer")
         if self.is_ours and factor == "weight_decay":
@@ -135,7 +137,8 @@ class Run:
 
     def twins_with(self, keys: Mapping[str, Any]) -> str:
         """Such as "LSTMs with 2 layers". What all the twins of the page share goes unsaid."""
-        known = {name: keys[name] for name in frames.varying(self.everyone, keys) if pd.notna(keys[name])}
+        varied = frames.varying(self.everyone, keys)
+        known = {name: keys[name] for name in varied if pd.notna(keys[name]) or not self.is_ours}
         noun = _NOUNS[known.pop("arch")] if "arch" in known and self.task else "twins"
         settings = " and ".join(self.setting(factor, level) for factor, level in known.items())
         return f"{noun} with {settings}" if settings else noun

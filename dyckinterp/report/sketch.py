@@ -1,5 +1,7 @@
 """A stored circuit as a small SVG. A page may hold hundreds, for which plotly would be too slow and too large."""
 
+from typing import Any
+
 import pandas as pd
 from markupsafe import Markup, escape
 
@@ -20,7 +22,8 @@ def sketch(twin: Twin, is_ours: bool, edges: pd.DataFrame) -> Markup:
     if is_ours:
         layers, heads, attention_only = twin.config.n_layers, twin.config.n_heads or 1, twin.config.attention_only
     else:
-        layers, heads, attention_only = twin.model.cfg.n_layers, twin.model.cfg.n_heads, twin.model.cfg.attn_only
+        cfg: Any = twin.model.cfg
+        layers, heads, attention_only = cfg.n_layers, cfg.n_heads, cfg.attn_only
     places, width = places_of(layers, heads, attention_only), node_width(heads)
     top, parts = max(y for _, y in places.values()), []
 

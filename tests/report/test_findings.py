@@ -52,6 +52,7 @@ def relabelled(twin, **changes):
     return replace(twin, known_config=config, row=twin.row | changes | {"name": config.name}, analysis=None)
 
 
+@pytest.mark.slow
 def test_an_effect_that_fails_the_correction_is_not_claimed(shallow):
     # The paper's p for weight decay is 1e-17 here. Over these few seeds it is 0.04, and 0.08 once corrected.
     (finding,) = section_of(factors, shallow).findings
@@ -68,6 +69,7 @@ def test_a_run_with_two_pairs_of_seeds_says_how_many_it_needs(study):
     assert section_of(seeds, twins).blocks == []
 
 
+@pytest.mark.slow
 def test_a_factor_that_only_goes_with_another_is_said_to_be_untested(shallow):
     some = shallow.where(n_heads=2, weight_decay=[0, 0.001])
     twins = [relabelled(twin, lr=0.001 if twin.weight_decay else 0.01) for twin in some]
@@ -106,6 +108,7 @@ def test_a_finding_about_lstms_says_so_and_gives_the_direction(shallow):
     assert finding == "In LSTMs, OOD accuracy tends to be higher with hidden=256 than with hidden=128."
 
 
+@pytest.mark.slow
 def test_a_mix_is_named_only_for_a_gain_that_its_interval_supports(shallow):
     counters = [
         relabelled(twin, init_seed=seed, shuffle_seed=seed)
@@ -141,6 +144,7 @@ def test_a_report_on_a_selection_says_so_and_leaves_the_runs_files_alone(folder)
     assert all(file.read_text() == text for file, text in before)
 
 
+@pytest.mark.slow
 def test_twins_left_out_of_the_variance_shares_are_counted(study, shallow):
     found = section_of(seeds, shallow, study.where(n_layers=2, init_seed=0, arch="transformer"))
     assert [row[-2:] for row in rows_of(found, "variance")] == [["90", "18"]] * 3
@@ -196,6 +200,7 @@ def test_a_report_leads_with_its_experiments_answer(experiment, section, picture
         assert "weight decay" not in " ".join(finding.sentence for finding in built.findings)  # it has no test
 
 
+@pytest.mark.slow
 def test_flips_and_programs_get_their_findings(shallow):
     counters = shallow.where(weight_decay=0.001, n_heads=2)
     stored = {

@@ -7,10 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from cases import SMALL
+from scipy.stats import mannwhitneyu
 from transformer_lens import HookedTransformer, HookedTransformerConfig
 
 import dyckinterp as di
 from dyckinterp.report import content, page
+from dyckinterp.report.run import Run
+from dyckinterp.report.sections import factors
 
 OURS = r"bracket|layer|seed|train|string|transformer|NESTED|0\.99|weight decay|\bheads?\b|paper"
 ITEMS = ["=1+1 <b>", "007", *(f"a longer item {number}" for number in range(18))]
@@ -49,12 +52,32 @@ def test_answers_get_a_report_in_their_own_words():
     assert pd.read_csv("page-files/twins.csv", dtype=str)["name"][:3].tolist() == ["'=cmd()", "</script>", "007"]
 
 
+def test_models_that_each_have_a_seed_of_their_own_are_still_tested():
+    own = pd.DataFrame({"size": ["small"] * 6 + ["large"] * 6, "init_seed": range(12)}, NAMES)
+    pop = di.Population.from_answers(answers(), RULES, own, converged_at=0.85)
+    (test,) = factors.rank_tests(Run(pop)).to_dict("records")
+    sides = (pop.where(size=size).table["ood_acc"] for size in ("small", "large"))
+    assert test["p_value"] == pytest.approx(mannwhitneyu(*sides).pvalue)
+
+
+def test_a_factor_gets_no_credit_for_another_that_it_mostly_goes_with():
+    sizes, tuned = [0] * 30 + [1] * 30, [False] * 25 + [True] * 5 + [False] * 5 + [True] * 25
+    said = pd.DataFrame({number: RULES.iloc[:, size] for number, size in enumerate(sizes)})
+    pop = di.Population.from_answers(said, RULES, pd.DataFrame({"size": sizes, "tuned": tuned}))
+    assert di.stats.compare(pop, "tuned")["p_value"].item() < 1e-5
+    assert factors.section(Run(pop)).findings == [
+        "OOD accuracy tends to be higher with size=0 than with size=1.",
+        "The tests find no clear effect of tuned on OOD accuracy, but cannot rule one out.",
+    ]
+
+
 def test_a_population_that_misses_the_threshold_is_told_how_to_lower_it():
     words = words_in(page.render(content.build(di.Population.from_answers(answers(), RULES))))
     assert "0 of 12 twins converged" in words and "the highest is 0.9, so set a lower converged_at" in words
     assert "nan" not in words.split()
 
 
+@pytest.mark.slow
 def test_a_users_columns_may_have_the_names_of_ours():
     columns = {"arch": ["rnn", "lstm"] * 6, "n_layers": ["few"] * 6 + ["many"] * 6, "mix": "a", "cluster": "x"}
     own = pd.DataFrame(columns | {"init_seed": np.arange(12) // 2 % 3, "examples": np.arange(12) / 7}, NAMES)

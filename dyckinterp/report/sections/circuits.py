@@ -43,9 +43,9 @@ def section(run: Run) -> Section | None:
         Sketches([_typical(run, having, edges) for _, having in shown], caption),
         prose(
             "Each twin's pairs are those of its own rule, or of the first rule if it is MIXED. {} *Faithfulness* is "
-            "the share of the difference within a pair that the circuit carries. It counts only the pairs that the "
-            "twin tells apart, and a twin that hardly tells any apart has no circuit. A *route* is the strongest kind "
-            "of edge into the last layer's heads. `MLP→v`, for one, goes from an MLP to their values.",
+            "the share of the mean difference within pairs that the circuit carries. It says little of the pairs that "
+            "the twin does not tell apart, and a twin that hardly tells any apart has no circuit. A *route* is the "
+            "strongest kind of edge into the last layer's heads. `MLP→v`, for one, goes from an MLP to their values.",
             _pairs(run),
         ),
         _summary(run, groups),

@@ -1,5 +1,6 @@
 """Rank tests of whether each factor changes OOD accuracy."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -60,9 +61,11 @@ def rank_tests(run: Run) -> pd.DataFrame:
 
     Twins are matched, since a folder that has gathered several sweeps need not be a full grid.
     """
-    parts = []
+    parts, grid = [], run.grid
+    if not run.is_ours:  # a seed that no two twins share is no reason to keep any apart
+        grid = grid.drop(columns=[seed for seed in frames.seeds_in(grid) if grid[seed].dropna().is_unique])
     for factor in _testable(run):
-        twins = run.grid.dropna(subset=factor)
+        twins = grid.dropna(subset=factor)
         within = ["n_layers"] if run.is_ours and factor != "n_layers" else []
         found = [
             stats.compare(rows, factor, within, groups, matched=True) for rows, groups in _contrasts(run, twins, factor)
@@ -90,11 +93,34 @@ def _contrasts(run: Run, twins: pd.DataFrame, factor: str) -> list[tuple[pd.Data
     levels = twins[factor].drop_duplicates().sort_values().tolist()
     if run.is_ours and factor == "weight_decay" and levels[0] == 0:
         return [(twins, {"none": [0], "some": levels[1:]})]
-    if len(levels) <= MOST_IN_ALL_PAIRS:
+    if run.is_ours and len(levels) <= MOST_IN_ALL_PAIRS:
         return [(twins, None)]
-    first = "none" if "none" in levels else levels[0]
-    others = (level for level in levels if level != first)
-    return [(twins[twins[factor].isin([first, level])], {first: [first], level: [level]}) for level in others]
+    if len(levels) <= MOST_IN_ALL_PAIRS:
+        pairs = list(itertools.combinations(levels, 2))
+    else:
+        first = "none" if "none" in levels else levels[0]
+        pairs = [(first, level) for level in levels if level != first]
+    contrasts = []
+    for a, b in pairs:
+        rows = twins[twins[factor].isin([a, b])]
+        contrasts.append((rows if run.is_ours else _balanced(run, rows, factor), {a: [a], b: [b]}))
+    return contrasts
+
+
+def _balanced(run: Run, twins: pd.DataFrame, factor: str) -> pd.DataFrame:
+    """As many twins of one level as of the other, at each setting of the other factors. Spare ones go at random.
+
+    Models from elsewhere need not be a grid, and a factor could otherwise get the credit for one that it goes with.
+    """
+    good = twins[frames.converged(twins)].sample(frac=1, random_state=0)
+    others = frames.varying(good, [name for name in run.factors if name != factor])
+    if not others:
+        return twins
+    kept = []
+    for _, alike in frames.groups_of(good, [*others, *frames.seeds_in(good)]):
+        sides = alike.groupby(factor, observed=True)
+        kept.append(sides.head(sides.size().min()))  # `compare` drops those that have no counterpart
+    return pd.concat([*kept, twins.drop(good.index)]).sort_index()
 
 
 def _level(run: Run, factor: str, level: Any) -> str:

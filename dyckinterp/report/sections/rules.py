@@ -82,7 +82,9 @@ def _split(run: Run) -> Iterator[str]:
     groups = frames.groups_of(run.good, run.settings if is_short else ["arch"] if run.task else [])
     for keys, twins in sorted(groups, key=lambda group: group[0].get("arch") == "lstm"):
         labels, named = twins["rule"].dropna(), run.twins_with(keys)
-        if labels.nunique() == 1:
+        if len(labels) == 1:
+            yield f"Of the {named}, the one that converged is labelled {labels.iloc[0]}."
+        elif labels.nunique() == 1:
             yield f"All converged {named} are labelled {labels.iloc[0]}."
         elif len(labels):
             yield f"The converged {named} split into {tally(labels)}."

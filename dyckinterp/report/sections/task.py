@@ -36,7 +36,7 @@ def _twins(run: Run) -> str:
             checks.count(count, "twin"),
         )
     else:
-        first = prose("This page compares {}, which it calls *twins*.", checks.count(count, "model"))
+        first = prose("This page is about {}, which it calls *twins*.", checks.count(count, "model"))
     if count < run.population.total:
         first += f" They are a selection: {count:,} of {run.population.total:,} twins."
     if run.shared:

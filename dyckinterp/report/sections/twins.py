@@ -34,7 +34,8 @@ OF_TRAINING = {
 
 def section(run: Run) -> Section:
     twins = _with_answers(run)
-    further = OF_ANSWERS | (OF_TRAINING if run.is_ours else {})
+    further = {name: about for name, about in OF_ANSWERS.items() if name not in run.everyone}
+    further |= OF_TRAINING if run.is_ours else {}
     further = {name: about for name, about in further.items() if name in twins and twins[name].notna().any()}
     result = Section("twins", "Twins", "The twins", tables={"twins": twins})
     result.add(
