@@ -54,8 +54,8 @@ def training_curves(
     Args:
         value: One column or several. ID and OOD accuracy share a row of panels, losses share another, and all other
             values a third. Lists within the list, as in `[["gap"], ["id_acc", "ood_acc"]]`, give the rows yourself.
-        by: The columns whose combinations each get a column of panels. The default is the number of layers. LSTMs are
-            never pooled with transformers, nor are the losses of different objectives.
+        by: The columns whose combinations each get a column of panels. The default is the number of layers and the
+            objective. LSTMs are never pooled with transformers, nor are the losses of different objectives.
         labels: Words for some values, by column. A value that is named after a rule takes that rule's colour.
         title: The figure's title.
         log_x: Whether examples are on a log axis. By default they are if the points crowd at the start.
@@ -75,7 +75,7 @@ def training_curves(
     timeline = timelines.timeline_of(twins, *values)
     table = frames.table_of(last_rows(timeline), *frames.as_list(by))
     apart = groups.layers_of(table) if by is None else frames.as_list(by)
-    if any("loss" in each for each in values):
+    if by is None or any("loss" in each for each in values):
         apart = list(dict.fromkeys([*apart, *frames.varying(table, ["objective"])]))
     columns = groups.panels_of(table, apart)
     if len(columns) > MOST_PANELS:
