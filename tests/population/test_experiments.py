@@ -50,7 +50,7 @@ def test_an_experiment_resumes_and_opens_as_it_was_trained(half_built):
     assert len(opened.history.drop(columns="loss").merge(trained.history)) == 6
     with pytest.raises(LookupError, match=r"not shipped.*di\.regrow"):
         opened.predictions()
-    assert "Where twins end up" in di.write_report(opened).read_text()
+    assert "0 of 2 finished twins converged" in di.write_report(opened).read_text()
 
 
 @pytest.mark.slow
