@@ -62,13 +62,13 @@ def tied(model: Any, *arguments: Any) -> Any:
     return result
 
 
-def adopt(model: Any, data: Splits, name: str) -> Model:
-    """A copy of a user's model for a population, which has that name, and `data` as its own data."""
+def adopt(model: Any, data: Splits, name: str, converged_at: float) -> Model:
+    """A copy of a user's model for a population, which has that name and threshold, and `data` as its own data."""
     try:
         model = tied(model, data)
         examine(model).require_no_hooks("a population keeps copies of its models, which would not have your hooks")
         task_of(model).require_same(data.task, "the data is")
-        return naming.named(clone(model), name, given_data=data)
+        return naming.named(clone(model), name, given_data=data, converged_at=converged_at)
     except BadValue as error:
         raise BadValue(f"{name}: {error}") from error
 

@@ -18,7 +18,7 @@ from dyckinterp.language.drawing import as_dataset
 from dyckinterp.language.splits import Splits
 from dyckinterp.language.task import Task, described
 from dyckinterp.language.tokens import Tokens, end_positions
-from dyckinterp.models import any_model
+from dyckinterp.models import any_model, naming
 from dyckinterp.models.examination import Model, examine
 from dyckinterp.models.structure import has_hooks
 from dyckinterp.models.text_input import places_among
@@ -178,7 +178,8 @@ def accuracy(model: Model, dataset: Strings | Splits) -> float:
 
 def label_and_rule(model: Model, data: Splits) -> tuple[str | None, str | None]:
     """The twin's label, and the rule to hold it to: that of its label, or else the task's first, if it has any."""
-    label = data.rule({name: predict(model, test) for name, test in data.tests.items()})
+    predictions = {name: predict(model, test) for name, test in data.tests.items()}
+    label = data.rule(predictions, naming.origin_of(model).converged_at)
     return label, label if label in data.task.rules else next(iter(data.task.rules), None)
 
 

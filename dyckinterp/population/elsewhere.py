@@ -98,7 +98,9 @@ def from_models(
     factors = user_tables.factors_among(own, outcomes)
     converged_at = checks.real("converged_at", converged_at, 0, 1)
 
-    kept = [any_model.adopt(model, data, name) for name, model in zip(names, models.values(), strict=True)]
+    # The copies are kept on the CPU, since the workers of `map` cannot read this process's GPU memory.
+    named = zip(names, models.values(), strict=True)
+    kept = [_moved(any_model.adopt(model, data, name, converged_at), "cpu") for name, model in named]
     shapes = pd.DataFrame([_shape_of(model) for model in kept], names)
     if "arch" in own and not own["arch"].eq(shapes["arch"]).all():
         raise BadValue(f"the column 'arch' of `twins` must say {quoted(shapes['arch'].unique())}. Rename it.")
@@ -129,16 +131,21 @@ def scored(
 
 
 def _copy_of(model: Model, device: str, fold_ln: bool) -> Model:
-    from dyckinterp.models import any_model, devices
+    from dyckinterp.models import any_model
 
     if fold_ln:
         raise BadValue(
             "fold_ln is for twins that were trained here. Fold your own model before you pass it to from_models, "
             "as model.process_weights_() does."
         )
-    copy: Any = any_model.clone(model)
+    return _moved(any_model.clone(model), device)
+
+
+def _moved(model: Any, device: str) -> Model:
+    from dyckinterp.models import devices
+
     quietly = {"print_details": False} if _shape_of(model)["arch"] == "transformer" else {}
-    return copy.to(devices.available(device), **quietly)
+    return model.to(devices.available(device), **quietly)
 
 
 def _shape_of(model: Model) -> dict[str, Any]:

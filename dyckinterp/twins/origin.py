@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from dyckinterp.language.drawing import make_data
+from dyckinterp.language.labels import CONVERGED_ACCURACY
 from dyckinterp.language.splits import Splits
 from dyckinterp.language.task import Task
 from dyckinterp.twins.config import TwinConfig
@@ -25,6 +26,7 @@ class Origin:
     fingerprint: str = ""  # of its weights when it got that name
     changes: tuple[str, ...] = ()  # the changed modules and settings that the name already tells of
     given_data: Splits | None = field(default=None, compare=False, repr=False)  # what came with a user's own model
+    converged_at: float = CONVERGED_ACCURACY  # the ID accuracy from which it gets a rule's label
 
     @classmethod
     def of(

@@ -185,7 +185,7 @@ def test_every_method_takes_the_task_from_what_comes_with_the_model():
 
 def test_an_adopted_model_is_a_copy_that_knows_its_name_and_data():
     model = build(n_layers=1)
-    kept, expected = any_model.adopt(model, DATA, "mine"), di.predict(model, CLEAN)
+    kept, expected = any_model.adopt(model, DATA, "mine", 0.99), di.predict(model, CLEAN)
     model.unembed.W_U.data.zero_()
     again = any_model.clone(kept)
     assert di.predict(again, CLEAN.strings) == pytest.approx(expected)
@@ -196,7 +196,7 @@ def test_an_adopted_model_is_a_copy_that_knows_its_name_and_data():
     with pytest.raises(ValueError, match="exported by itself"):
         di.export(di.Population.from_models({"mine": kept}, DATA), "mine")
     with pytest.raises(ValueError, match="other: the data is of the task 'brackets'"):
-        any_model.adopt(kept, SMALL, "other")
+        any_model.adopt(kept, SMALL, "other", 0.99)
 
 
 @pytest.mark.parametrize(
@@ -212,7 +212,7 @@ def test_an_adopted_model_is_a_copy_that_knows_its_name_and_data():
 )
 def test_what_cannot_be_read_at_end_is_refused_by_name(settings, reason):
     with pytest.raises(ValueError, match=f"mine: .*{reason}"):
-        any_model.adopt(build(**settings), DATA, "mine")
+        any_model.adopt(build(**settings), DATA, "mine", 0.99)
 
 
 def test_sixteen_bits_give_the_edges_of_float32_to_their_own_precision():

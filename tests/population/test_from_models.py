@@ -7,6 +7,7 @@ from cases import SMALL
 from transformer_lens import HookedTransformer, HookedTransformerConfig
 
 import dyckinterp as di
+from dyckinterp.models.inference import label_and_rule
 
 
 def stock(layers, seed):
@@ -40,6 +41,10 @@ def test_its_accuracies_are_those_of_stock_transformer_lens(models, pop):
     assert pop.map(di.accuracy, dataset=SMALL.ood_test, workers=1)["value"].tolist() == pop.table["ood_acc"].tolist()
 
 
+def test_methods_hold_a_model_to_the_label_that_its_populations_threshold_gives(pop):
+    assert [label_and_rule(twin.model, SMALL)[0] for twin in pop] == pop.table["rule"].tolist()
+
+
 def test_neither_the_users_model_nor_the_populations_changes_with_the_other():
     model = stock(1, 0)
     attributes, weights = set(vars(model)), model.W_U.clone()
@@ -61,6 +66,8 @@ def test_a_size_is_a_factor_unless_the_users_factors_tell_it(models, pop):
 def test_what_needs_their_training_says_so(models, pop):
     with pytest.raises(ValueError, match=r"trained elsewhere.*Drop `at`"):
         pop.map(di.accuracy, at=[0, 8])
+    with pytest.raises(ValueError, match=r"trained elsewhere.*Drop `at`"):
+        di.analyze(pop, at="all")
     with pytest.raises(LookupError, match="no checkpoint at 8"):
         pop["one"].load(at=8)
     with pytest.raises(ValueError, match="dict from names to models"):
