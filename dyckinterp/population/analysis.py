@@ -40,6 +40,7 @@ def _usual_tables(model: Model, data: Splits) -> stored.Analysis:
     from dyckinterp.circuits.head_scores import head_scores
     from dyckinterp.circuits.lesions import head_effects
     from dyckinterp.circuits.localization.heads import localize
+    from dyckinterp.models.inference import predict
     from dyckinterp.models.lstm import HookedLSTM
 
     analysis: stored.Analysis = {"format": stored.FORMAT, "head_scores": {}, "localization": None}
@@ -47,6 +48,8 @@ def _usual_tables(model: Model, data: Splits) -> stored.Analysis:
         analysis["head_effects"] = head_effects(model, data).to_dict("list")
     if data.task.has("localization"):
         analysis["localization"] = localize(model, data).to_dict()
+    elif isinstance(model, HookedLSTM):  # it has no table that holds them, and a timeline needs them
+        analysis["accuracies"] = data.accuracies({name: predict(model, test) for name, test in data.tests.items()})
     if data.task.has("head_scores") and not isinstance(model, HookedLSTM):
         analysis["head_scores"] = head_scores(model, data).to_dict("list")
     return analysis
@@ -127,7 +130,7 @@ def _require_possible(task: Task, tables: Iterable[str]) -> None:
 
 def _require_within_training(jobs: Iterable[Job]) -> None:
     for twin, at in jobs:
-        if whole_batches(checks.whole("at", at, 0, 10**12), twin.config.batch_size) > twin.examples:
+        if whole_batches(at, twin.config.batch_size) > twin.examples:
             raise BadValue(f"{twin.name} ends at {twin.examples:,} examples, so it cannot be analysed at {at:,}.")
 
 

@@ -22,6 +22,7 @@ from dyckinterp import checks
 from dyckinterp.errors import BadValue
 from dyckinterp.files import has_telling_index
 from dyckinterp.language.splits import Splits
+from dyckinterp.population.timeline import AT_THE_END
 from dyckinterp.population.twin import Twin, loaders, needs_replay
 from dyckinterp.population.workers import in_workers
 
@@ -165,11 +166,20 @@ def _wants_data(function: Callable[..., Any]) -> bool:
         return False
 
 
-def jobs_at(twins: Sequence[Twin], at: Points) -> list[Job]:
+def listed_points(at: Any) -> list[int | None] | None:
+    """None stands for all that are stored, and a point of None for the end."""
     if isinstance(at, str):
         checks.one_of("at", at, ["all"])
+        return None
+    points = checks.at_most("at", at, MOST_POINTS) if isinstance(checks.as_written(at), Iterable) else [at]
+    return list(dict.fromkeys(point if point is None else checks.whole("at", point, 0, 10**12) for point in points))
+
+
+def jobs_at(twins: Sequence[Twin], at: Points) -> list[Job]:
+    if at is not None and any(twin.known_config is None for twin in twins):
+        raise BadValue("these models were trained elsewhere, so they have no earlier points to go to. Drop `at`.")
+    if (points := listed_points(at)) is None:
         return [(twin, examples) for twin in twins for examples in twin.snapshots]
-    points = checks.at_most("at", at, MOST_POINTS) if isinstance(at, Iterable) else [at]
     if len(twins) * len(points) > MOST_JOBS:
         raise BadValue(f"{len(twins):,} twins at {len(points):,} points pass the limit of {MOST_JOBS:,} models.")
     return [(twin, examples) for twin in twins for examples in points]
@@ -198,6 +208,11 @@ def map_twins(
     frames, failures = [], {}
     for (twin, examples), (label, frame, failure) in zip(jobs, outcomes, strict=True):
         keys = {"name": twin.name} | ({} if at is None else {"examples": examples})
+        if failure is None and at is not None and (taken := [column for column in AT_THE_END if column in frame]):
+            raise BadValue(
+                f"the function's result has a column {taken[0]!r}, which in a timeline says how the twin ended, "
+                "and so which twins count. Give your value another name."
+            )
         if failure is None and (clash := keys.keys() & set(frame.columns)):
             failure = f"its result has a column {clash.pop()!r}, which map needs for itself"
         if failure is None:

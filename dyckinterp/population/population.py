@@ -22,14 +22,15 @@ from dyckinterp.language.task import Task
 from dyckinterp.population import elsewhere, stored
 from dyckinterp.population.answer_key import AnswerKey, AnswerSheet, Items, spelled_out
 from dyckinterp.population.basis import Basis
+from dyckinterp.population.mapping import MapFailed, Points, map_twins
 from dyckinterp.population.timeline import with_twin_columns
 from dyckinterp.population.twin import ONLY_ANSWERS, Twin, history_columns
+from dyckinterp.population.user_tables import is_among
 from dyckinterp.twins.config import FACTORS, canonical
 
 if TYPE_CHECKING:
     from dyckinterp.models.examination import Model
 
-Points = int | Iterable[int] | str | None  # in training, as numbers of examples
 MOST_VALUES = 1_000_000  # that `where` takes for one column
 _WHOLE_NUMBERS = ("n_heads", "hidden", "numerics", "forked_at", "nudge", "skip")
 
@@ -291,7 +292,7 @@ class Population:
                     raise BadValue(f"the column {column} holds numbers, not text such as {value!r}.")
             if column == "name":
                 values = [self._spelled(str(value)) for value in values]
-            keep &= table[column].isin(values).to_numpy(bool)
+            keep &= is_among(table[column], values).to_numpy(bool)
         return self._subset(table["name"][keep])
 
     def _as_mask(self, given: Any) -> np.ndarray:
@@ -365,10 +366,6 @@ class Population:
         Returns:
             The results as one table, whose `name` column joins to `table`.
         """
-        from dyckinterp.population.mapping import MapFailed, map_twins
-
-        if at is not None and self.has_models and self.is_from_elsewhere:
-            raise BadValue("these models were trained elsewhere, so they have no earlier points to go to. Drop `at`.")
         try:
             rows = map_twins(list(self), self.data, function, arguments, at, workers, device, errors, progress)
         except MapFailed as error:

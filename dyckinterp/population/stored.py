@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
@@ -18,7 +18,7 @@ from dyckinterp.language.splits import Splits
 from dyckinterp.language.task import Task
 from dyckinterp.population import old_analyses
 from dyckinterp.population.basis import CODE_BEHIND, Basis
-from dyckinterp.population.mapping import MOST_POINTS
+from dyckinterp.population.mapping import Points, listed_points
 from dyckinterp.population.twin import Twin
 from dyckinterp.twins.run_folder import RunFolder
 
@@ -90,12 +90,12 @@ def points_in(saved: Analysis) -> list[int]:
 
 def at_point(saved: Analysis, at: int | None) -> Analysis:
     """The tables after some number of examples, or with None those at the end."""
-    return saved if at is None else saved.get("timeline", {}).get(str(int(at)), {})
+    return saved if at is None else saved.get("timeline", {}).get(str(at), {})
 
 
 def for_point(tables: Analysis, at: int | None) -> Analysis:
     """An analysis in which `at_point` finds these tables."""
-    return tables if at is None else {"timeline": {str(int(at)): tables}}
+    return tables if at is None else {"timeline": {str(at): tables}}
 
 
 def _json_in(file: Path) -> Any:
@@ -123,6 +123,8 @@ def _still_valid(saved: Any, twin: Twin, basis: Basis) -> Analysis:
     code = saved.get("code", {})
     outdated = [name for name in CODE_BEHIND if name in saved and not basis.has_code(name, code.get(name))]
     valid = {name: value for name, value in saved.items() if name not in outdated}
+    if outdated:  # or their checksums would be merged with tables that other code gave
+        valid["code"] = {name: behind for name, behind in code.items() if name not in outdated}
     if "timeline" in valid:
         points = {at: _still_valid(each, twin, basis) for at, each in valid["timeline"].items()}
         valid["timeline"] = {at: each for at, each in points.items() if each}
@@ -140,10 +142,11 @@ def _rows(saved: Analysis, name: str) -> list[dict[str, Any]]:
     return [dict(zip(table, row, strict=True)) | figures for row in zip(*table.values(), strict=True)]
 
 
-def table(population: Population, name: str, missing: str, at: int | Iterable[int] | str | None = None) -> pd.DataFrame:
+def table(population: Population, name: str, missing: str, at: Points = None) -> pd.DataFrame:
     checks.one_of("the table", name, (*TABLES, *OPTIONAL))
     checks.one_of("missing", missing, ("raise", "skip"))
-    basis, asked, rows, absent = Basis(population._data_or_task), _points_asked(at), [], {}
+    basis, asked, rows = Basis(population._data_or_task), listed_points(at), []
+    absent: list[str] = []
     for twin in population:
         if missing == "raise":
             require_table_for(population.task, name)
@@ -152,31 +155,17 @@ def table(population: Population, name: str, missing: str, at: int | Iterable[in
         whole = read(population, twin, basis)
         if whole and name in ("head_scores", "head_effects") and twin.arch != "transformer":
             continue
-        points = [each for each in points_in(whole) if name in at_point(whole, each)] if asked is None else asked
-        if not points and asked is None:
-            absent[twin.name] = None
+        points = [each for each in (points_in(whole) if asked is None else asked) if name in at_point(whole, each)]
+        if len(points) < (1 if asked is None else len(asked)):
+            absent.append(twin.name)
         for point in points:
             keys = {"name": twin.name} | ({} if point is None else {"examples": point})
-            if name in (saved := at_point(whole, point)):
-                rows += [keys | row for row in _rows(saved, name)]
-            else:
-                absent[twin.name] = None
+            rows += [keys | row for row in _rows(at_point(whole, point), name)]
     if absent and missing == "raise":
-        raise _not_analysed(list(absent), name, population.folder, at is not None)
+        raise _not_analysed(absent, name, population.folder, at is not None)
     found = pd.DataFrame(rows) if rows else pd.DataFrame({"name": []})
     has_blanks = "counting" in found and found["counting"].isna().any()
     return found.astype({"counting": "boolean"}) if has_blanks else found
-
-
-def _points_asked(at: int | Iterable[int] | str | None) -> Sequence[int | None] | None:
-    """None stands for all that are stored, and a point of None for the end."""
-    if at is None:
-        return [None]
-    if isinstance(at, str):
-        checks.one_of("at", at, ["all"])
-        return None
-    points = checks.at_most("at", at, MOST_POINTS) if isinstance(at, Iterable) else [at]
-    return list(dict.fromkeys(checks.whole("at", point, 0, 10**12) for point in points))
 
 
 def _not_analysed(twins: list[str], name: str, folder: Path | None, over_time: bool) -> NotFound:

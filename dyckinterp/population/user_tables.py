@@ -119,6 +119,11 @@ def factors_among(table: pd.DataFrame, outcomes: str | Iterable[str]) -> list[st
     return factors
 
 
+def is_among(column: pd.Series, levels: list[Any]) -> pd.Series:
+    """None stands for a blank, which pandas holds as NaN in a column of numbers."""
+    return column.isin(levels) | (column.isna() & any(level is None for level in levels))
+
+
 def distinct(table: pd.DataFrame, columns: list[str]) -> int:
     """How many combinations of these columns' levels occur."""
     return len(table[columns].drop_duplicates()) if columns else 1

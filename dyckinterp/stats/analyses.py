@@ -14,6 +14,11 @@ FIGURES = ["size", "depth", "faithfulness"]
 _RESULTS = ("measure", "count", "n", "n_left_out", "mean", "low", "high", "note", "circuit")
 
 
+def _joined(twins: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
+    """The twins that have `results`, which go by name. These replace any factor of a user's that is called alike."""
+    return twins.drop(columns=results.columns, errors="ignore").join(results, on="name", how="inner")
+
+
 def with_circuits(twins: pd.DataFrame, edges: pd.DataFrame) -> pd.DataFrame:
     """The twins that have a circuit, with its figures and its `route`.
 
@@ -24,7 +29,7 @@ def with_circuits(twins: pd.DataFrame, edges: pd.DataFrame) -> pd.DataFrame:
     inward = edges.loc[[row.target.startswith(f"L{row.n_layers - 1}H") for row in edges.itertuples()]]
     effects = inward["effect"].abs().groupby([inward["name"], inward["kind"]]).sum().reset_index()
     routes = effects.sort_values("effect").groupby("name")["kind"].last()
-    return twins.join(figures.assign(route=routes.reindex(figures.index, fill_value="none")), on="name", how="inner")
+    return _joined(twins, figures.assign(route=routes.reindex(figures.index, fill_value="none")))
 
 
 def verified(twins: pd.DataFrame, checked: pd.DataFrame) -> pd.DataFrame:
@@ -36,7 +41,7 @@ def verified(twins: pd.DataFrame, checked: pd.DataFrame) -> pd.DataFrame:
     summed_up |= {"wrongly_rejected": "sum", "tried_beyond": "first", "found_beyond": "first"}  # which some tables lack
     totals = checked.groupby("name").agg({column: how for column, how in summed_up.items() if column in checked})
     totals["wrong"] = totals["wrong"].where(totals["strings"] > 0)
-    table = twins.join(totals, on="name", how="inner")
+    table = _joined(twins, totals)
     return table[table["rule"] == table["against"]]
 
 
@@ -48,8 +53,8 @@ def tested_flips(twins: pd.DataFrame, flips: pd.DataFrame) -> pd.DataFrame:
 
 def first_layer_swaps(twins: pd.DataFrame, swaps: pd.DataFrame) -> pd.DataFrame:
     """A row an LSTM and rank, which says whether a subspace of its first layer's cells `carries` the count."""
-    first = twins.merge(swaps[swaps["at"] == "blocks.0.hook_cell"].dropna(subset="accuracy"), on="name")
-    return first.assign(carries=first["accuracy"] >= GOOD_SWAP)
+    first = _joined(twins, swaps[swaps["at"] == "blocks.0.hook_cell"].dropna(subset="accuracy").set_index("name"))
+    return first.assign(carries=first["accuracy"] >= GOOD_SWAP).reset_index(drop=True)
 
 
 def on_ood_strings(programs: pd.DataFrame) -> pd.DataFrame:

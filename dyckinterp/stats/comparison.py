@@ -10,29 +10,21 @@ from scipy import stats
 
 from dyckinterp import checks
 from dyckinterp.errors import BadValue
-from dyckinterp.population.user_tables import distinct
+from dyckinterp.population.user_tables import distinct, is_among
 from dyckinterp.stats import crossed, frames
 from dyckinterp.stats.dynamics import COLUMNS
 from dyckinterp.stats.frames import SEEDS, Columns, Twins
 from dyckinterp.twins.config import FACTORS
 
 MOST_LEVELS = 50
+UNEVEN = 0.2  # two sides are confounded with a factor if their shares of one of its levels differ by more than this
 Groups = Mapping[Any, Any] | Iterable[Any] | None
 _FIGURES = ["mean_a", "mean_b", "u", "p_value", "p_holm", "p_independent", "effect", "low", "high"]
 _RESULT = ["a", "b", "n_a", "n_b", "n_left_out", *_FIGURES, "note"]
 # The columns of our own tables that are no setting. Any other column is the user's, and may be one.
 _NO_SETTINGS = {"name", "id_acc", "ood_acc", "rule", "settled", "finished", "false_after_open", "false_after_close"}
-_NO_SETTINGS |= {
-    "engine",
-    "numerics",
-    "sha256",
-    "shipped",
-    "cluster",
-    "head_type",
-    "converged",
-    "converged_at",
-    *COLUMNS,
-}
+_NO_SETTINGS |= {"engine", "numerics", "sha256", "shipped", "cluster", "head_type", "converged", "converged_at"}
+_NO_SETTINGS |= {"final_rule", "onset", "first", *COLUMNS}
 
 
 def compare(
@@ -52,14 +44,15 @@ def compare(
     only if no two twins share a seed. In that case it is also the `p_value`.
 
     Args:
-        factor: The column whose levels are compared.
+        factor: The column whose levels are compared. In a population from elsewhere, a blank is a level too.
         within: Columns within whose groups to compare, such as `"n_layers"`, or in a timeline `"examples"`.
         groups: Pools levels: `{"none": [0], "some": [0.001, 0.01]}`, or just the two lists.
         value: The column of outcomes.
         matched: Whether to keep only twins that have a counterpart on the other side, alike in all else, seeds
-            included. That rules out confounds. A column of your own, such as `dropout`, is matched too, unless it
-            varies with the seeds, as an outcome would. `note` then names it if the two sides differ in it. In a
-            population from elsewhere, its factors are matched and its `outcomes` are not.
+            included. That rules out confounds. Where no seed tells some twins apart, each needs a counterpart of its
+            own, and the spare ones are dropped at random. A column of your own, such as `dropout`, is matched too,
+            unless it varies with the seeds, as an outcome would. `note` then names it if the two sides differ in it.
+            In a population from elsewhere, its factors are matched and its `outcomes` are not.
 
     Returns:
         A row for each pair of levels, `a` and `b`, in each group. `note` names any other hyperparameter on which the
@@ -67,7 +60,7 @@ def compare(
     """
     table = frames.rows_of(twins, within, factor, value, argument="within")
     table[value] = frames.numbers(table, value)
-    levels = _levels(table, factor, groups)
+    levels = {name: is_among(table[factor], members) for name, members in _levels(table, factor, groups).items()}
     factors = [column for column in frames.factors_of(table) if column not in (factor, value)]
     others = [column for column in frames.varying(table, (*factors, *SEEDS)) if column != factor]
     table = table.assign(**{column: frames.as_asked_for(table, column) for column in others})
@@ -77,22 +70,22 @@ def compare(
     by = [column for column in frames.apart_by_arch(table, within, _RESULT) if column != factor]
     for keys, group in frames.groups_of(table, by):
         usable = group[frames.counted(group) & np.isfinite(group[value])]
-        present = [name for name, members in levels.items() if group[factor].isin(members).any()]
+        present = [name for name, at_level in levels.items() if at_level[group.index].any()]
         if len(present) < 2:
             why = f"nothing to compare: {checks.count(len(present), 'level')} of {factor} here"
             rows.append(
                 keys | {"a": next(iter(present), None), "n_a": 0, "n_b": 0, "n_left_out": len(group), "note": why}
             )
         for a, b in itertools.combinations(present, 2):
-            other_levels = group[factor].isin([v for name in present if name not in (a, b) for v in levels[name]]).sum()
-            kept = usable[usable[factor].isin(levels[a] + levels[b])]
-            left_out = frames.why_left_out(group[group[factor].isin(levels[a] + levels[b])], value)
-            confounds = _confounds(kept, kept[factor].isin(levels[b]), others)
+            other_levels = sum(levels[name][group.index].sum() for name in present if name not in (a, b))
+            on_a_side = levels[a] | levels[b]
+            kept = usable[on_a_side[usable.index]]
+            left_out = frames.why_left_out(group[on_a_side[group.index]], value)
+            confounds = _confounds(kept, levels[b][kept.index].to_numpy(bool), others)
             if matched and others:
-                sides = kept[factor].isin(levels[b]).groupby([kept[column] for column in others], dropna=False)
-                kept = kept[sides.transform("nunique") == 2]
+                kept = _with_counterparts(kept, factor, levels[b], others)
                 confounds = frames.notes("none has a converged counterpart", confounds) if kept.empty else ""
-            in_b = kept[factor].isin(levels[b]).to_numpy(bool)
+            in_b = levels[b][kept.index].to_numpy(bool)
             counts = {"n_a": (~in_b).sum(), "n_b": in_b.sum(), "n_left_out": len(group) - other_levels - len(kept)}
             test = _test(kept, kept[value].to_numpy(), in_b)
             pooled = frames.pooling(kept, among=[*factors, *own_settings])
@@ -119,7 +112,8 @@ def _levels(table: pd.DataFrame, factor: str, groups: Groups) -> dict[Any, list[
             raise BadValue(
                 f"{column.name} has {len(found)} levels; the limit is {MOST_LEVELS}. Pool them with groups=."
             )
-        return {level: [level] for level in found}
+        has_blank_level = factor in frames.factors_of(table) and frames.is_from_elsewhere(table) and column.hasnans
+        return {level: [level] for level in ([None, *found] if has_blank_level else found)}
     if not pd.api.types.is_list_like(groups):
         raise BadValue("groups must be lists of levels, as in [[0], [0.001, 0.01]], or a dict of such lists.")
     named = groups if isinstance(groups, Mapping) else {", ".join(map(str, _listed(group))): group for group in groups}
@@ -138,7 +132,15 @@ def _members(table: pd.DataFrame, column: str, group: Any) -> list[Any]:
     """As the table has them, where a factor that is off is infinite."""
     if column in FACTORS and FACTORS[column].takes_none and not frames.is_from_elsewhere(table):
         return [FACTORS[column].in_table(FACTORS[column].clean(level)) for level in _listed(group)]
-    return frames.as_list(group)
+    return _listed(group)
+
+
+def _with_counterparts(kept: pd.DataFrame, factor: str, in_b: pd.Series, others: list[str]) -> pd.DataFrame:
+    """Twins that are alike in everything are numbered, so that nine on one side cannot all lean on one on the other."""
+    shuffled = kept.sample(frac=1, random_state=0)  # the table may be sorted by its outcome
+    number = shuffled.groupby([factor, *others], dropna=False).cumcount()
+    sides = in_b[kept.index].groupby([*(kept[column] for column in others), number], dropna=False)
+    return kept[sides.transform("nunique") == 2]
 
 
 def _own_columns(table: pd.DataFrame, asked_for: list[str], value: str) -> tuple[list[str], list[str]]:
@@ -164,23 +166,27 @@ def _own_columns(table: pd.DataFrame, asked_for: list[str], value: str) -> tuple
     return settings, unclear
 
 
-def _imbalance(kept: pd.DataFrame, in_b: np.ndarray, columns: list[str]) -> str:
-    def shares(column: str, side: np.ndarray) -> dict[str, float]:
-        return kept[column][side].map(str).value_counts(normalize=True).round(9).to_dict()
+def _shares_on_each_side(column: pd.Series, in_b: np.ndarray) -> pd.DataFrame:
+    """A row a level, and a column for each side that has twins."""
+    sides = column.astype(object).map(str).groupby(in_b)
+    return pd.DataFrame({side: levels.value_counts(normalize=True) for side, levels in sides}).fillna(0).round(9)
 
-    found = [str(column) for column in columns if shares(column, in_b) != shares(column, ~in_b)]
+
+def _imbalance(kept: pd.DataFrame, in_b: np.ndarray, columns: list[str]) -> str:
+    found = [column for column in columns if _shares_on_each_side(kept[column], in_b).nunique(axis=1).gt(1).any()]
     return (
         f"the sides also differ in {checks.listing(found, 4)}, which is a confound if it is a setting" if found else ""
     )
 
 
-def _confounds(kept: pd.DataFrame, in_b: pd.Series, others: list[str]) -> str:
-    """Says which hyperparameters take other values on one side than on the other."""
-    found = [
-        column
-        for column in others
-        if column not in SEEDS and len({frozenset(map(str, side)) for _, side in kept[column].groupby(in_b)}) > 1
-    ]
+def _confounds(kept: pd.DataFrame, in_b: np.ndarray, others: list[str]) -> str:
+    """Says which hyperparameters have a level that only one side has, or that is much commoner on one side."""
+    found = []
+    for column in (column for column in others if column not in SEEDS):
+        shares = _shares_on_each_side(kept[column], in_b)
+        fewest, most = shares.min(axis=1), shares.max(axis=1)
+        if ((fewest == 0) | (most - fewest > UNEVEN)).any():
+            found.append(column)
     return f"confounded with {', '.join(map(str, found))}" if found else ""
 
 

@@ -66,7 +66,7 @@ def _settles(holds: np.ndarray, examples: np.ndarray) -> float:
 
 def _one(curve: pd.DataFrame, by_accuracy: Levels | None, rules: list[str]) -> dict[str, Any]:
     examples, id_acc, ood = (curve[column].to_numpy() for column in ("examples", "id_acc", "ood_acc"))
-    right = id_acc > converged_at(curve)
+    right = (id_acc > converged_at(curve)) | (id_acc == 1)  # nothing is above a threshold of 1
     labels = curve.get("rule", pd.Series(None, curve.index, object))
     if by_accuracy is None:
         levels = ends = {rule: (labels == rule).to_numpy(bool) for rule in rules}

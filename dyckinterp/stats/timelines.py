@@ -10,7 +10,7 @@ from dyckinterp.errors import BadValue, NotFound
 from dyckinterp.population import stored
 from dyckinterp.population.population import Population
 from dyckinterp.population.timeline import TWIN_COLUMNS, with_twin_columns
-from dyckinterp.stats.frames import Twins, numbers, rows_of
+from dyckinterp.stats.frames import ABOUT_THE_TABLE, Twins, factors_of, numbers, rows_of
 
 KEYS = ["name", "examples"]
 CARRIED_GAP = 0.5  # the least part of the gap that heads must carry to count as a FIRST-SYMBOL circuit
@@ -79,15 +79,11 @@ def onset(timeline: Twins, value: str, *, above: float | None = None, below: flo
     result["note"] = ""
     result.loc[result["onset"].isna(), "note"] = "it was no longer past the threshold at the last point"
     result.loc[result["first"].isna(), "note"] = "it never passed the threshold"
+    result.loc[~result.index.isin(rows.dropna(subset=value)["name"]), "note"] = f"it has no value of {value}"
     from_the_start = (result["onset"] == twins["examples"]).fillna(False)
     result.loc[from_the_start, "note"] = "it was past the threshold from the first point on"
-    return result.join(twins[[column for column in TWIN_COLUMNS if column in twins]]).reset_index()
-
-
-def has_formation(population: Population) -> bool:
-    return not population.is_from_elsewhere and any(
-        stored.points_in(stored.read(population, twin)) for twin in population
-    )
+    about_twins = dict.fromkeys([*TWIN_COLUMNS, *factors_of(twins), *ABOUT_THE_TABLE])
+    return result.join(twins.filter(about_twins).drop(columns=["examples", *result], errors="ignore")).reset_index()
 
 
 def formation(population: Population) -> pd.DataFrame:
@@ -118,7 +114,7 @@ def formation(population: Population) -> pd.DataFrame:
 
 
 def _state(saved: stored.Analysis) -> dict[str, Any]:
-    state = {}
+    state = dict(saved.get("accuracies", {}))
     if effects := saved.get("head_effects"):
         state["id_acc"], state["ood_acc"] = effects["id_intact"][0], effects.get("ood_intact", [np.nan])[0]
         state["head_effect"] = -min(effects["id_change_mean"])

@@ -193,3 +193,11 @@ def about(**columns):
 def test_bad_input_is_refused_by_name(change, message):
     with pytest.raises(ValueError, match=message):
         from_answers(**{"answers": ANSWERS, "rules": RULES} | change)
+
+
+def test_a_blank_is_a_level_of_a_factor():
+    pop = from_answers(ANSWERS, RULES, pd.DataFrame({"clip": [None, 1.0, 1.0]}, ANSWERS.columns), converged_at=0.85)
+    assert pop.where(clip=None).names == ["a"]
+    for groups in (None, [[None], [1.0]]):
+        test = stats.compare(pop, "clip", groups=groups).iloc[0]
+        assert test[["n_a", "n_b", "mean_a", "mean_b"]].tolist() == pytest.approx([1, 2, 1, 0.275])

@@ -64,13 +64,13 @@ def test_a_twin_is_replayed_once_for_all_points(pop, monkeypatch):
     def weight(model):
         return {"weight": model.W_E[0, 0], "model": model.cfg.model_name}
 
-    points, steps, enter = [616, 0, 8, 400, 792, 16, 200, 16, 208, 800], [], replay.enter_losses
+    points, steps, enter = [616, 0, 8, 400, 792, 16, 200, 208, 800], [], replay.enter_losses
     expected = [float(pop[NAME].load(at).W_E.detach()[0, 0]) for at in points]
     monkeypatch.setattr(replay, "enter_losses", lambda *given: steps.append(len(given[1])) or enter(*given))
-    table = pop[[NAME]].map(weight, at=points, workers=1)
+    table = pop[[NAME]].map(weight, at=[*points, 16], workers=1)
     assert (table["examples"].tolist(), table["weight"].tolist(), sum(steps)) == (points, expected, 100)
     assert table["model"][0] == f"{NAME} at 616 examples"
-    assert pop.map(weight, at=points, workers=2)[:10].equals(table)
+    assert pop.map(weight, at=points, workers=2)[:9].equals(table)
     with pytest.raises(di.MapFailed, match=r"(?s)2 of 4 failed.*nearest are 8 and 16.*ends at 800") as caught:
         pop[[NAME]].map(weight, at=[12, 16, 808, 8], workers=1)
     assert caught.value.partial["examples"].tolist() == [16, 8]

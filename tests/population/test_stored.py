@@ -44,10 +44,13 @@ def test_tables_are_redone_when_the_code_behind_them_changes(monkeypatch):
     di.run_sweep(twins="ends_L1-H2-wd0-i0-s0-d16", task=ends(), data=data, out="run", **options)
     assert redone(ends(mine=counting("a"))) == TABLES
     assert redone(ends(mine=counting("a"))) == []
+    earlier = di.analyze(di.load_population("run", task=ends(mine=counting("a"))), also=TABLES)
     with pytest.raises(LookupError, match="other code"):
         di.load_population("run", task=ends()).analysis("programs")
     for variables in ({"mine": counting("b")}, {"mine": len}, {"renamed": len}, {}):
         assert redone(ends(**variables)) == ["programs"]
+    di.analyze(earlier, also="edges", workers=1)  # it writes its own programs back, which are not of the latest code
+    assert redone(ends()) == ["programs"]
     assert redone(ends(lambda string: string[-1] == "a" and string != "a" * 15)) == TABLES  # which no data holds
     assert di.load_population("run").analysis("programs")["run"].tolist() == [len(computed)]
 

@@ -1,5 +1,6 @@
 """Analyses at points of training."""
 
+import numpy as np
 import pandas as pd
 import pytest
 from cases import skip_without_kernel
@@ -49,3 +50,15 @@ def test_a_point_past_the_end_is_refused_before_any_work(folder):
 def test_a_functions_own_column_is_never_overwritten(folder):
     timeline = di.load_population(folder)[:1].map(lambda model: {"lr": "mine"}, at=[400], workers=1)
     assert timeline[["lr", "n_layers", "final_rule"]].values.tolist() == [["mine", 1, "UNCONVERGED"]]
+    with pytest.raises(ValueError, match="a column 'converged', which in a timeline"):
+        di.load_population(folder).map(lambda model: {"converged": True}, at=np.array(400), workers=1)
+
+
+def test_an_lstm_of_another_task_has_its_accuracies_at_points_of_any_type():
+    data = di.make_data(task="first-or-most", train_size=40, test_size=20)
+    options = {"examples": 16, "eval_every": 8, "workers": 1, "quiet": True, "report": False}
+    twins = di.run_sweep(twins="first-or-most_lstm-L1-h16-wd0-i0-s0", data=data, out="run", **options)
+    found = di.stats.formation(di.analyze(twins, at=iter([np.int64(16), 8.0, 8]), workers=1))
+    columns = ["examples", "id_acc", "ood_acc"]
+    assert found[columns].to_numpy() == pytest.approx(twins.history[columns].to_numpy())
+    assert twins.map(di.accuracy, at=[8.0, 8], dataset=data, workers=1)["examples"].tolist() == [8]

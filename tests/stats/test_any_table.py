@@ -6,6 +6,7 @@ import pytest
 from scipy import stats as scipy_stats
 
 from dyckinterp import stats
+from dyckinterp.stats import analyses
 
 BARE = pd.DataFrame({"id_acc": [0.84, 0.85] * 5, "ood_acc": np.linspace(0.1, 0.5, 10), "size": [1] * 5 + [2] * 5})
 
@@ -84,3 +85,21 @@ def test_circuits_are_summed_up_at_each_point(timeline):
         assert sizes["mean"].iloc[1] == 4 and "1 twin without a circuit" in sizes["note"].iloc[1]
     with pytest.raises(ValueError, match="Add 'examples' to by="):
         stats.circuits(twins, found, by=None)
+
+
+def test_matching_without_seeds_gives_no_factor_the_credit_for_one_that_it_goes_with():
+    dropout = [0] * 18 + [0.1] * 2 + [0] * 2 + [0.1] * 18
+    table = pd.DataFrame({"size": [1] * 20 + [2] * 20, "dropout": dropout, "factors": '["size", "dropout"]'})
+    table["ood_acc"] = 0.1 + 8 * table["dropout"]
+    pooled, matched = (stats.compare(table, "size", matched=each).iloc[0] for each in (False, True))
+    assert pooled["p_value"] < 0.001 and "confounded with dropout" in pooled["note"]
+    assert matched[["n_a", "n_b", "n_left_out", "effect"]].tolist() == [4, 4, 32, 0]
+
+
+def test_results_replace_a_factor_that_is_called_alike():
+    twins = pd.DataFrame({"name": ["one"], "n_layers": 1, "rule": "A", "size": "small", "length": "long"})
+    figures = {"size": 1, "faithfulness": 1.0, "random": 0.0, "told_apart": 1.0}
+    edges = pd.DataFrame({"name": ["one"], "target": "L0H0.v", "kind": "embed→v", "effect": 1.0, **figures})
+    assert analyses.with_circuits(twins, edges)[["size", "route"]].values.tolist() == [[1, "embed→v"]]
+    checked = pd.DataFrame({"name": ["one"], "against": "A", "length": 3, "strings": 8, "wrong": 0})
+    assert analyses.verified(twins, checked)["length"].tolist() == [3]

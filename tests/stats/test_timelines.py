@@ -60,3 +60,11 @@ def test_first_symbol_converges_by_its_label_and_not_by_its_accuracy():
     for unsettled, note in ((history.assign(rule="MIXED"), "under no rule"), (history, "lacks the label")):
         row = stats.convergence(unsettled).iloc[0]
         assert pd.isna(row["ood_convergence"]) and note in row["note"]
+
+
+def test_a_users_own_timeline_keeps_its_factors_and_its_threshold():
+    rows = pd.DataFrame({"name": "one", "examples": [0, 8, 16], "id_acc": [0.5, 1, 1], "ood_acc": [0, 0, 1]})
+    rows = rows.assign(size="small", factors='["size"]', converged_at=1.0)
+    assert stats.onset(rows, "ood_acc", above=0.5)[["onset", "size"]].values.tolist() == [[16, "small"]]
+    assert stats.onset(rows.assign(gap=np.nan), "gap", below=1)["note"].item() == "it has no value of gap"
+    assert stats.convergence(rows)["id_convergence"].item() == 8
