@@ -223,7 +223,11 @@ def localization(found: Localization | Model) -> go.Figure:
         measures = [("depth_correlation", "Cell's correlation with depth", "counting", counting), ablated]
     else:
         gap = ("gap_removed", "First-symbol gap removed when uniform", "first_symbol", RULE_COLOURS[FIRST_SYMBOL])
-        measures = [gap, ablated, ("id_acc_alone", "ID accuracy with the other heads at their mean", "counting", counting)]
+        measures = [
+            gap,
+            ablated,
+            ("id_acc_alone", "ID accuracy with the other heads at their mean", "counting", counting),
+        ]
     labels = [f"{label} ({text(roles)})" for label, roles in zip(_labels(table), table["roles"], strict=True)]
     figure = panels([20 + 28 * len(table)], len(measures), share_y=True, narrowest=120)
     for index, (column, heading, named, colour) in enumerate(measures, 1):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 import plotly.graph_objects as go
 
 import dyckinterp as di
@@ -22,6 +23,9 @@ SUPPORTS, OPPOSES, FAINT = "#2166AC", "#B2182B", "#C8C8C8"
 PORTS = {"q": (-0.3, "dot"), "k": (0.0, "dash"), "v": (0.3, "solid")}
 DASHES = {"q": "3px,3px", "k": "11px,4px"}  # plotly's own grow with the width
 HALF_HEIGHT = 0.16  # of a node, in rows
+CLEARANCE = 0.02  # between an edge and a node that it passes, in widths of the graph
+BOWS = np.linspace(-0.5, 0.5, 21)  # how far an edge's control point may move sideways
+ALONG = np.linspace(0, 1, 49)[:, None]
 WIDEST = 7  # pixels, for an effect of 1
 
 
@@ -42,8 +46,9 @@ def circuit(found: Circuit | HookedTransformer) -> go.Figure:
     places, width = places_of(*found.shape, found.attention_only), node_width(found.shape[1])
     top = places[LOGITS][1]
     figure = panels([max(290, 40 + 70 * top)], 2, widths=[0.62, 0.38])
+    used = {name: places[name] for name in nodes_in(found.edges)}
     for row in found.edges.sort_values("effect", key=abs).itertuples():
-        _draw_edge(figure, Edge(row.source, row.target), row.effect, places, width)
+        _draw_edge(figure, Edge(row.source, row.target), row.effect, used, width)
     _draw_nodes(figure, found, places, width)
     _draw_curve(figure, found)
     _draw_key(figure)
@@ -67,15 +72,31 @@ def places_of(layers: int, heads: int, attention_only: bool) -> dict[str, Point]
     return places
 
 
+def nodes_in(edges: pd.DataFrame) -> set[str]:
+    return {*edges["source"], *map(node_of, edges["target"])}
+
+
 def curve_of(edge: Edge, places: dict[str, Point], width: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The start, the control point and the end of a quadratic Bézier curve."""
+    """The start, the control point and the end of a quadratic Bézier curve that avoids the nodes in `places`."""
     shift, _ = PORTS.get(edge.target.rpartition(".")[2], (0.0, ""))
     start = np.add(places[edge.source], (0, HALF_HEIGHT))
     end = np.add(places[node_of(edge.target)], (shift * width, -HALF_HEIGHT))
-    # An edge that skips rows bows outward, so that it does not seem to pass through the nodes between.
+    between = np.array([(x, y) for x, y in places.values() if start[1] < y < end[1]]).reshape(-1, 1, 2)
+
+    def hidden(bend: np.ndarray) -> int:
+        """How many of the curve's points lie behind a node, or nearly so."""
+        distances = abs(_points_on(start, bend, end) - between)  # node, point, axis
+        return (distances < (width / 2 + CLEARANCE, HALF_HEIGHT)).all(axis=-1).sum()
+
+    # An edge that skips rows bows outward, as far as is usual for its length if that keeps it in sight.
     skipped = round(end[1] - start[1]) - 1
-    side = 1 if start[0] + end[0] >= 1 else -1
-    return start, (start + end) / 2 + (side * min(0.4, 0.14 * skipped), 0), end
+    usual = (1 if start[0] + end[0] >= 1 else -1) * min(0.4, 0.14 * skipped)
+    bows = sorted([usual, *BOWS], key=lambda bow: abs(bow - usual)) if len(between) else [usual]
+    return start, min(((start + end) / 2 + (bow, 0) for bow in bows), key=hidden), end
+
+
+def _points_on(start: np.ndarray, bend: np.ndarray, end: np.ndarray) -> np.ndarray:
+    return (1 - ALONG) ** 2 * start + 2 * ALONG * (1 - ALONG) * bend + ALONG**2 * end
 
 
 def stroke_of(effect: float) -> tuple[str, float]:
@@ -84,17 +105,14 @@ def stroke_of(effect: float) -> tuple[str, float]:
 
 
 def _draw_edge(figure: go.Figure, edge: Edge, effect: float, places: dict[str, Point], width: float) -> None:
-    (start, bend, end), (colour, thickness) = curve_of(edge, places, width), stroke_of(effect)
-    along = np.linspace(0, 1, 25)[:, None]
-    x, y = ((1 - along) ** 2 * start + 2 * along * (1 - along) * bend + along**2 * end).T
+    (x, y), (colour, thickness) = _points_on(*curve_of(edge, places, width)).T, stroke_of(effect)
     line = {"color": colour, "width": thickness, "dash": DASHES.get(edge.target.rpartition(".")[2], "solid")}
     hover = f"{edge}: {effect:+.3f}<extra></extra>"
     figure.add_scatter(x=x, y=y, mode="lines", line=line, name=str(edge), hovertemplate=hover, showlegend=False)
 
 
 def _draw_nodes(figure: go.Figure, found: Circuit, places: dict[str, Point], width: float) -> None:
-    targets = set(found.edges["target"])
-    used = {*found.edges["source"], *map(node_of, targets)}
+    targets, used = set(found.edges["target"]), nodes_in(found.edges)
     for name, (x, y) in places.items():
         colour = INK if name in used else FAINT
         corners = {"x0": x - width / 2, "x1": x + width / 2, "y0": y - HALF_HEIGHT, "y1": y + HALF_HEIGHT}

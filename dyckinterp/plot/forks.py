@@ -12,6 +12,7 @@ from dyckinterp.stats.forks import CONDITIONS
 from dyckinterp.stats.frames import Twins, groups_of, level_in_words
 
 BAR = 0.9  # the width of a fork point's bar, of which the points are 1 apart
+_HALO = ", ".join(["0 0 3px white"] * 8)  # it sets a count off from dark bars and from hatching
 _VARIED = {"order": "new order", "nudge": "nudged", "skip": "one skipped"}
 
 
@@ -52,7 +53,7 @@ def _bars(rows: pd.DataFrame, rule: str, colour: str, own_rules: pd.Series) -> g
     ]
     place = {"orientation": "h", "y": rows["row"], "x": BAR * rows["share"], "base": rows["base"], "width": 0.8}
     counts = {"text": rows["count"].astype(str), "textposition": "inside", "insidetextanchor": "middle", "textangle": 0}
-    style = {"marker": {"color": colour, "pattern": hatching}, "textfont": {"color": "black"}}
+    style = {"marker": {"color": colour, "pattern": hatching}, "textfont": {"color": "black", "shadow": _HALO}}
     legend = {"name": text(rule), "legendgroup": rule, "showlegend": False}
     return go.Bar(hovertext=hover, hoverinfo="text", **legend, **place, **counts, **style)
 

@@ -4,9 +4,10 @@ from typing import Any
 
 import pandas as pd
 
+from dyckinterp import checks
 from dyckinterp.plot.style import text
 from dyckinterp.stats import frames
-from dyckinterp.twins.config import BEYOND_THE_PAPER, FACTORS
+from dyckinterp.twins.config import BEYOND_THE_PAPER, FACTORS, START_DIGITS
 
 # As in a twin's name, a default can go unsaid unless the paper varied that factor. Both objectives are named.
 _UNSAID = {name: FACTORS[name].in_table(FACTORS[name].default) for name in BEYOND_THE_PAPER if name != "objective"}
@@ -27,7 +28,10 @@ def settings_of(table: pd.DataFrame, columns: list[str], brief: bool = False) ->
     plain = "defaults" if set(columns) - {"arch"} else "Transformer" if frames.varying(table, columns) else ""
     for keys, rows in frames.groups_of(table, columns):
         said = {key: level for key, level in keys.items() if not (is_ours and _goes_unsaid(key, level, brief))}
-        words = ", ".join(_in_words(key, level, is_ours) for key, level in said.items())
+        words = ", ".join(
+            "LSTM" if is_ours and key == "arch" else setting_in_words(key, level, is_ours)
+            for key, level in said.items()
+        )
         order = (keys.get("arch") == "lstm", keys.get("n_layers") if brief and is_ours else 0, brief and len(said))
         groups.append((order, text(words or plain), rows.index))
     groups.sort(key=lambda group: group[0])
@@ -48,12 +52,15 @@ def _goes_unsaid(column: str, level: Any, brief: bool) -> bool:
     return (column, level) == ("arch", "transformer") or (brief and level == _UNSAID.get(column))
 
 
-def _in_words(column: str, level: Any, is_ours: bool) -> str:
+def level_in_words(column: str, level: Any, is_ours: bool) -> str:
+    return level[:START_DIGITS] if is_ours and column == "start_sha256" else frames.level_in_words(column, level)
+
+
+def setting_in_words(column: str, level: Any, is_ours: bool) -> str:
+    """As figures and reports name it. This is plain text, which is not yet escaped."""
     if pd.isna(level):
-        return f"no {column}"
-    words = frames.level_in_words(column, level)
-    if is_ours and (column, level) == ("arch", "lstm"):
-        return "LSTM"
+        return f"no value of {column}"
+    words = level_in_words(column, level, is_ours)
     if is_ours and column in ("n_layers", "n_heads"):
-        return f"{words} {column[2:-1] if level == 1 else column[2:]}"
+        return checks.count(int(level), {"n_layers": "layer", "n_heads": "head"}[column])
     return f"weight decay {words}" if is_ours and column == "weight_decay" else f"{column}={words}"

@@ -219,7 +219,14 @@ def ood_by_factor(twins: Twins) -> go.Figure:
         return style.nothing(" ".join(questions.values()), why)
 
     def heading(factor: str, layers: str) -> str:
-        tests = stats.compare(parts[layers], factor)
+        twins = parts[layers].drop(columns="decay")
+        if factor == "decay":
+            pooled = twins["weight_decay"].groupby(parts[layers]["decay"]).unique().to_dict()
+            tests = stats.compare(twins, "weight_decay", groups=pooled)
+        else:
+            tests = stats.compare(twins, factor)
+        if tests["note"].str.contains("confounded with").any():
+            return f"{layers}: no test, since another factor changes with it"
         if tests["p_value"].isna().all():
             return f"{layers}: too few seeds for a test"
         return f"{layers}: {'smallest corrected p' if len(tests) > 1 else 'p'} = {tests['p_holm'].min():.2g}"

@@ -7,7 +7,7 @@ from dyckinterp import checks, stats
 from dyckinterp.errors import BadValue
 from dyckinterp.plot import groups
 from dyckinterp.plot.layout import panels, within
-from dyckinterp.plot.style import INK, SERIES, error_bars, finish, ood_title, rule_colours, text
+from dyckinterp.plot.style import GREY, INK, SERIES, error_bars, finish, ood_title, rule_colours, text
 from dyckinterp.population.flips import COLUMNS
 from dyckinterp.population.flips import flips as find_flips
 from dyckinterp.population.twin import Twin
@@ -56,7 +56,11 @@ def flips(twin: Twin, found: pd.DataFrame | None = None) -> go.Figure:
     figure.update_yaxes(title=ood_title(history), range=span, tickvals=[0, 0.25, 0.5, 0.75, 1])
     tested = found["verdict"].isin(TESTED).sum()
     remark = f"It has {checks.count(len(found), 'flip')}."
-    remark += f" Skipping one example undoes {len(caused)} of the {tested} tested." if tested else ""
+    if forked_at := twin.row.get("forked_at"):
+        figure.add_vrect(0, forked_at, fillcolor=GREY, opacity=0.15, line_width=0)
+        remark = f"From its fork at {forked_at:,} examples on, it has {checks.count(len(found), 'flip')}."
+        remark += " The shaded part is its parent's past."
+    remark += f" One example causes {len(caused)} of the {tested} tested." if tested else ""
     return finish(figure, f"Flips of {text(twin.name)}", remark)
 
 

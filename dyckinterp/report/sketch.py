@@ -5,8 +5,8 @@ from typing import Any
 import pandas as pd
 from markupsafe import Markup, escape
 
-from dyckinterp.interventions.graph import Edge, node_of
-from dyckinterp.plot.edges import DASHES, FAINT, HALF_HEIGHT, curve_of, node_width, places_of, stroke_of
+from dyckinterp.interventions.graph import Edge
+from dyckinterp.plot.edges import DASHES, FAINT, HALF_HEIGHT, curve_of, node_width, nodes_in, places_of, stroke_of
 from dyckinterp.plot.style import INK
 from dyckinterp.population.twin import Twin
 
@@ -30,15 +30,15 @@ def sketch(twin: Twin, is_ours: bool, edges: pd.DataFrame) -> Markup:
     def pixels(x: float, y: float) -> tuple[int, int]:
         return round(MARGIN + WIDTH * x), round(MARGIN + ROW * (top - y))
 
+    used = {name: places[name] for name in nodes_in(edges)}
     for row in edges.sort_values("effect", key=abs).itertuples():
         edge = Edge(row.source, row.target)
-        start, bend, end = ("{} {}".format(*pixels(*point)) for point in curve_of(edge, places, width))
+        start, bend, end = ("{} {}".format(*pixels(*point)) for point in curve_of(edge, used, width))
         (colour, thickness), dashes = stroke_of(row.effect), DASHES.get(edge.target.rpartition(".")[2], "none")
         style = f'fill="none" stroke="{colour}" stroke-width="{thickness:.1f}" stroke-dasharray="{dashes}"'
         parts.append(
             f'<path d="M{start}Q{bend} {end}" {style}><title>{escape(edge)}: {row.effect:+z.2f}</title></path>'
         )
-    used = {*edges["source"], *map(node_of, edges["target"])}
     for name, (x, y) in places.items():
         colour, (left, upper) = INK if name in used else FAINT, pixels(x - width / 2, y + HALF_HEIGHT)
         size = f'width="{WIDTH * width:.0f}" height="{2 * ROW * HALF_HEIGHT:.0f}"'

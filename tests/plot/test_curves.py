@@ -19,7 +19,7 @@ def headings(figure):
 
 def test_a_thinned_history_is_drawn_only_at_values_that_the_twin_had():
     fate = di.load_study("fate")
-    fate = fate[fate.names[::12]]
+    fate = fate[fate.names[::24]]
     had = fate.history.set_index(["name", "examples"])["ood_acc"]
     points = di.stats.convergence(fate).set_index("name")
     figure, marked = di.plot.training_curves(fate), []

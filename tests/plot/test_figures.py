@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,6 +7,8 @@ from cases import FIRST_SYMBOL_TWIN
 from figure_cases import users_table
 
 import dyckinterp as di
+from dyckinterp.interventions.graph import Edge
+from dyckinterp.plot import edges
 from dyckinterp.plot.lettering import unwrap
 from dyckinterp.population import stored
 
@@ -63,6 +67,30 @@ def test_a_factor_with_one_level_has_no_panel(study):
     assert "Pooled over gradient clipping." in unwrap(figure.layout.title.subtitle.text)
     assert figure.layout.title.text == "Does weight decay matter?" and len(figure.layout.annotations) == 1
     assert di.plot.is_empty(di.plot.ood_by_factor(study.table.query("n_heads == 2 and weight_decay == 0")))
+
+
+def test_a_factor_that_changes_with_another_gets_no_p_value(study):
+    table = study.table.query("n_layers == 1 and n_heads == 2")
+    headings = [
+        unwrap(di.plot.ood_by_factor(each).layout.annotations[0].text)
+        for each in (table, table.assign(lr=np.where(table["weight_decay"] > 0, 0.1, 0.2)))
+    ]
+    assert "p = " in headings[0] and "no test" in headings[1]
+
+
+@pytest.mark.parametrize("heads", [["L0H2"], ["L0H0", "L0H1", "L0H2", "L0H3"]])
+def test_an_edge_does_not_run_behind_a_head(heads):
+    places, width = edges.places_of(1, 4, False), edges.node_width(4)
+    used = {name: places[name] for name in ("embed", "L0MLP", *heads)}
+    start, bend, end = edges.curve_of(Edge("embed", "L0MLP"), used, width)
+    at_the_heads = (start + 2 * bend + end) / 4
+    assert all(abs(at_the_heads[0] - places[head][0]) > width / 2 for head in heads)
+
+
+def test_the_flips_of_a_fork_are_counted_from_the_fork_on(study):
+    fork = replace(study[0], row=study[0].row | {"forked_at": 800_000})
+    remark = unwrap(di.plot.flips(fork, pd.DataFrame()).layout.title.subtitle.text)
+    assert remark.startswith("From its fork at 800,000 examples on, it has 0 flips.")
 
 
 def test_a_users_factors_and_rules_stay_text_and_nothing_is_said_of_ours():
