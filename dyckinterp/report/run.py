@@ -1,21 +1,22 @@
 """What the sections of a report need to know of its population, worked out once."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
 import pandas as pd
 
-from dyckinterp import checks, stats
+from dyckinterp import stats
 from dyckinterp.language.drawing import make_data
 from dyckinterp.language.splits import Splits
 from dyckinterp.language.task import Task
+from dyckinterp.plot import groups
 from dyckinterp.population import stored
 from dyckinterp.population.population import Population
 from dyckinterp.report import tables
 from dyckinterp.stats import frames
 from dyckinterp.stats.embedding import as_no_rule
-from dyckinterp.twins.config import BEYOND_THE_PAPER, START_DIGITS
+from dyckinterp.twins.config import BEYOND_THE_PAPER
 from dyckinterp.twins.run_folder import RunFolder
 
 MOST_SETTINGS = 36  # rows of a table by a user's factors
@@ -108,7 +109,7 @@ class Run:
 
     def analysis(self, name: str, twins: pd.DataFrame) -> pd.DataFrame:
         """The stored table of those of some twins that have it."""
-        having = twins[[name in self.stored[twin] for twin in twins["name"]]] if len(twins) else twins
+        having = twins.loc[[name in self.stored[twin] for twin in twins["name"]]]
         return self.select(having).analysis(name, missing="skip") if len(having) else pd.DataFrame({"name": []})
 
     def analysis_of_all(self, name: str, twins: pd.DataFrame) -> pd.DataFrame | None:
@@ -121,19 +122,10 @@ class Run:
         return frames.title_of(factor, self.everyone)
 
     def level(self, factor: str, level: Any) -> str:
-        return (
-            level[:START_DIGITS] if factor == "start_sha256" and self.is_ours else frames.level_in_words(factor, level)
-        )
+        return groups.level_in_words(factor, level, self.is_ours)
 
     def setting(self, factor: str, level: Any) -> str:
-        """As the page names it, and as the filter finds it."""
-        if pd.isna(level):
-            return f"no value of {factor}"
-        if self.is_ours and factor == "n_layers":
-            return checks.count(int(level), "layer")
-        if self.is_ours and factor == "weight_decay":
-            return f"weight decay {self.level(factor, level)}"
-        return f"{factor}={self.level(factor, level)}"
+        return groups.setting_in_words(factor, level, self.is_ours)
 
     def twins_with(self, keys: Mapping[str, Any]) -> str:
         """Such as "LSTMs with 2 layers". What all the twins of the page share goes unsaid."""
@@ -152,9 +144,15 @@ class Run:
             if name in frame
         ]
 
-    def command(self, verb: str) -> str:
-        folder = self.population.folder
-        return f"python -m dyckinterp {verb} {'DIR' if folder is None else RunFolder(folder).quoted}"
+    def summary(
+        self, name: str, twins: pd.DataFrame, by: list[str], cells_of: Callable[[pd.DataFrame], dict[str, Any]]
+    ) -> tables.Table:
+        """A row for each combination of `by`. `cells_of` takes a group of twins, and gives its cells by heading."""
+        found = pd.DataFrame([keys | cells_of(group) for keys, group in frames.groups_of(twins, by)])
+        factors = self.factor_columns(found, [each for each in by if each != "rule"])
+        labels = [tables.labels(found)] if "rule" in by else []
+        return tables.table(name, *factors, *labels, *tables.columns(found.drop(columns=by)))
 
     def how_to_analyse(self) -> str:
-        return self.command("analyze") if self.population.folder else "pop = di.analyze(pop)"
+        folder = self.population.folder
+        return f"python -m dyckinterp analyze {RunFolder(folder).quoted}" if folder else "pop = di.analyze(pop)"

@@ -36,7 +36,7 @@ class Table:
 
 
 def plain(value: Any) -> str:
-    if isinstance(value, bool | np.bool_):
+    if isinstance(value, bool):  # which is an int too
         return str(value)
     if isinstance(value, float | np.floating):
         return f"{value:z.3f}"
@@ -74,10 +74,19 @@ def column(
     return Column(heading, cells)
 
 
-def columns(frame: pd.DataFrame, headings: Mapping[str, str] | None = None, style: str = "") -> list[Column]:
+def columns(frame: pd.DataFrame, headings: Mapping[str, str] | None = None) -> list[Column]:
     """Those of the named columns that the frame has. The default is all of them, under their own names."""
     headings = {name: name for name in frame} if headings is None else headings
-    return [column(heading, frame[name], style=style) for name, heading in headings.items() if name in frame]
+    return [column(heading, frame[name]) for name, heading in headings.items() if name in frame]
+
+
+def names(frame: pd.DataFrame) -> Column:
+    """Each opens its twin's dialog."""
+    return column("twin", frame["name"], style="twin")
+
+
+def labels(frame: pd.DataFrame) -> Column:
+    return column("label", frame["rule"], style="label")
 
 
 def estimates(heading: str, frame: pd.DataFrame, value: str, style: str = "z.2f", ends: str = "") -> Column:

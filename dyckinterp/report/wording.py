@@ -52,6 +52,11 @@ def mean_of(table: pd.DataFrame, column: str, style: str = "z.2f") -> str:
     return with_interval(crossed.mean(table, table[column], crossed.bounds_of(table[column])), style)
 
 
+def median_of(values: pd.Series) -> str:
+    """Of those that are not missing."""
+    return f"{values.dropna().median():,.10g}" if values.notna().any() else "–"
+
+
 def mean_or_dash(table: pd.DataFrame, column: str, style: str = "z.2f") -> str:
     """Over the twins that have a value."""
     table = table.dropna(subset=column)

@@ -22,6 +22,7 @@ from dyckinterp.report.sections import (
     replication,
     rules,
     seeds,
+    settings,
 )
 
 
@@ -104,12 +105,14 @@ def test_a_finding_about_lstms_says_so_and_gives_the_direction(shallow):
         for index, twin in enumerate(counters)
         for hidden in (128, 256)
     ]
-    (finding,) = section_of(factors, counters, lstms).findings
+    tests = section_of(factors, counters, lstms)
+    (finding,) = tests.findings
+    assert "No test of architecture was run" in text_of(tests)
     assert finding == "In LSTMs, OOD accuracy tends to be higher with hidden=256 than with hidden=128."
 
 
 @pytest.mark.slow
-def test_a_mix_is_named_only_for_a_gain_that_its_interval_supports(shallow):
+def test_a_mix_is_named_only_for_a_gain_that_its_test_supports(shallow):
     counters = [
         relabelled(twin, init_seed=seed, shuffle_seed=seed)
         for seed, twin in enumerate(shallow.where(weight_decay=0.001, n_heads=2))
@@ -124,6 +127,28 @@ def test_a_mix_is_named_only_for_a_gain_that_its_interval_supports(shallow):
 
     assert findings(13)[0] == "With mix=0.5 short, 13 of 15 twins are NESTED, against the usual 0 of 15."
     assert "mix" not in " ".join(findings(2))
+
+
+def test_the_best_of_many_mixes_is_not_named_for_a_gain_that_chance_could_give(study):
+    """Alone, 8 of 8 against 2 of 8 is clear. As the best of six mixes it is not."""
+
+    def gains(*mixes):
+        nested = {"none": 2, "0.5 short": 8} | dict.fromkeys(mixes, 2)
+        twins = [
+            relabelled(study[0], mix=mix, init_seed=seed, shuffle_seed=seed, rule="NESTED" if seed < count else "MIXED")
+            for mix, count in nested.items()
+            for seed in range(8)
+        ]
+        return settings.clear_gains(Run(study.with_twins(twins)))
+
+    assert gains() == ["With mix=0.5 short, 8 of 8 twins are NESTED, against the usual 2 of 8."]
+    assert gains(*(f"0.{tenths} long" for tenths in range(1, 6))) == []
+
+
+def test_forks_under_other_conditions_are_not_said_to_keep_their_parents_label():
+    fate = pd.DataFrame({"parent": ["a", "b"], "forked_at": 100, "decided_at": 100, "rule": "NESTED", "count": 3})
+    assert forks._decided(fate.assign(parent_rule=None)) == ""
+    assert forks._decided(fate.assign(parent_rule=["NESTED", None])).startswith("In 1 of 1 parents, no fork under")
 
 
 def test_heads_are_not_summed_up_from_a_chosen_few(shallow, monkeypatch):
@@ -210,7 +235,7 @@ def test_flips_and_programs_get_their_findings(shallow):
     }
     twins = counters.with_twins(replace(twin, analysis=twin.analysis | stored) for twin in counters)
     found = section_of(flips, twins)
-    assert "undoes 15 of 30 flips" in found.findings[0] and "<code>(())</code> alone causes 15" in found.findings[1]
+    assert "causes 15 of 30 flips" in found.findings[0] and "<code>(())</code> alone causes 15" in found.findings[1]
     assert rows_of(found, "causes") == [["True", "15", "4", "(())"]]
     fits = twins.analysis("programs").groupby("name")["fits"].first()
     assert section_of(programs, twins).findings[0] == f"A short program fits {fits.sum()} of 15 converged twins."
@@ -246,7 +271,7 @@ def test_a_timeline_says_when_each_circuit_formed_and_which_was_lost(study):
         "Once formed, the FIRST-SYMBOL circuit is lost in 0 of 8 twins with weight decay 0.",
         "Once formed, the FIRST-SYMBOL circuit is lost in 9 of 9 twins with weight decay 0.001.",
     ]
-    assert [row[3] for row in rows_of(found, "formation")] == ["200", "200", "300", "100"]
+    assert [row[2] for name in formation.CIRCUITS for row in rows_of(found, name)] == ["200", "200", "300", "100"]
     assert "Only 17 of the 18 converged twins" in text_of(found)
     drawn = {trace.name.lower() for trace in found.blocks[0].figure.data}
     assert {"id accuracy", "ood accuracy", "has a counting circuit", "has a first-symbol circuit"} <= drawn

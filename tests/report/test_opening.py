@@ -44,7 +44,7 @@ def test_the_report_on_agreement_explains_it_without_drawing_its_data(monkeypatc
         drawing, "_draws", lambda task, random, count: drawn.append(count) or draws(task, random, count)
     )
     twins = di.load_study("agreement")
-    page = html.unescape(di.write_report(twins, "page.html").read_text())
+    page = html.unescape(di.write_report(twins, "page.html").read_text().partition("<script")[0])
     assert sum(drawn) <= drawing.ROUND and not twins.is_data_at_hand
     opening, findings = page[: page.index('<section id="findings">')], re.findall("<li>(.*) <a href", page)
     assert "SUBJECT: The verb has the number" in opening and "last noun" in opening

@@ -11,7 +11,8 @@ from scipy.spatial.distance import pdist
 import dyckinterp as di
 from dyckinterp.errors import BadValue
 from dyckinterp.plot.lettering import unwrap
-from dyckinterp.report.sections import exactness, flips
+from dyckinterp.report.run import Run
+from dyckinterp.report.sections import exactness, flips, rules
 from dyckinterp.stats.analyses import verified
 
 WORDS = ["1", "False", "<i>"]  # a number, a truth value and markup, all of which must stay text
@@ -103,9 +104,7 @@ def test_the_report_counts_the_answers_that_no_rule_gives(pop):
 
     strings = pop.data.ood_test.strings
     share = np.mean([second(string) not in (rule(string) for rule in RULES.values()) for string in strings])
-    assert (
-        f"on up to {share:.1%} of the OOD strings" in di.write_report(answering(pop, second), "page.html").read_text()
-    )
+    assert rules._as_no_rule(Run(answering(pop, second))).endswith(f"on up to {share:.1%} of the OOD strings.")
 
 
 def test_a_twin_that_was_tried_on_no_short_string_is_not_called_exact(pop):

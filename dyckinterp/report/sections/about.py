@@ -29,6 +29,8 @@ def section(run: Run) -> Section:
 
 
 def _converged(run: Run) -> str:
+    if not frames.finished(run.grid).any():
+        return "No twin has finished its training yet."
     twins = checks.count(frames.finished(run.grid).sum(), "finished twin" if run.is_ours else "twin")
     return f"{len(run.good):,} of {twins} converged, with an ID accuracy of {run.converged_at:g} or more."
 

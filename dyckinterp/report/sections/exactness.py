@@ -8,8 +8,8 @@ from dyckinterp.plot.style import rule_colours
 from dyckinterp.report import pictures
 from dyckinterp.report.blocks import Figure, Folded, Section
 from dyckinterp.report.run import Run
-from dyckinterp.report.tables import column, columns, table
-from dyckinterp.report.wording import count_of, out_of, prose
+from dyckinterp.report.tables import column, columns, labels, names, table
+from dyckinterp.report.wording import count_of, median_of, out_of, prose
 from dyckinterp.stats import analyses, frames
 
 COUNTS = {"length": "up to length", "strings": "strings", "wrong": "wrong", "wrongly_rejected": "wrongly rejected"}
@@ -44,8 +44,8 @@ def _add_against_labels(run: Run, result: Section, twins: pd.DataFrame, checked:
     result.add(
         table(
             "verification",
-            column("twin", whole["name"], style="twin"),
-            column("label", whole["rule"], style="label"),
+            names(whole),
+            labels(whole),
             *columns(whole, COUNTS),
             column("shortest error", whole["shortest"], style="code"),
             *columns(whole, SEARCH),
@@ -71,12 +71,11 @@ def _findings(twins: pd.DataFrame) -> Iterator[str]:
 def _shares(run: Run, twins: pd.DataFrame, checked: pd.DataFrame) -> dict[tuple[str, str], pd.Series]:
     """For each label and sort of twin, the share that has made no error up to each length."""
     errors = checked.pivot(index="length", columns="name", values="wrong").cumsum()
-    return {
-        (keys["rule"], run.twins_with({name: keys[name] for name in ("arch", "n_layers")})): (
-            errors[group["name"]] == 0
-        ).mean(axis=1)
-        for keys, group in frames.groups_of(twins, ["arch", "n_layers", "rule"])
-    }
+    shares = {}
+    for keys, group in frames.groups_of(twins, ["arch", "n_layers", "rule"]):
+        label = keys.pop("rule")
+        shares[label, run.twins_with(keys)] = (errors[group["name"]] == 0).mean(axis=1)
+    return shares
 
 
 def _add_against_the_first_rule(run: Run, result: Section, checked: pd.DataFrame) -> None:
@@ -86,32 +85,23 @@ def _add_against_the_first_rule(run: Run, result: Section, checked: pd.DataFrame
     )
     twins = run.good.join(by_twin, on="name")
     result.find(f"An error against {rule} was found in {out_of(twins['errs_at'].notna())} converged twins.")
-    rows = [
-        keys
-        | {
-            "none": count_of(group, group["errs_at"].isna()),
-            "median": group["errs_at"].astype(float).dropna().quantile(),
-        }
-        for keys, group in frames.groups_of(twins, run.settings)
-    ]
-    found = pd.DataFrame(rows)
+    each_twin = table(
+        "errors",
+        names(twins),
+        labels(twins),
+        column("all strings tried up to length", twins["length"]),
+        column("length of the shortest known error", twins["errs_at"]),
+    )
     result.add(
         f"Every converged twin was held to {rule} on all strings up to some length, and a search then tried longer "
         "ones. Where no error was found, there may be one on a longer string all the same.",
-        table(
-            "exactness",
-            *run.factor_columns(found, run.settings),
-            column("twins with no known error", found["none"]),
-            column("median length of the others' shortest known error", found["median"], "{:g}".format),
-        ),
-        Folded(
-            "Each twin",
-            table(
-                "errors",
-                column("twin", twins["name"], style="twin"),
-                column("label", twins["rule"], style="label"),
-                column("all strings tried up to length", twins["length"]),
-                column("length of the shortest known error", twins["errs_at"]),
-            ),
-        ),
+        run.summary("exactness", twins, run.settings, _known_errors),
+        Folded("Each twin", each_twin),
     )
+
+
+def _known_errors(twins: pd.DataFrame) -> dict[str, str]:
+    return {
+        "twins with no known error": count_of(twins, twins["errs_at"].isna()),
+        "median length of the others' shortest known error": median_of(twins["errs_at"]),
+    }

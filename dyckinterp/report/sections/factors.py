@@ -18,6 +18,7 @@ from dyckinterp.stats.pairing import paired
 
 MOST_IN_ALL_PAIRS = 4  # levels. Of more, each is compared with the first alone
 LONGEST_LEVELS = 50  # characters of the levels that one finding names
+NEVER_TESTED = {"arch": "no LSTM is like a transformer in all else", "start_sha256": "the tests are only of settings"}
 
 
 def section(run: Run) -> Section | None:
@@ -85,7 +86,7 @@ def _testable(run: Run) -> list[str]:
     if not run.is_ours:
         return [name for name in run.factors if 1 < run.grid[name].nunique() <= min(MOST_LEVELS, len(run.grid) / 2)]
     varied = frames.varying_within_arch(run.good, run.factors) if len(run.good) else []
-    return [name for name in varied if name != "start_sha256" and run.grid[name].nunique() <= MOST_LEVELS]
+    return [name for name in varied if name not in NEVER_TESTED and run.grid[name].nunique() <= MOST_LEVELS]
 
 
 def _contrasts(run: Run, twins: pd.DataFrame, factor: str) -> list[tuple[pd.DataFrame, Any]]:
@@ -178,11 +179,16 @@ def _unclear(run: Run, done: pd.DataFrame) -> str:
 def _untested(run: Run, tests: pd.DataFrame) -> str:
     """Why each factor that varies, and that has no p-value, has none."""
     reasons: dict[str, list[str]] = {}
-    for factor in frames.varying_within_arch(run.grid, run.factors) if run.is_ours else run.factors:
+    varied = run.factors
+    if run.is_ours:
+        varied = [*frames.varying(run.grid, ["arch"]), *frames.varying_within_arch(run.grid, run.factors)]
+    for factor in varied:
         own = tests[tests["factor"] == factor] if len(tests) else pd.DataFrame(columns=["effect", "p_value"])
         if own["p_value"].notna().any():
             continue
-        if own["effect"].notna().any():
+        if run.is_ours and factor in NEVER_TESTED:
+            why = NEVER_TESTED[factor]
+        elif own["effect"].notna().any():
             why = "the seeds are too few"
         elif len(own) or run.good[factor].nunique() < 2:
             why = "no two converged twins differ in that alone"

@@ -10,7 +10,7 @@ from dyckinterp.plot.style import rule_colours
 from dyckinterp.report import pictures
 from dyckinterp.report.blocks import Figure, Folded, Section
 from dyckinterp.report.run import Run
-from dyckinterp.report.tables import Table, column, columns, counts, table
+from dyckinterp.report.tables import Table, column, columns, counts, labels, table
 from dyckinterp.report.wording import out_of, prose
 from dyckinterp.stats import frames
 from dyckinterp.stats.forks import CONDITIONS, pooled
@@ -30,8 +30,8 @@ def section(run: Run) -> Section | None:
         return result
 
     result.tables = {"fate": (fate := stats.fate(run.everyone)), "forks": (by_change := pooled(run.everyone))}
-    result.find(*_taught(run, by_change), _decided(fate), *_changed(by_change), about)
     is_taught = (by_change["varied"] == "teach").any()
+    result.find(*_taught(run, by_change), "" if is_taught else _decided(fate), *_changed(by_change), about)
     if is_taught:
         result.add(Figure("teaching", _teaching_figure(run, by_change), _definition(forks)))
     result.add(
@@ -50,7 +50,7 @@ def section(run: Run) -> Section | None:
 
 def _definition(forks: pd.DataFrame) -> str:
     text = prose(
-        "A *fork* trains as its parent did up to some number of examples, and then goes on with one thing changed."
+        "A *fork* trains as its parent did up to some number of examples, and then goes on with something changed."
     )
     if forks["nudge"].notna().any():
         text += prose(" A *nudge* changes one weight by the least step that its number format has.")
@@ -79,7 +79,8 @@ def _taught(run: Run, by_change: pd.DataFrame) -> Iterator[str]:
         share = is_enough[is_enough].index.min() if is_enough.any() else by_share.index.max()
         twins = run.twins_with({name: keys[name] for name in ("arch", "n_layers")})
         count, n = by_share.loc[share]
-        yield f"When {_per_cent(share)} of the examples teach {keys['teach']}, {count} of {n} forks of {twins} take it."
+        teaching = f"{_per_cent(share)} of the examples teach {keys['teach']}"
+        yield f"When {teaching}, {count} of {n} forks of {twins} end with that label."
 
 
 def _changed(by_change: pd.DataFrame) -> Iterator[str]:
@@ -88,22 +89,24 @@ def _changed(by_change: pd.DataFrame) -> Iterator[str]:
         yield f"After {CHANGES[varied]}, {count} of {n} forks end under another label than their parent."
 
 
-def _untaught(fate: pd.DataFrame) -> pd.DataFrame:
-    return fate[fate["teach"].isna()] if "teach" in fate else fate
+def _decided(every: pd.DataFrame) -> str:
+    """It goes by the median point at which a rule was decided, and counts every fork from there on.
 
-
-def _decided(fate: pd.DataFrame) -> str:
-    """It goes by the median point at which a rule was decided, and counts every fork from there on."""
-    if len(_untaught(fate)) < len(fate) or fate["decided_at"].isna().all():
+    A fork that trains under other conditions than its parent has no `parent_rule` to keep, and is passed over.
+    """
+    fate = every.dropna(subset="parent_rule")
+    if fate["decided_at"].isna().all():
         return ""
     point = int(fate["decided_at"].dropna().astype(int).quantile(0.5, interpolation="higher"))
     later = fate[(fate["forked_at"] >= point) & (fate["count"] > 0)]
-    agree = [len({*rows["rule"], *rows["parent_rule"].dropna()}) == 1 for _, rows in later.groupby("parent")]
-    return f"In {out_of(pd.Series(agree))} parents, no fork from {point:,} examples on changes the label."
+    keeps = (later["rule"] == later["parent_rule"]).groupby(later["parent"]).all()
+    forks = "no fork" if len(fate) == len(every) else "no fork under the parent's conditions"
+    return f"In {out_of(keeps)} parents, {forks} from {point:,} examples on changes the label."
 
 
 def _still_open(fate: pd.DataFrame) -> str:
-    last = _untaught(fate[fate["forked_at"] == fate.groupby("parent")["forked_at"].transform("max")])
+    fate = fate[fate["teach"].isna()] if "teach" in fate else fate
+    last = fate[fate["forked_at"] == fate.groupby("parent")["forked_at"].transform("max")]
     parents = sorted(set(last["parent"][last["note"].str.contains("never settled")]))
     return f"The rule is still open at the last fork point of {checks.listing(parents, 6)}. " if parents else ""
 
@@ -136,7 +139,7 @@ def _fate_table(run: Run, fate: pd.DataFrame) -> Table:
         *([column("change", fate["varied"], CHANGES.__getitem__)] if "varied" in fate else []),
         *run.factor_columns(fate, CONDITIONS),
         column("forked at", fate["forked_at"]),
-        column("label", fate["rule"], style="label"),
+        labels(fate),
         counts("forks with it", fate),
         *columns(fate, {"ood_mean": "mean OOD accuracy of all forks", "ood_sd": "its standard deviation"}),
     )

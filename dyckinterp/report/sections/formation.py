@@ -1,6 +1,7 @@
 """When each circuit formed, from what `analyze(at=...)` stored."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,26 +10,26 @@ from dyckinterp import checks, plot, stats
 from dyckinterp.population import stored
 from dyckinterp.report.blocks import Aside, Figure, Folded, Section
 from dyckinterp.report.run import Run
-from dyckinterp.report.tables import Table, column, columns, estimates, table
-from dyckinterp.report.wording import count_of, joined, out_of, prose
+from dyckinterp.report.tables import Table, column, estimates, table
+from dyckinterp.report.wording import count_of, joined, median_of, out_of, prose
 from dyckinterp.stats import frames
 from dyckinterp.stats.timelines import CARRIED_GAP, TITLES
 
 CIRCUITS = {"counting_circuit": "counting", "first_symbol_circuit": "FIRST-SYMBOL"}
-ORDERS = {-1: "counting comes first", 1: "FIRST-SYMBOL comes first", 0: "they come together"}
+ORDERS = {-1: "counting comes first", 1: "FIRST-SYMBOL comes first", 0: "both appear at one analysed point"}
 MOST_LOSSES = 4  # among the findings
 
 
 def section(run: Run) -> Section | None:
-    followed = (
-        run.good[[bool(stored.points_in(run.stored[name])) for name in run.good["name"]]] if len(run.good) else []
-    )
-    if not run.is_ours or not len(followed):
+    followed = run.good.loc[[bool(stored.points_in(run.stored[name])) for name in run.good["name"]]]
+    if not run.is_ours or followed.empty:
         return None
     timeline = stats.formation(run.select(followed))
+    if "id_acc" not in timeline:  # nothing is stored for LSTMs on a task that has no localization
+        return None
     circuits = [name for name in CIRCUITS if name in timeline]
     values = [name for name in (*(circuits or ["head_effect"]), "id_acc", "ood_acc") if name in timeline]
-    by = [name for name in run.settings if frames.varying(followed, [name])]
+    by = run.settings
     title = "When did each circuit form?" if circuits else "When did the heads begin to matter?"
     result = Section("formation", "Formation", title, tables={"formation": timeline})
 
@@ -44,14 +45,14 @@ def section(run: Run) -> Section | None:
                 "A circuit has *formed* at the first analysed point at which the twin has it, and *lasts* if the twin "
                 "has it at the last point. It may have formed at any time after the point before."
             ),
-            _onset_table(run, onsets, by),
+            *(run.summary(name, twins, by, partial(_onset_cells, CIRCUITS[name])) for name, twins in onsets.items()),
         )
         if len(onsets) == len(CIRCUITS) and len(both := _with_order(onsets)):
             result.find(_order(both))
             result.add(
                 "This is the order in the twins that form both. It depends on the two definitions, since a twin may "
                 "count roughly for a long time before its ID accuracy reaches 0.99.",
-                _order_table(run, both, by),
+                run.summary("order", both, by, _order_cells),
             )
         result.find(*_losses(run, onsets, by))
     result.add(
@@ -87,16 +88,11 @@ def _with_order(onsets: dict[str, pd.DataFrame]) -> pd.DataFrame:
 
 def _order(both: pd.DataFrame) -> str:
     parts = joined(f"{order} in {count}" for order, count in both["order"].value_counts().items())
-    return parts and f"Of the {checks.count(len(both), 'twin')} in which both circuits form, {parts}."
+    return f"Of the {checks.count(len(both), 'twin')} in which both circuits form, {parts}."
 
 
-def _order_table(run: Run, both: pd.DataFrame, by: list[str]) -> Table:
-    rows = [
-        keys | {order: count_of(group, group["order"] == order) for order in ORDERS.values()}
-        for keys, group in frames.groups_of(both, by)
-    ]
-    found = pd.DataFrame(rows)
-    return table("order", *run.factor_columns(found, by), *columns(found.drop(columns=by)))
+def _order_cells(twins: pd.DataFrame) -> dict[str, str]:
+    return {order: count_of(twins, twins["order"] == order) for order in ORDERS.values()}
 
 
 def _losses(run: Run, onsets: dict[str, pd.DataFrame], by: list[str]) -> Iterator[str]:
@@ -109,30 +105,17 @@ def _losses(run: Run, onsets: dict[str, pd.DataFrame], by: list[str]) -> Iterato
             yield f"Once formed, the {CIRCUITS[name]} circuit is lost in {lost} {run.twins_with(keys)}."
 
 
-def _onset_table(run: Run, onsets: dict[str, pd.DataFrame], by: list[str]) -> Table:
-    rows = []
-    for name, twins in onsets.items():
-        for keys, group in frames.groups_of(twins, by):
-            first = group["first"].dropna()
-            shares = {
-                each: count_of(group, group[point].notna()) for each, point in (("forms", "first"), ("lasts", "onset"))
-            }
-            rows.append(
-                keys | shares | {"circuit": CIRCUITS[name], "median": round(first.median()) if len(first) else None}
-            )
-    found = pd.DataFrame(rows).astype({"median": "Int64"})
-    return table(
-        "formation",
-        column("circuit", found["circuit"]),
-        *run.factor_columns(found, by),
-        column("twins in which it forms", found["forms"]),
-        column("median point at which it forms", found["median"]),
-        column("twins in which it lasts", found["lasts"]),
-    )
+def _onset_cells(circuit: str, twins: pd.DataFrame) -> dict[str, str]:
+    return {
+        f"twins in which the {circuit} circuit forms": count_of(twins, twins["first"].notna()),
+        "median point at which it forms": median_of(twins["first"]),
+        "twins in which it lasts": count_of(twins, twins["onset"].notna()),
+    }
 
 
 def _means_table(run: Run, timeline: pd.DataFrame, by: list[str], values: list[str]) -> Table:
     means = {name: stats.means(timeline, [*by, "examples"], name) for name in values}
     keys = means[values[0]]
     parts = [estimates(TITLES[name], each, "mean") for name, each in means.items()]
-    return table("timeline", *run.factor_columns(keys, by), column("examples", keys["examples"]), *parts)
+    point = column("examples", keys["examples"]), column("twins", means["id_acc"]["n"])
+    return table("timeline", *run.factor_columns(keys, by), *point, *parts)

@@ -15,12 +15,13 @@ from dyckinterp.report.blocks import Aside, Block, Bullets, Figure, Heading, Sec
 from dyckinterp.report.examples import shown_string
 from dyckinterp.report.profiles import summary_of
 from dyckinterp.report.run import Run
-from dyckinterp.report.wording import out_of, prose, with_code
+from dyckinterp.report.wording import count_of, out_of, prose, with_code
 from dyckinterp.stats import frames
 from dyckinterp.stats.dynamics import distance_from_typical
 from dyckinterp.twins.config import FACTORS
 
 CHEAP_HEADS = 8  # up to this many, a typical twin is analysed on the spot, in seconds
+COUNTING_BELOW = 0.1  # the OOD accuracy of a twin that has lost its FIRST-SYMBOL heads and only counts
 
 
 def section(run: Run) -> Section | None:
@@ -31,7 +32,7 @@ def section(run: Run) -> Section | None:
     transformers = run.good[run.good["arch"] == "transformer"]
     if task.has("localization") and (localized := run.analysis_of_all("localization", transformers)) is not None:
         result.tables["localization"] = run.analysis("localization", run.grid)
-        result.find(_removed(run, localized))
+        _add_removal(run, result, localized)
     shown = [run.population[name] for name in typical(run, good)]
     blocks = [block for twin in shown for block in _exhibit(run, task, twin)]
     if blocks:
@@ -52,22 +53,22 @@ def typical(run: Run, good: pd.DataFrame) -> list[str]:
     return [best[label] for label in frames.labels_of(good) if label in best]
 
 
-def _removed(run: Run, localized: pd.DataFrame) -> str:
+def _add_removal(run: Run, result: Section, localized: pd.DataFrame) -> None:
     """On a user's own OOD set, OOD accuracy says nothing of the heuristic."""
     if run.data is None or run.data.rule_test is not run.data.ood_test:
-        return ""
-    names = run.good["name"][run.good["rule"] == FIRST_SYMBOL]
-    found = localized[localized["name"].isin(names)].dropna(subset="first_symbol")
-    if found.empty:
-        return ""
-    by_twin = found.astype({"first_symbol": bool}).groupby("name")
-    after = by_twin[["id_acc_after", "ood_acc_after"]].first()
-    removed = (
-        by_twin["first_symbol"].any() & (after["ood_acc_after"] < 0.1) & (after["id_acc_after"] >= run.converged_at)
-    )
-    if not removed.any():
-        return ""
-    return f"Making some heads attend uniformly turns {out_of(removed)} FIRST-SYMBOL twins into EQUAL-COUNT twins."
+        return
+    heads = localized.dropna(subset="first_symbol").astype({"first_symbol": bool}).groupby("name")
+    after = heads.agg({"first_symbol": "any", "id_acc_after": "first", "ood_acc_after": "first"})
+    twins = run.good[run.good["rule"] == FIRST_SYMBOL].join(after, on="name", how="inner")
+    counts = (twins["ood_acc_after"] < COUNTING_BELOW) & (twins["id_acc_after"] >= run.converged_at)
+    if (removed := twins["first_symbol"] & counts).any():
+        result.find(
+            f"Making some heads attend uniformly turns {out_of(removed)} FIRST-SYMBOL twins into EQUAL-COUNT twins."
+        )
+        result.add(
+            f"In {count_of(twins, removed)} of the FIRST-SYMBOL twins, making the heads behind that rule attend "
+            f"uniformly takes OOD accuracy below {COUNTING_BELOW}, and the twin still counts as converged."
+        )
 
 
 def _introduction(run: Run, task: Task, has_heads: bool) -> Iterator[Block]:
@@ -139,13 +140,8 @@ def _is_cheap(twin: Twin) -> bool:
 
 
 def _share_one_scale(figures: list[Figure]) -> None:
-    maps = [
-        trace
-        for each in figures
-        if each.name.endswith("-string")
-        for trace in each.figure.data
-        if trace.type == "heatmap"
-    ]
+    traces = [trace for each in figures for trace in each.figure.data]
+    maps = [trace for trace in traces if trace.type == "heatmap"]  # only attention is drawn as one
     highest = max((trace.zmax for trace in maps), default=1)
     for trace in maps:
         trace.zmax = highest

@@ -5,7 +5,7 @@ from dyckinterp.plot.style import GREY, SERIES
 from dyckinterp.report.blocks import Figure, Folded, Section
 from dyckinterp.report.pictures import Strip, strips
 from dyckinterp.report.run import Run
-from dyckinterp.report.tables import column, columns, table
+from dyckinterp.report.tables import column, columns, names, table
 from dyckinterp.report.wording import count_of, out_of, prose
 from dyckinterp.stats import analyses
 
@@ -17,40 +17,31 @@ def section(run: Run) -> Section | None:
         return None
     result = Section("interchange", "Cells", "Where does an LSTM keep its count?", tables={"interchange": swaps})
     by_rank = dict(list(analyses.first_layer_swaps(run.good, swaps).groupby("rank")))
-    groups = {checks.count(rank, "direction"): tried for rank, tried in by_rank.items()}
-    for directions, tried in list(groups.items())[:1]:  # the fewest
-        result.find(
-            f"In {out_of(tried['carries'])} LSTMs, the count is carried by {directions} in the first layer's cells."
-        )
+    if by_rank:
+        fewest = min(by_rank)
+        twins, directions = out_of(by_rank[fewest]["carries"]), checks.count(fewest, "direction")
+        result.find(f"In {twins} LSTMs, the count is carried by {directions} in the first layer's cells.")
     caption = prose(
         "A *swap* copies a few directions of the cell state from one string into a string with another count. It "
         "works if the twin then gives the first string's answer. Directions *carry the count* if {:.0%} of swaps work.",
         analyses.GOOD_SWAP,
     )
     rows = [
-        Strip(f"{directions}, {how}", tried.set_index("name")[name], colour)
-        for directions, tried in groups.items()
+        Strip(f"{checks.count(rank, 'direction')}, {how}", tried.set_index("name")[name], colour)
+        for rank, tried in by_rank.items()
         for name, how, colour in (("accuracy", "learned", SERIES[0]), ("random", "random", GREY))
     ]
+    figure = strips("Swapping the count in the first layer's cells", "Swaps that work", rows)
+    counts = [count_of(tried, tried["carries"]) for tried in by_rank.values()]
+    every = table(
+        "interchange",
+        names(swaps),
+        column("cells", swaps["at"], style="code"),
+        *columns(swaps, {"rank": "directions swapped"} | SHARES),
+    )
     result.add(
-        Figure(
-            "interchange", strips("Swapping the count in the first layer's cells", "Swaps that work", rows), caption
-        ),
-        table(
-            "swaps",
-            column("directions swapped", by_rank),
-            column(
-                "LSTMs in which they carry the count", [count_of(tried, tried["carries"]) for tried in groups.values()]
-            ),
-        ),
-        Folded(
-            "The share of swaps that work, in each LSTM and layer",
-            table(
-                "interchange",
-                column("twin", swaps["name"], style="twin"),
-                column("cells", swaps["at"], style="code"),
-                *columns(swaps, {"rank": "directions swapped"} | SHARES),
-            ),
-        ),
+        Figure("interchange", figure, caption),
+        table("swaps", column("directions swapped", by_rank), column("LSTMs in which they carry the count", counts)),
+        Folded("The share of swaps that work, in each LSTM and layer", every),
     )
     return result

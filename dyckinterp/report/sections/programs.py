@@ -6,7 +6,7 @@ from dyckinterp.plot.style import GREY, SERIES, rule_colours
 from dyckinterp.report.blocks import Figure, Folded, Section
 from dyckinterp.report.pictures import Strip, strips
 from dyckinterp.report.run import Run
-from dyckinterp.report.tables import Table, column, columns, table
+from dyckinterp.report.tables import Table, columns, names, table
 from dyckinterp.report.wording import count_of, mean_of, out_of, prose, tally
 from dyckinterp.stats import analyses, frames
 
@@ -50,12 +50,14 @@ def section(run: Run) -> Section | None:
     result.add(Figure("programs", strips(title, axis, _strips(run, twins)), definition))
     every = table(
         "programs",
-        column("twin", programs["name"], style="twin"),
+        names(programs),
         *columns(programs, {"strings": "unseen strings", "n": "their number"} | AGREEMENTS),
         *columns(programs, {"outline": "outline", "numbers": "fitted numbers"}),
     )
     result.add(
-        _summary(run, twins), _outlines(run, twins[twins["fits"]]), Folded("Each twin and class of strings", every)
+        run.summary("fits", twins, BY, _cells),
+        _outlines(run, twins[twins["fits"]]),
+        Folded("Each twin and class of strings", every),
     )
     return result
 
@@ -72,16 +74,15 @@ def _strips(run: Run, twins: pd.DataFrame) -> list[Strip]:
     ]
 
 
-def _summary(run: Run, twins: pd.DataFrame) -> Table:
-    rows = []
-    for keys, group in frames.groups_of(twins, BY):
-        row = keys | {"twins that a program fits": count_of(group, group["fits"])}
-        row |= {
-            f"mean {title} on OOD strings": mean_of(group, name) for name, title in AGREEMENTS.items() if name in group
-        }
-        rows.append(row | {"median agreement of the program": group["agreement"].median()})
-    found = pd.DataFrame(rows)
-    return table("fits", *run.factor_columns(found, BY), *columns(found.drop(columns=BY)))
+def _cells(twins: pd.DataFrame) -> dict[str, object]:
+    means = {
+        f"mean {title} on OOD strings": mean_of(twins, name) for name, title in AGREEMENTS.items() if name in twins
+    }
+    return {
+        "twins that a program fits": count_of(twins, twins["fits"]),
+        **means,
+        "median agreement of the program": twins["agreement"].median(),
+    }
 
 
 def _outlines(run: Run, fitting: pd.DataFrame) -> Table:

@@ -27,7 +27,8 @@ def _section(run: Run, variance: pd.DataFrame) -> Section:
     pooled = variance[variance["family"] == "pooled"].dropna(subset="share")
     if pooled.empty:
         return result
-    result.find(_largest(pooled.tail(len(SOURCES))))  # those rows are the transformers', if there are LSTMs too
+    for keys, shares in frames.groups_of(pooled, ["arch"] if "arch" in pooled else []):
+        result.find(_largest(shares, run.twins_with(keys)))
     caption = prose(
         "A *family* is a set of twins that differ only in their two seeds. The variance of their OOD accuracy splits "
         "into what goes with the initial weights, what goes with the data order, and their *interaction*, which "
@@ -51,11 +52,12 @@ def _section(run: Run, variance: pd.DataFrame) -> Section:
     return result
 
 
-def _largest(shares: pd.DataFrame) -> str:
+def _largest(shares: pd.DataFrame, twins: str) -> str:
     """It is named only if its interval lies above the others'."""
     top = shares.loc[shares["share"].idxmax()]
     if pd.isna(top["share_low"]):
         return ""
     if (shares["share_high"].drop(top.name) >= top["share_low"]).any():
-        return "The intervals are too wide to say which seed matters most."
-    return f"Between seeds, the largest share of the variance goes with {SOURCES[top['component']]}."
+        return f"The intervals are too wide to say which seed matters most to the {twins}."
+    source = SOURCES[top["component"]]
+    return f"Among {twins} that differ only in seeds, the largest share of the variance goes with {source}."

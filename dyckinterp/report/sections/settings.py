@@ -1,16 +1,16 @@
 """What each departure from the paper's recipe does, against twins of the same seeds that keep to it."""
 
 from contextlib import suppress
-from typing import NamedTuple
 
 import pandas as pd
 
 from dyckinterp import plot, stats
 from dyckinterp.errors import BadValue
 from dyckinterp.language.labels import MIXED
+from dyckinterp.paper.claims import SIGNIFICANT
 from dyckinterp.report.blocks import Aside, Figure, Section
 from dyckinterp.report.run import Run
-from dyckinterp.report.tables import column, columns, estimates, table
+from dyckinterp.report.tables import column, columns, estimates, labels, table
 from dyckinterp.report.wording import joined, mean_or_dash, out_of, prose, tally
 from dyckinterp.stats import crossed, frames, pairing
 from dyckinterp.stats.pairing import Setting
@@ -60,8 +60,8 @@ def section(run: Run) -> Section | None:
             _add_mixes(run, result, stats.mix_effects(run.grid))
     result.add(
         Aside(
-            "Each interval is for its own setting, so among many settings one may leave out 0 by chance. The findings "
-            "name the setting that did most for each rule, so test that setting on fresh seeds before you rely on it."
+            "Each interval is for its own setting, so among many settings one may leave out 0 by chance. A finding "
+            "names a setting only if its gain passes a rank test that is corrected for the number of settings."
         )
     )
     return result if result.tables else None
@@ -106,21 +106,13 @@ def _add_mixes(run: Run, result: Section, effects: pd.DataFrame) -> None:
         table(
             "mixes",
             *run.factor_columns(shown, ["mix", *(name for name in run.factors if name != "mix")]),
-            column("label", shown["rule"], style="label"),
+            labels(shown),
             column("pairs of twins", shown["n"]),
             column("share without the mix", shown["unmixed"], "{:.0%}".format),
             column("share with it", shown["mixed"], "{:.0%}".format),
             estimates("change", shown, "change", "+z.0%"),
         ),
     )
-
-
-class Gain(NamedTuple):
-    """A setting's twins and the usual setting's, each with whether it has some label."""
-
-    setting: Setting
-    now: pd.Series
-    before: pd.Series
 
 
 def clear_gains(run: Run) -> list[str]:
@@ -131,31 +123,31 @@ def clear_gains(run: Run) -> list[str]:
     for usual in (setting for setting in every if not setting.departures):
         keys = {"arch": usual.arch, "n_layers": usual.n_layers}
         others = [each for each in every if each.departures and (each.arch, each.n_layers) == tuple(keys.values())]
+        compared = {_in_words(run, other): both for other in others if len(both := _side_by_side(usual, other))}
         for label in (label for label in frames.labels_of(run.grid) if label != MIXED):
-            if gains := [gain for each in others if (gain := _clear_gain(usual, each, label))]:
-                best, now, before = max(gains, key=lambda gain: gain.now.mean())
-                sentence = f"With {_in_words(run, best)}, {out_of(now)} {run.twins_with(keys)} are {label}"
+            # The best of many settings may gain by chance, so the bar is Bonferroni's.
+            clear = [setting for setting, both in compared.items() if _gains(both, label, SIGNIFICANT / len(compared))]
+            if clear:
+                best = max(clear, key=lambda setting: _has_label(compared[setting], label, departs=True).mean())
+                now, before = (_has_label(compared[best], label, departs) for departs in (True, False))
+                sentence = f"With {best}, {out_of(now)} {run.twins_with(keys)} are {label}"
                 found.append((before.mean() - now.mean(), f"{sentence}, against the usual {out_of(before)}."))
     return [sentence for _, sentence in sorted(found)[:MOST_GAINS]]
 
 
-def _clear_gain(usual: Setting, other: Setting, label: str) -> Gain | None:
-    """Clear is a paired change whose interval lies above 0, or two shares whose intervals lie apart.
-
-    Only families that both settings have are counted.
-    """
-    both = pd.concat([usual.twins, other.twins]).dropna(subset="rule")
-    is_usual = pd.Series(both.index.isin(usual.twins.index), both.index)
+def _side_by_side(usual: Setting, other: Setting) -> pd.DataFrame:
+    """The labelled twins of the families that both settings have. `departs` marks those of the other setting."""
+    both = pd.concat([usual.twins.assign(departs=False), other.twins.assign(departs=True)]).dropna(subset="rule")
     family = [frames.as_asked_for(both, name) for name in frames.factors_of(both) if name not in other.compared]
-    both = both[is_usual.groupby(family, dropna=False).transform("nunique") == 2]
-    if both.empty:
-        return None
-    before, now = both[is_usual[both.index]], both[~is_usual[both.index]]
-    gain = Gain(other, now["rule"] == label, before["rule"] == label)
-    if gain.now.mean() <= gain.before.mean():
-        return None
-    if crossed.proportion(now, gain.now).low > crossed.proportion(before, gain.before).high:
-        return gain
-    partners = pairing.counterparts(both, before.index, other.compared).loc[now.index, "rule"].dropna()
-    pairs = now.loc[partners.index]
-    return gain if pairing.paired_change(pairs, partners == label, pairs["rule"] == label).low > 0 else None
+    return both[both["departs"].groupby(family, dropna=False).transform("nunique") == 2]
+
+
+def _has_label(both: pd.DataFrame, label: str, departs: bool) -> pd.Series:
+    return both["rule"][both["departs"] == departs] == label
+
+
+def _gains(both: pd.DataFrame, label: str, bar: float) -> bool:
+    """By the rank test of `stats.compare`, but with the unconverged twins too."""
+    departs, has_label = both["departs"].to_numpy(), (both["rule"] == label).to_numpy(float)
+    higher = crossed.auroc(both, *crossed.superiority(has_label, departs), side=departs)
+    return higher.value > 0.5 and higher.p_value < bar

@@ -4,7 +4,7 @@ import pandas as pd
 
 from dyckinterp.report.blocks import Aside, Section
 from dyckinterp.report.run import Run
-from dyckinterp.report.tables import Column, column, columns, table
+from dyckinterp.report.tables import Column, column, columns, labels, table
 from dyckinterp.report.wording import prose
 from dyckinterp.stats import frames
 
@@ -45,7 +45,7 @@ def section(run: Run) -> Section:
         table(
             "twins",
             column("name", twins["name"], str, style="twin", order=_places(run)),
-            column("label", twins["rule"], style="label"),
+            labels(twins),
             column("ID accuracy", twins["id_acc"]),
             column("OOD accuracy", twins["ood_acc"], order=twins["ood_acc"].where(frames.converged(twins))),
             *_factors(run, twins),
