@@ -60,6 +60,16 @@ def test_models_that_each_have_a_seed_of_their_own_are_still_tested():
     assert test["p_value"] == pytest.approx(mannwhitneyu(*sides).pvalue)
 
 
+def test_a_blank_in_a_users_factor_is_a_level_that_is_tested():
+    own = pd.DataFrame({"clip": [None] * 6 + [1.0] * 6}, NAMES)
+    pop = di.Population.from_answers(answers(), RULES, own, converged_at=0.85)
+    result, accuracies = factors.section(Run(pop)), pop.table["ood_acc"]
+    assert result.tables["tests"]["p_value"].item() == pytest.approx(
+        mannwhitneyu(accuracies[:6], accuracies[6:]).pvalue
+    )
+    assert result.findings == ["OOD accuracy tends to be higher with clip=1 than with no value of clip."]
+
+
 def test_a_factor_gets_no_credit_for_another_that_it_mostly_goes_with():
     sizes, tuned = [0] * 30 + [1] * 30, [False] * 25 + [True] * 5 + [False] * 5 + [True] * 25
     said = pd.DataFrame({number: RULES.iloc[:, size] for number, size in enumerate(sizes)})

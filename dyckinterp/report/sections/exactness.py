@@ -83,7 +83,7 @@ def _add_against_the_first_rule(run: Run, result: Section, checked: pd.DataFrame
     by_twin = (
         checked.astype({"errs_at": "Int64"}).groupby("name").agg(errs_at=("errs_at", "first"), length=("length", "max"))
     )
-    twins = run.good.join(by_twin, on="name")
+    twins = run.good.drop(columns=by_twin.columns, errors="ignore").join(by_twin, on="name")
     result.find(f"An error against {rule} was found in {out_of(twins['errs_at'].notna())} converged twins.")
     each_twin = table(
         "errors",

@@ -66,7 +66,7 @@ def rank_tests(run: Run) -> pd.DataFrame:
     if not run.is_ours:  # a seed that no two twins share is no reason to keep any apart
         grid = grid.drop(columns=[seed for seed in frames.seeds_in(grid) if grid[seed].dropna().is_unique])
     for factor in _testable(run):
-        twins = grid.dropna(subset=factor)
+        twins = grid.dropna(subset=factor) if run.is_ours else grid  # in a user's column, a blank is a level too
         within = ["n_layers"] if run.is_ours and factor != "n_layers" else []
         found = [
             stats.compare(rows, factor, within, groups, matched=True) for rows, groups in _contrasts(run, twins, factor)
@@ -84,14 +84,15 @@ def rank_tests(run: Run) -> pd.DataFrame:
 
 def _testable(run: Run) -> list[str]:
     if not run.is_ours:
-        return [name for name in run.factors if 1 < run.grid[name].nunique() <= min(MOST_LEVELS, len(run.grid) / 2)]
+        most = min(MOST_LEVELS, len(run.grid) / 2)
+        return [name for name in run.factors if 1 < run.grid[name].nunique(dropna=False) <= most]
     varied = frames.varying_within_arch(run.good, run.factors) if len(run.good) else []
     return [name for name in varied if name not in NEVER_TESTED and run.grid[name].nunique() <= MOST_LEVELS]
 
 
 def _contrasts(run: Run, twins: pd.DataFrame, factor: str) -> list[tuple[pd.DataFrame, Any]]:
     """The rows and the `groups` for each call of `compare`."""
-    levels = twins[factor].drop_duplicates().sort_values().tolist()
+    levels = [None] * twins[factor].hasnans + twins[factor].dropna().drop_duplicates().sort_values().tolist()
     if run.is_ours and factor == "weight_decay" and levels[0] == 0:
         return [(twins, {"none": [0], "some": levels[1:]})]
     if run.is_ours and len(levels) <= MOST_IN_ALL_PAIRS:
@@ -101,27 +102,8 @@ def _contrasts(run: Run, twins: pd.DataFrame, factor: str) -> list[tuple[pd.Data
     else:
         first = "none" if "none" in levels else levels[0]
         pairs = [(first, level) for level in levels if level != first]
-    contrasts = []
-    for a, b in pairs:
-        rows = twins[twins[factor].isin([a, b])]
-        contrasts.append((rows if run.is_ours else _balanced(run, rows, factor), {a: [a], b: [b]}))
-    return contrasts
-
-
-def _balanced(run: Run, twins: pd.DataFrame, factor: str) -> pd.DataFrame:
-    """As many twins of one level as of the other, at each setting of the other factors. Spare ones go at random.
-
-    Models from elsewhere need not be a grid, and a factor could otherwise get the credit for one that it goes with.
-    """
-    good = twins[frames.converged(twins)].sample(frac=1, random_state=0)
-    others = frames.varying(good, [name for name in run.factors if name != factor])
-    if not others:
-        return twins
-    kept = []
-    for _, alike in frames.groups_of(good, [*others, *frames.seeds_in(good)]):
-        sides = alike.groupby(factor, observed=True)
-        kept.append(sides.head(sides.size().min()))  # `compare` drops those that have no counterpart
-    return pd.concat([*kept, twins.drop(good.index)]).sort_index()
+    level = twins[factor].astype(object).where(twins[factor].notna(), None)
+    return [(twins[level.isin([a, b])], {a: [a], b: [b]}) for a, b in pairs]
 
 
 def _level(run: Run, factor: str, level: Any) -> str:
