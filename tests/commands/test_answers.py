@@ -10,6 +10,7 @@ from scipy import stats
 import dyckinterp as di
 from dyckinterp.population import shipped
 from dyckinterp.population.twin import lineage_columns
+from dyckinterp.stats import dynamics
 from train.study import answers, experiments, program_answers, tables, training_string_answers
 
 
@@ -25,7 +26,7 @@ def planted(study, experiment, outcome, like="L2-H2-wd0-i0-s0", analysis=lambda 
     twins, model = [], study[like]
     for config in map(di.TwinConfig.from_name, experiments.designs(study)[experiment].twins):
         row = model.row | {"name": config.name} | config.factor_columns | lineage_columns(config) | outcome(config)
-        twins.append(replace(model, config=config, row=row, analysis=model.analysis | analysis(config)))
+        twins.append(replace(model, known_config=config, row=row, analysis=model.analysis | analysis(config)))
     return di.Population(twins, study.data)
 
 
@@ -59,17 +60,15 @@ def test_a_factors_effect_is_paired_by_seed_and_leaves_out_what_did_not_converge
 
     def analysis(config):
         row = {"name": config.name, "jumps": config.init_seed % 2 * (config.eps == 1e-8), "note": ""}
-        return {
-            "convergence": dict.fromkeys(("id_convergence", "ood_convergence", "lag", "flips", "instability")) | row
-        }
+        return {"convergence": dict.fromkeys(dynamics.COLUMNS) | row}
 
     twins = planted(study, "factors", outcome, analysis=analysis)
     rows, ood = answers.by_setting(twins), twins.table.set_index("name")["ood_acc"]
     clipped, usual = (ood[experiments.factor_twins(setting)[:24]] for setting in ("clip", "paper"))
     assert_spans_students_interval(rows[1, "clip"]["ood_acc_change"], clipped.to_numpy() - usual.to_numpy())
-    assert rows[1, "eps"]["jumps_change"].startswith("-0.50") and rows[1, "paper"]["jumping"].startswith("12 of 24")
-    assert rows[2, "attnonly"]["converged"] == "2 of 12" and rows[2, "attnonly"]["NESTED"].startswith("2 of 12")
-    assert float(rows[2, "attnonly"]["ood"].split()[0]) < 0.7
+    assert rows[1, "eps"]["jumps_change"].startswith("-0.50") and rows[1, "paper"]["jumps"] == "0.50"
+    assert rows[2, "attnonly"]["NESTED"].startswith("2 of 12")
+    assert abs(float(rows[2, "attnonly"]["ood_acc_change"].split()[0])) < 0.1
 
 
 def test_forks_stray_when_they_end_under_another_label_than_their_parent(study):
@@ -138,10 +137,9 @@ def test_a_tasks_effects_are_paired_by_seed_and_leave_out_what_did_not_converge(
     twins = di.Population(planted(study, "agreement", outcome), di.tasks["agreement"])
     table = twins.table.query("arch == 'transformer' and id_acc > 0.5")
     ood = table.pivot(index="init_seed", columns=["n_layers", "weight_decay"], values="ood_acc")
-    found = tables.task_effects(twins)
-    assert_spans_students_interval(found["decay_2"], (ood[2][0.001] - ood[2][0]).dropna())
-    assert found["depth"].startswith(f"{(ood[2] - ood[1]).stack().mean():+.2f} (+")
-    assert found["split"] == "2 of 4"
+    found = answers._task_effects(twins, study)
+    assert_spans_students_interval(found["decay_1"], ood[1][0.001] - ood[1][0])
+    assert found["layers"].startswith(f"{(ood[2] - ood[1]).stack().mean():+.2f} (+")
     assert tables.task_outcomes(twins)[2][:2] == ("2, decay 0", "5 SUBJECT, 4 NEAREST, 1 UNCONVERGED")
 
 
@@ -154,15 +152,20 @@ def test_the_causes_of_flips_are_sorted_as_plain_counting_sorts_them():
 
 
 def test_each_steered_row_counts_its_own_twins():
-    table = di.load_study("steering").table.set_index("name")
-    rows = {(row[0], row[1]): row[3:] for row in training_string_answers.steered()}
+    found = {name: di.load_study(name) for name in ("steering", "steering-agreement")}
+    table = found["steering"].table.set_index("name")
+    rows = {(row[0], row[1]): row[3:] for row in training_string_answers.steered(found)}
     for ending, seeds, cell in zip(
         ("-mix0.9dips.off.by.2", ""), (20, 10), rows["`brackets`, 2", "NESTED"], strict=True
     ):
         names = [f"L2-H2-wd0.001-i{seed}-s{seed}{ending}" for seed in range(200, 200 + seeds)]
         assert cell.startswith(f"{(table['rule'][names] == 'NESTED').sum()} of {seeds} (")
-    second = di.load_study("steering-agreement").table.query("name.str.contains('roving')")
+    second = found["steering-agreement"].table.query("name.str.contains('roving')")
     assert rows["`agreement`, 2", "NEAREST, second try"][0].startswith(f"{(second['rule'] == 'NEAREST').sum()} of 20 (")
+    for layers, other in ((1, 2), (2, 1)):  # the docs say that one mix alone works with the other number of layers
+        for rule, mix in experiments.STEERING["brackets", other].items():
+            took_it = found["steering"].where(n_layers=layers, mix=mix).table["rule"] == rule
+            assert took_it.mean() == ((layers, rule) == (1, "EQUAL-COUNT"))
 
 
 def test_a_counter_that_rejects_only_the_turned_pair_is_not_said_to_reject_the_pair(study):
@@ -188,11 +191,7 @@ def test_programs_are_summed_up_without_the_twins_that_the_method_was_developed_
 
     twins = planted(study, "programs", lambda config: {"rule": "MIXED"}, analysis=analysis)
     programs = program_answers.held_out(twins).query("n_layers == 2")
-    assert [row[2:] for row in program_answers.agreements(programs)] == [
-        (0, "0.500 (0.500 to 0.500)", "0.500 (0.500 to 0.500)"),
-        ("4", "0.920 (0.910 to 0.930)", "0.420 (0.410 to 0.430)"),
-        ("9", "1.000 (1.000 to 1.000)", "1.000 (1.000 to 1.000)"),
-    ]
+    assert programs.query("strings == 'OOD'")["agreement"].median() == pytest.approx(0.92)
     assert [row[1:] for row in program_answers.outlines(programs)] == [
         ("usual", "47 MIXED"),
         ("others (1)", "1 MIXED"),

@@ -23,7 +23,7 @@ def test_the_package_holds_the_whole_study_at_full_length(study):
 
 
 @pytest.mark.slow
-def test_the_results_page_and_the_readme_have_the_studys_numbers(study):
+def test_the_results_and_the_experiments_have_the_studys_numbers(study):
     for file, text in results.up_to_date(study).items():
         assert file.read_text(encoding="utf-8") == text, "run `python -m train.study L1-i0`"
 

@@ -1,12 +1,11 @@
 """Each experiment's analysis, as the figures that the docs quote. Their ranges are 95% intervals."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import pandas as pd
 
 from dyckinterp import rules, stats
 from dyckinterp.circuits.localization.result import TYPE_SCORE
-from dyckinterp.population import shipped
 from dyckinterp.population.population import Population
 from dyckinterp.report.wording import count_of, interval, mean_of, mean_or_dash, with_interval
 from dyckinterp.stats import analyses, crossed
@@ -14,17 +13,17 @@ from dyckinterp.stats.forks import by_parent, pooled
 from dyckinterp.stats.frames import converged
 from dyckinterp.stats.pairing import paired, settings
 from dyckinterp.twins.config import STUDY_EXAMPLES
-from train.study import program_answers, training_string_answers
-from train.study.experiments import HALFWAY, SETTINGS, factor_twins
+from train.study import formation_answers, program_answers, training_string_answers
+from train.study.experiments import HALFWAY, SETTINGS, TASK_DECAY, factor_twins
 from train.study.figures import Figures, share_of, span
 
 
-def answers(study: Population) -> Figures:
-    """From the twins that are in the package."""
-    found = {name: shipped.done_so_far(name) for name in _ANALYSES}
+def answers(found: Mapping[str, Population], study: Population) -> Figures:
+    """`found` has the twins of each experiment."""
     figures: Figures = {}
-    for name, twins in found.items():
-        figures |= {f"{name}_{key}": value for key, value in _ANALYSES[name](twins, study).items()}
+    for name, analysis in _ANALYSES.items():
+        figures |= {f"{name}_{key}": value for key, value in analysis(found[name], study).items()}
+    figures["seeds_silent"] = formation_answers.silent_heads(found["seeds"])
     return figures | _prediction(found["exactness"], found["decay"])
 
 
@@ -186,6 +185,20 @@ def _factors(twins: Population, _: Population) -> Figures:
     return {_key(column, *setting): value for setting, row in rows.items() for column, value in row.items()}
 
 
+def _task_effects(twins: Population, _: Population) -> Figures:
+    """Changes in OOD accuracy, between converged transformers that differ in nothing else."""
+    table = twins.table.query("arch == 'transformer'")
+    table = table[converged(table)]
+    return {
+        "layers": _change(table, "n_layers", 1, 2),
+        "decay_1": _change(table[table["n_layers"] == 1], "weight_decay", 0, TASK_DECAY),
+    }
+
+
+def _change(table: pd.DataFrame, factor: str, before: float, after: float) -> str:
+    return mean_or_dash(paired(table, factor, before, after), "ood_acc_change", "+z.2f")
+
+
 def _prediction(regrown: Population, new: Population) -> Figures:
     """The fit leaves out the regrown twins of the two cells that it is scored in. Intervals are over inits alone."""
     figures: Figures = {}
@@ -215,6 +228,9 @@ _ANALYSES: dict[str, Callable[[Population, Population], Figures]] = {
     "flips": training_string_answers.flip_figures,
     "steering": training_string_answers.steering_figures,
     "programs": program_answers.figures,
+    "two-brackets": _task_effects,
+    "first-or-most": _task_effects,
+    "formation": formation_answers.figures,
 }
 
 
@@ -225,8 +241,6 @@ def by_setting(twins: Population) -> dict[tuple[int, str], dict[str, str]]:
     for setting in settings(everyone):
         table, good = setting.twins, setting.twins[converged(setting.twins)]
         row = {rule: count_of(table, table["rule"] == rule) for rule in (rules.FIRST_SYMBOL, rules.NESTED)}
-        row |= {"converged": f"{len(good)} of {len(table)}", "ood": mean_or_dash(good, "ood_acc")}
-        row["jumping"] = count_of(good, good["jumps"] > 0) if len(good) else "–"
         row["jumps"] = f"{good['jumps'].mean():.2f}" if len(good) else "–"
         for column in ("ood_acc_change", "jumps_change"):
             row[column] = mean_or_dash(table, column, "+z.2f") if setting.departures else ""

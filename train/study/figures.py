@@ -18,7 +18,7 @@ Rows = Iterable[Sequence[object]]  # of a table in the docs
 def figures_of(study: Population) -> Figures:
     transformers = study.where(arch="transformer")
     figures = _on_convergence(transformers) | _on_claims(study) | _on_first_symbol(transformers)
-    return figures | _on_histories(transformers) | _on_data(study)
+    return figures | _on_data(study)
 
 
 def share_of(table: pd.DataFrame, hits: Any) -> str:
@@ -67,13 +67,6 @@ def _on_first_symbol(study: Population) -> Figures:
         "counter_gap": span(named[rules.EQUAL_COUNT]["gap"], 2),
         "zeroed": f"{carriers['id_acc_zeroed'].min():.3f}",
     }
-
-
-def _on_histories(study: Population) -> Figures:
-    one = study.where(n_layers=1)
-    passed = one.history.query("rule == @rules.FIRST_SYMBOL")["name"].unique()
-    by_decay = one.table["name"].isin(passed).groupby(one.table["weight_decay"]).sum()
-    return {f"passed_{decay:g}": count for decay, count in by_decay.items()}
 
 
 def _on_data(study: Population) -> Figures:

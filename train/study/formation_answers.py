@@ -1,36 +1,29 @@
-"""The analysis of the experiment `formation`. Its measures and thresholds were fixed before any timeline was seen."""
+"""The analysis of the experiment `formation`. docs/experiments.md says which figures were added afterwards."""
 
 import pandas as pd
 
 from dyckinterp import rules, stats
 from dyckinterp.circuits.localization.result import SMALLEST_GAP
-from dyckinterp.population import shipped
 from dyckinterp.population.population import Population
 from dyckinterp.report.wording import count_of
-from dyckinterp.twins.factors import spell
+from train.study.experiments import FORMATION_POINTS
 from train.study.figures import Figures, Rows
 
 LOOKS = 3  # times uniform attention to a leading `)`. The study's FIRST-SYMBOL heads have 9 or more
 CARRIES = 0.5  # the share of the logit difference within `nesting` pairs from which the route is in place
 
 
-def _first(timeline: pd.DataFrame, value: str) -> pd.Series:
-    return stats.onset(timeline, value, above=0.5).set_index("name")["first"].astype(float)
-
-
-def _median(examples: pd.Series) -> str:
-    return f"{examples.median():,.0f}" if examples.notna().any() else "–"
-
-
-def order(twins: Population) -> Rows:
-    """Whether a one-layer twin's FIRST-SYMBOL circuit is first seen before its counting circuit."""
+def with_firsts(twins: Population) -> pd.DataFrame:
+    """The one-layer twins, with the first point at which each has either circuit, or a head that looks."""
     twins = twins.where(n_layers=1)
-    timeline = stats.formation(twins)
-    firsts = {"heuristic": _first(timeline, "first_symbol_circuit"), "counting": _first(timeline, "counting_circuit")}
-    for decay, table in twins.table.join(pd.DataFrame(firsts), on="name").groupby("weight_decay"):
-        heuristic, counting = table["heuristic"], table["counting"].fillna(float("inf"))
-        cases = (heuristic < counting, heuristic == counting, heuristic > counting, heuristic.isna())
-        yield spell(decay), *(count_of(table, case) for case in cases), _median(heuristic), _median(table["counting"])
+    timeline, table = stats.formation(twins), twins.table.set_index("name")
+    for column, value, threshold in (
+        ("heuristic", "first_symbol_circuit", 0.5),
+        ("counting", "counting_circuit", 0.5),
+        ("looking", "first_attention", LOOKS),
+    ):
+        table[column] = stats.onset(timeline, value, above=threshold).set_index("name")["first"].astype(float)
+    return table.reset_index()
 
 
 def pruned(twins: Population) -> pd.DataFrame:
@@ -53,25 +46,37 @@ def pruned(twins: Population) -> pd.DataFrame:
     return twins.table.merge(pd.DataFrame(rows, columns=["name", "before", "closed", "end"]), on="name")
 
 
-def pruning(twins: Population) -> Rows:
-    for decay, table in pruned(twins).groupby("weight_decay"):
-        medians = (f"{table[when].median():.1f}" for when in ("before", "closed", "end"))
-        yield spell(decay), len(table), *medians, count_of(table, table["closed"] < LOOKS)
+def by_decay(twins: Population) -> Rows:
+    """A row a measure, and a column a weight decay."""
+    columns, closing = [], pruned(twins)
+    for decay, table in with_firsts(twins).groupby("weight_decay"):
+        heuristic, counting = table["heuristic"], table["counting"].fillna(float("inf"))
+        closed = closing[closing["weight_decay"] == decay]
+        attention = ", ".join(f"{closed[when].median():.1f}" for when in ("before", "closed", "end"))
+        columns.append(
+            {
+                "The FIRST-SYMBOL circuit is seen first": count_of(table, heuristic < counting),
+                "Both are first seen at the same point": count_of(table, heuristic == counting),
+                "The counting circuit is seen first": count_of(table, heuristic > counting),
+                "No FIRST-SYMBOL circuit is ever seen": count_of(table, heuristic.isna()),
+                "A head looks before the twin counts": count_of(table, table["looking"] < counting),
+                "The twin had both circuits, and its gap then closed": count_of(
+                    table, table["name"].isin(closed["name"])
+                ),
+                "Of those, the head no longer looks when the gap closes": count_of(closed, closed["closed"] < LOOKS),
+                "Of those, the head no longer looks at the end": count_of(closed, closed["end"] < LOOKS),
+                "Its median attention before, at the closing, and at the end": attention,
+            }
+        )
+    return [(title, *(column[title] for column in columns)) for title in columns[0]]
 
 
-def vestiges(twins: Population) -> Rows:
-    """A silent head looks at a leading `)` in a twin that has no gap. The larger experiment `seeds` is a check."""
-    sources = {
-        "`formation`, at the end": (twins, None),
-        "`formation`, before training": (twins, 0),
-        "`seeds`, at the end": (shipped.done_so_far("seeds"), None),
-    }
-    for title, (population, at) in sources.items():
-        counters = population.where(n_layers=1, weight_decay=0, rule=rules.EQUAL_COUNT)
-        most = counters.analysis("localization", at=at).groupby("name")[["first_close", "gap"]].max()
-        table = counters.table.join(most, on="name")
-        looks, has_gap = table["first_close"] >= LOOKS, table["gap"] >= SMALLEST_GAP
-        yield title, *(count_of(table, case) for case in (~looks, looks & has_gap, looks & ~has_gap))
+def silent_heads(twins: Population, at: int | None = None) -> str:
+    """How many one-layer counters without decay have a head that looks at a leading `)`, and yet have no gap."""
+    counters = twins.where(n_layers=1, weight_decay=0, rule=rules.EQUAL_COUNT)
+    most = counters.analysis("localization", at=at).groupby("name")[["first_close", "gap"]].max()
+    table = counters.table.join(most, on="name")
+    return count_of(table, (table["first_close"] >= LOOKS) & (table["gap"] < SMALLEST_GAP))
 
 
 def route_shares(twins: Population) -> pd.DataFrame:
@@ -82,16 +87,20 @@ def route_shares(twins: Population) -> pd.DataFrame:
 
 
 def figures(twins: Population, _: Population) -> Figures:
-    nested = twins.where(n_layers=2, rule=rules.NESTED)
-    route = stats.onset(route_shares(nested), "restored", above=CARRIES).set_index("name")["onset"]
-    rise = stats.onset(stats.formation(nested), "ood_acc", above=rules.NESTED_ABOVE).set_index("name")["onset"]
-    table = nested.table.join(pd.DataFrame({"route": route, "rise": rise}).astype(float), on="name")
-    others = twins.where(n_layers=2).where(lambda each: each["rule"] != rules.NESTED)
-    in_others = stats.onset(route_shares(others), "restored", above=CARRIES)
+    deeper = twins.where(n_layers=2)
+    timeline = stats.formation(deeper)
+    route = stats.onset(route_shares(deeper), "restored", above=CARRIES).set_index("name")
+    rise = stats.onset(timeline, "ood_acc", above=rules.NESTED_ABOVE).set_index("name")
+    first_point = timeline[timeline["examples"] == FORMATION_POINTS[1]].set_index("name")
+    columns = {"route": route["onset"], "rise": rise["onset"], "first_route": route["first"]}
+    table = deeper.table.join(pd.DataFrame(columns | {"first_ood": first_point["ood_acc"]}).astype(float), on="name")
+    nested = table[table["rule"] == rules.NESTED]
     return {
-        "route_before": count_of(table, table["route"] < table["rise"]),
-        "route_after": count_of(table, ~(table["route"] <= table["rise"])),
-        "route_onset": _median(table["route"]),
-        "rise_onset": _median(table["rise"]),
-        "route_in_others": count_of(in_others, in_others["onset"].notna()),
+        "silent": silent_heads(twins),
+        "silent_at_birth": silent_heads(twins, at=0),
+        "never_looked": (pruned(twins)["before"] < LOOKS).sum(),
+        "route_before": count_of(nested, nested["route"] < nested["rise"]),
+        "rise_onset": f"{nested['rise'].median():,.0f}",
+        "route_at_once": count_of(table, table["first_route"] <= FORMATION_POINTS[1]),
+        "high_at_once": count_of(table, table["first_ood"] > rules.NESTED_ABOVE),
     }

@@ -13,7 +13,7 @@ from dyckinterp.twins import mixes
 from dyckinterp.twins.config import NEXT_TOKEN
 from train.study.experiments import CENTRE_EMBEDDED, EVERY_LENGTH, RIGHT_BRANCHING
 from train.study.figures import Figures, Rows
-from train.study.program_answers import CLASSES, quartiles
+from train.study.program_answers import SLIGHT, quartiles
 
 SHORT, LONGEST = 16, 24  # brackets. Every twin is tried on all strings up to the first
 MAIN = "MAIN"
@@ -57,7 +57,7 @@ def programs(twins: Population) -> Rows:
     found = twins.table.merge(twins.analysis("programs"), on="name")
     circuits = analyses.with_circuits(twins.table, twins.analysis("circuits"))
     for cells, table in _settings(found):
-        own, slight = circuits[circuits["name"].isin(table["name"])], table[table["strings"] == CLASSES[1]]
+        own, slight = circuits[circuits["name"].isin(table["name"])], table[table["strings"] == SLIGHT]
         each = analyses.on_ood_strings(table)
         outlines = each["outline"].where(each["fits"], "no short program fits").value_counts()
         in_words = "; ".join(f"{outline} ({count})" for outline, count in outlines.items())

@@ -1,5 +1,7 @@
 """The analysis of the experiments on programs. It leaves out the twins on which `explain` was developed."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
@@ -12,7 +14,6 @@ from dyckinterp.language.variables import at_symbols
 from dyckinterp.population import shipped
 from dyckinterp.population.population import Population
 from dyckinterp.programs.source import compiled
-from dyckinterp.programs.string_classes import OOD
 from dyckinterp.report.wording import count_of, tally
 from dyckinterp.stats.analyses import on_ood_strings
 from dyckinterp.stats.frames import converged
@@ -20,7 +21,7 @@ from train.study.experiments import DEVELOPED_ON
 from train.study.figures import Figures, Rows
 
 Counts = Int[np.ndarray, "string 2"]  # of the brackets below depth 0, and of those above it
-CLASSES = (OOD, "slight violations")
+SLIGHT = "slight violations"
 RARE = 3  # outlines that fewer twins of a depth have share a row
 PAIR = "()"
 ABOVE = 20  # brackets above depth 0, in the string for which a vote's forgiveness is given
@@ -36,15 +37,6 @@ def held_out(twins: Population) -> pd.DataFrame:
 def quartiles(values: pd.Series, style: str = ".3f") -> str:
     low, median, high = np.quantile(values, [0.25, 0.5, 0.75])
     return f"{median:{style}} ({low:{style}} to {high:{style}})"
-
-
-def agreements(programs: pd.DataFrame) -> Rows:
-    for layers, table in programs.groupby("n_layers"):
-        classes = [table[table["strings"] == name] for name in CLASSES]
-        yield layers, "the rule of its label, or NESTED", 0, *(quartiles(each["rule_agreement"]) for each in classes)
-        for title, prefix in (("its program", ""), ("its `closest` program", "closest_")):
-            numbers = f"{classes[0][f'{prefix}numbers'].median():g}"
-            yield layers, title, numbers, *(quartiles(each[f"{prefix}agreement"]) for each in classes)
 
 
 def outlines(programs: pd.DataFrame) -> Rows:
@@ -97,13 +89,6 @@ def shared_votes(study: Population) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def votes(study: Population) -> Rows:
-    for rule, table in shared_votes(study).groupby("rule"):
-        signed = table.dropna(subset="forgiven")
-        agreement = quartiles(table["agreement"], ".2f"), f"{table['constant'].median():.2f}"
-        yield rule, *agreement, f"{len(signed)} of {len(table)}", quartiles(signed["forgiven"], ".1f")
-
-
 def on_the_pair(programs: pd.DataFrame) -> pd.DataFrame:
     """Whether each program rejects `()`, and its twin. They differ just if that is among the counterexamples."""
     table = on_ood_strings(programs)
@@ -112,23 +97,24 @@ def on_the_pair(programs: pd.DataFrame) -> pd.DataFrame:
     return table.assign(foreseen=foreseen, rejects=foreseen != differs)
 
 
-def figures(twins: Population, _: Population) -> Figures:
+def figures(twins: Population, study: Population) -> Figures:
     programs = held_out(twins).query("n_layers > 1")
-    each = on_ood_strings(programs)
-    found: Figures = {"depth_alone": count_of(each, each["variables"] == "token, position, depth")}
-    found["without_counters"] = (
-        f"{each.query('n_layers == 3 and rule != @rules.EQUAL_COUNT')['agreement'].median():.3f}"
-    )
-    found["deeper"] = f"{each.query('rule in (@rules.NESTED, @rules.MIXED)')['agreement'].median():.2f}"
+    deeper = on_ood_strings(programs).query("rule in (@rules.NESTED, @rules.MIXED)")
+    slight = programs[(programs["n_layers"] == 2) & (programs["strings"] == SLIGHT)]
+    medians = {"deeper": deeper["agreement"], "slight": slight["agreement"], "slight_rule": slight["rule_agreement"]}
+    found: Figures = {key: f"{values.median():.2f}" for key, values in medians.items()}
+    for rule, votes in shared_votes(study).groupby("rule"):
+        found[f"vote_{rule.lower()}"] = f"{votes['agreement'].median():.2f}"
+        found[f"constant_{rule.lower()}"] = f"{votes['constant'].median():.2f}"
+        found[f"forgiven_{rule.lower()}"] = f"{votes['forgiven'].median():.0f}"
     pair = on_the_pair(programs)
     for key, table in {"foreseen": pair[pair["rejects"]], "false_alarms": pair[~pair["rejects"]]}.items():
         found[key] = count_of(table, table["foreseen"])
     return found
 
 
-def of_other_tasks() -> Rows:
+def of_other_tasks(found: Mapping[str, Population]) -> Rows:
     for task in shipped.OTHER_TASKS:
-        if len(twins := shipped.done_so_far(f"programs-{task}")):
-            for layers, table in on_ood_strings(held_out(twins)).groupby("n_layers"):
-                medians = (f"{table[column].median():.2f}" for column in ("agreement", "rule_agreement"))
-                yield f"`{task}`", layers, f"{table['fits'].sum()} of {len(table)}", *medians
+        for layers, table in on_ood_strings(held_out(found[f"programs-{task}"])).groupby("n_layers"):
+            medians = (f"{table[column].median():.2f}" for column in ("agreement", "rule_agreement"))
+            yield f"`{task}`", layers, f"{table['fits'].sum()} of {len(table)}", *medians

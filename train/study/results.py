@@ -5,6 +5,7 @@ from pathlib import Path
 
 from dyckinterp.errors import BadValue
 from dyckinterp.files import write_whole
+from dyckinterp.population import shipped
 from dyckinterp.population.population import Population
 from train.study import tables
 from train.study.answers import answers
@@ -21,11 +22,12 @@ def update(study: Population) -> None:
 
 def up_to_date(study: Population) -> dict[Path, str]:
     """What each page should say."""
-    figures = figures_of(study) | answers(study)
+    found = {name: shipped.done_so_far(name) for name in shipped.EXPERIMENTS}
+    figures = figures_of(study) | answers(found, study)
     pages = {file: file.read_text(encoding="utf-8") for file in (PAGE, EXPERIMENTS_PAGE)}
     of_figures = tables.of_figures(figures)
     pages[PAGE] = with_tables(pages[PAGE], tables.of_the_study(study) | {"measured": of_figures.pop("measured")})
-    pages[EXPERIMENTS_PAGE] = with_tables(pages[EXPERIMENTS_PAGE], of_figures | tables.of_experiments(study))
+    pages[EXPERIMENTS_PAGE] = with_tables(pages[EXPERIMENTS_PAGE], of_figures | tables.of_experiments(found))
     return {file: with_figures(text, figures) for file, text in pages.items()}
 
 

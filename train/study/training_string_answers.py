@@ -1,5 +1,7 @@
 """The analysis of the experiments on training strings: flips and steering."""
 
+from collections.abc import Mapping
+
 import pandas as pd
 
 from dyckinterp import rules
@@ -7,9 +9,8 @@ from dyckinterp.language.answers import Truths
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.shipped_tasks.brackets.strings import depths
 from dyckinterp.language.tokens import end_positions
-from dyckinterp.population import shipped
 from dyckinterp.population.population import Population
-from dyckinterp.report.wording import count_of, mean_of, tally
+from dyckinterp.report.wording import count_of, mean_of
 from dyckinterp.stats.analyses import tested_flips
 from dyckinterp.twins import mixes
 from train.study.experiments import SECOND_TRIES, STEERING
@@ -45,22 +46,14 @@ def _with_mix(table: pd.DataFrame, layers: int, mix: str) -> pd.DataFrame:
     return table[(table["n_layers"] == layers) & (table["mix"] == mix)]
 
 
-def steered() -> Rows:
+def steered(found: Mapping[str, Population]) -> Rows:
     experiments = {"brackets": "steering", "agreement": "steering-agreement"}
-    by_task = {task: shipped.done_so_far(name).table for task, name in experiments.items()}
+    by_task = {task: found[name].table for task, name in experiments.items()}
     for (task, layers), toward in STEERING.items():
         second = [(f"{rule}, second try", rule, mix) for rule, mix in SECOND_TRIES.get((task, layers), {}).items()]
         for title, rule, mix in [*((rule, rule, mix) for rule, mix in toward.items()), *second]:
             tables = (_with_mix(by_task[task], layers, each) for each in (mix, mixes.NONE))
             yield f"`{task}`, {layers}", title, f"`{mix}`", *(count_of(each, each["rule"] == rule) for each in tables)
-
-
-def transferred() -> Rows:
-    everyone = shipped.done_so_far("steering").table
-    for layers, other in ((1, 2), (2, 1)):
-        for rule, mix in STEERING["brackets", other].items():
-            table = _with_mix(everyone, layers, mix)
-            yield layers, rule, count_of(table, table["rule"] == rule), tally(table["rule"])
 
 
 def steering_figures(twins: Population, _: Population) -> Figures:
