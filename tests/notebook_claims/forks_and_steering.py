@@ -58,7 +58,7 @@ def check_steering(nb):
     rules = list(di.load_study("steering").where(n_layers=1, mix=nb.steered.mix).table["rule"])
     assert (rules.count("FIRST-SYMBOL"), len(rules)) == (17, 20), "gives FIRST-SYMBOL to 17 of 20 twins"
 
-    assert nb.effects["mix"].nunique() == 18 and set(nb.effects["n"]) == {8}, "each of 18 kinds, on eight seeds"
+    assert nb.effects["mix"].nunique() == 20 and set(nb.effects["n"]) == {8}, "each of 20 kinds, on eight seeds"
     effects = nb.effects.set_index(["mix", "rule"]).sort_index()
     assert effects["mixed"]["0.5 closes-first-off-by-2", "FIRST-SYMBOL"] == 1, "all eight twins are FIRST-SYMBOL"
     assert effects["mixed"]["0.5 two-open-no-dip", "EQUAL-COUNT"] == 1, "all eight are EQUAL-COUNT"

@@ -39,6 +39,7 @@ EXPERIMENTS = (
     *("seeds", "decay", "adamw", "fate", "teaching", "circuits", "exactness", "LSTMs", "factors"),
     *(*OTHER_TASKS, "flips", "effects", "steering", "steering-agreement"),
     *("programs", *(f"programs-{task}" for task in OTHER_TASKS)),
+    *("objectives", "programs-objectives", "questions", "formation"),
 )
 
 
