@@ -54,12 +54,12 @@ def export(twins: Any, folder: PathLike, *, data: Splits | None = None, progress
 
 
 def _export_population(population: Population, folder: Path, data: Splits, progress: bool) -> None:
-    obstacles = [f"{twin.name} {reason}" for twin in population if (reason := gpt2.obstacle(twin.config))]
+    obstacles = [f"{twin.name} {reason}" for twin in population if (reason := gpt2.obstacle(twin.known_config))]
     if len(obstacles) == len(population):
         raise BadValue(f"no twin here is one that a GPT-2 can express. Left out: {checks.listing(obstacles, 3)}.")
     if obstacles:
         warnings.warn(f"left out, since a GPT-2 cannot express them: {checks.listing(obstacles, 20)}.", stacklevel=3)
-        population = population[[twin.name for twin in population if not gpt2.obstacle(twin.config)]]
+        population = population[[twin.name for twin in population if not gpt2.obstacle(twin.known_config)]]
     about = {"task": population.task.description, "data_sha256": population.data.sha256}
     files = {"population.json": json.dumps(about).encode()}
     for name, test in population.data.tests.items():
@@ -96,7 +96,7 @@ def _added_to(file: Path, table: pd.DataFrame) -> bytes:
 
 def _export_twins(twins: dict[Path, Twin], data: Splits | None, progress: bool) -> None:
     for twin in twins.values():
-        if reason := gpt2.obstacle(twin.config):
+        if reason := gpt2.obstacle(twin.known_config):
             raise BadValue(f"{twin.name} {reason}, which a GPT-2 cannot express. di.save can store it.")
     if absent := [twin.name for twin in twins.values() if not twin.row.get("shipped", True)]:
         regrow(absent, quiet=not progress)

@@ -143,5 +143,5 @@ def _population(folder: Path, device: str) -> Population:
         warnings.warn(
             f"{len(left_out)} of the {len(runs)} listed runs have no checkpoint; see `left_out`.", stacklevel=3
         )
-    ordered = sorted(twins.values(), key=lambda twin: twin.config.order)
+    ordered = sorted(twins.values(), key=lambda twin: twin.known_config.order)
     return Population(ordered, data, title="the released twins", left_out=left_out)

@@ -130,7 +130,7 @@ def _require_possible(task: Task, tables: Iterable[str]) -> None:
 
 def _require_within_training(jobs: Iterable[Job]) -> None:
     for twin, at in jobs:
-        if whole_batches(at, twin.config.batch_size) > twin.examples:
+        if whole_batches(at, twin.known_config.batch_size) > twin.examples:
             raise BadValue(f"{twin.name} ends at {twin.examples:,} examples, so it cannot be analysed at {at:,}.")
 
 

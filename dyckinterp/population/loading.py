@@ -133,5 +133,5 @@ def load_population(
         raise twin_file.TwinFileError(
             "\n".join([*left_out[:10], "load_population(..., skip_damaged=True) opens the other twins."])
         )
-    twins.sort(key=lambda twin: twin.config.order)
+    twins.sort(key=lambda twin: twin.known_config.order)
     return Population(twins, data, title=folder.path.name, folder=folder.path, left_out=left_out)

@@ -176,7 +176,7 @@ def listed_points(at: Any) -> list[int | None] | None:
 
 
 def jobs_at(twins: Sequence[Twin], at: Points) -> list[Job]:
-    if at is not None and any(twin.known_config is None for twin in twins):
+    if at is not None and any(twin.config is None for twin in twins):
         raise BadValue("these models were trained elsewhere, so they have no earlier points to go to. Drop `at`.")
     if (points := listed_points(at)) is None:
         return [(twin, examples) for twin in twins for examples in twin.snapshots]

@@ -62,7 +62,7 @@ def _without_suspect(old: Localization) -> Localization:
 
 def has_its_own_weights(folder: Path, twin: Twin) -> bool:
     """Whether no parent or fork in the folder ends with this twin's checksum, and so could have written its flips."""
-    root = twin.config.lineage[0].name
+    root = twin.known_config.lineage[0].name
     files = [file for file in RunFolder(folder).twin_files() if file.stem == root or file.stem.startswith(f"{root}_at")]
     return all(_checksum(file, file.stat().st_mtime_ns) != twin.sha256 for file in files if file.stem != twin.name)
 

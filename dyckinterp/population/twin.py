@@ -109,7 +109,7 @@ class Elsewhere:
 class Twin:
     """A twin. Its columns in `pop.table` are attributes too: `twin.rule`, `twin.ood_acc`."""
 
-    known_config: TwinConfig | None  # None for a user's own model, or its answers
+    config: TwinConfig | None  # its hyperparameters and seeds, or None for a user's own model, or its answers
     row: dict[str, Any]
     curves: dict[str, np.ndarray]  # the columns of `history`
     predictions: dict[str, np.ndarray]  # what `predict` gives on each test set, or else its answers' numbers
@@ -121,14 +121,14 @@ class Twin:
         return self.row["name"]
 
     @property
-    def config(self) -> TwinConfig:
-        """Its hyperparameters and seeds."""
-        if self.known_config is None:
+    def known_config(self) -> TwinConfig:
+        """`config`, for what cannot do without it."""
+        if self.config is None:
             raise BadValue(
                 f"this needs to know how {self.name} was trained, and it was trained elsewhere. "
                 "So it has no history, recipe or run folder here."
             )
-        return self.known_config
+        return self.config
 
     @cached_property
     def model(self) -> Model:
@@ -144,10 +144,10 @@ class Twin:
     def _built(self, weights: Weights, at: int | None, device: str, fold_ln: bool = False) -> Model:
         from dyckinterp.models import any_model
 
-        origin = Origin.of(self.config, None if at == self.examples else at)
+        origin = Origin.of(self.known_config, None if at == self.examples else at)
         if isinstance(self.source, FolderSource):  # the others' twins go with the standard data
             origin = replace(origin, recipe=self.source.recipe, folder=self.source.folder)
-        return any_model.build(self.config, weights, device, fold_ln, origin)
+        return any_model.build(self.known_config, weights, device, fold_ln, origin)
 
     def seen(self, start: int, stop: int | None = None) -> Dataset:
         """The examples at some places in its training, which are counted from 0, with the labels that it was given.
@@ -157,8 +157,8 @@ class Twin:
         past = self.source.past()
         start = checks.whole("start", start, 0, self.examples - (stop is None))
         stop = start + 1 if stop is None else checks.whole("stop", stop, start, min(self.examples, start + MOST_SEEN))
-        data = past.folder.data(past.recipe, self.config.task)
-        return Examples(data, past.recipe, past.folder, [self.config]).seen(self.config, start, stop)
+        data = past.folder.data(past.recipe, self.known_config.task)
+        return Examples(data, past.recipe, past.folder, [self.known_config]).seen(self.known_config, start, stop)
 
     @property
     def snapshots(self) -> list[int]:
@@ -169,7 +169,7 @@ class Twin:
     def history(self) -> pd.DataFrame:
         import pandas as pd
 
-        return pd.DataFrame(history_columns([self.curves], self.config.task))
+        return pd.DataFrame(history_columns([self.curves], self.known_config.task))
 
     def __getattr__(self, column: str) -> Any:
         if column in self.__dict__.get("row", ()):
@@ -188,7 +188,7 @@ def needs_replay(twin: Twin, points: Sequence[Any]) -> list[bool]:
 
     def needs_it(at: Any) -> bool:
         try:
-            examples = whole_batches(at, twin.config.batch_size)
+            examples = whole_batches(at, twin.known_config.batch_size)
         except ValueError:  # `load` takes None, and says what is wrong with the rest
             return False
         return examples <= twin.examples and examples not in stored

@@ -74,7 +74,7 @@ def _terms(run: Run, twin: Twin, levels: dict[str, Any]) -> list[str]:
         terms += [run.setting(name, level), f"{name}={words}", f"{run.title_of(name)} {words}"]
         terms += [words] if isinstance(level, str) else []
     if run.is_ours:
-        config = twin.config
+        config = twin.known_config
         terms += [config.arch, f"{config.arch}s", f"{config.n_layers}-layer", *mixes.shares_in(config.mix)]
         terms += [part for part in re.split("[-_]", twin.name) if re.search(r"\d", part)]
         terms += [config.parent.name, "fork", "forks"] if config.parent else []

@@ -20,7 +20,11 @@ KEY = (
 def sketch(twin: Twin, is_ours: bool, edges: pd.DataFrame) -> Markup:
     """It holds only numbers, and the names of the twin's parts."""
     if is_ours:
-        layers, heads, attention_only = twin.config.n_layers, twin.config.n_heads or 1, twin.config.attention_only
+        layers, heads, attention_only = (
+            twin.known_config.n_layers,
+            twin.known_config.n_heads or 1,
+            twin.known_config.attention_only,
+        )
     else:
         cfg: Any = twin.model.cfg
         layers, heads, attention_only = cfg.n_layers, cfg.n_heads, cfg.attn_only

@@ -97,7 +97,7 @@ def score(twin: Twin, rule: str, data: Splits, schedule: Schedule) -> float:
     Half of it is for having the rule's label. The other half ranks twins that do not have it yet, by how near their OOD
     accuracy is to the rule's own. That counts for nothing at chance in distribution.
     """
-    points = schedule.evaluations(twin.config.batch_size)
+    points = schedule.evaluations(twin.known_config.batch_size)
     late = twin.history.set_index("examples").reindex(points[len(points) * 4 // 5 :])
     if late["rule"].isna().any():
         raise BadValue(

@@ -118,14 +118,14 @@ def table_at(twins: Population, examples: int) -> pd.DataFrame:
     """Their factors, and their accuracies and labels as they were after this many examples."""
     rows = []
     for twin in twins:
-        history, size = twin.history, twin.config.batch_size
+        history, size = twin.history, twin.known_config.batch_size
         then = history[history["examples"] == -(-examples // size) * size]
         if then.empty or then["rule"].isna().any():
             raise BadValue(
                 f"{twin.name} was trained past {examples:,} examples, and has no label on record there. "
                 "Choose another --out."
             )
-        rows.append({"name": twin.name, **twin.config.factor_columns, **then.drop(columns="loss").iloc[0]})
+        rows.append({"name": twin.name, **twin.known_config.factor_columns, **then.drop(columns="loss").iloc[0]})
     return pd.DataFrame(rows)
 
 

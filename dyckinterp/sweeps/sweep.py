@@ -123,7 +123,7 @@ def _check_preset(options: Options, configs: list[TwinConfig]) -> None:
 
 def _task(options: Options, configs: list[TwinConfig]) -> Task:
     """The one task of these twins, with its code if an option or a parent brings that."""
-    live = [parent.config.task for parent in options.fork or () if isinstance(parent, Twin)]
+    live = [parent.known_config.task for parent in options.fork or () if isinstance(parent, Twin)]
     task = options.task or next(iter(live), configs[0].task)
     for config in configs:
         task.require_same(config.task, f"{config.name} is")

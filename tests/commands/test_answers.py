@@ -26,7 +26,7 @@ def planted(study, experiment, outcome, like="L2-H2-wd0-i0-s0", analysis=lambda 
     twins, model = [], study[like]
     for config in map(di.TwinConfig.from_name, experiments.designs(study)[experiment].twins):
         row = model.row | {"name": config.name} | config.factor_columns | lineage_columns(config) | outcome(config)
-        twins.append(replace(model, known_config=config, row=row, analysis=model.analysis | analysis(config)))
+        twins.append(replace(model, config=config, row=row, analysis=model.analysis | analysis(config)))
     return di.Population(twins, study.data)
 
 

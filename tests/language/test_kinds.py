@@ -142,5 +142,17 @@ def test_a_bad_kind_is_refused_by_name(kinds, message):
 
 def test_the_kinds_and_their_draws_are_fixed():
     """Twins' names spell them, so a change here would give other twins under the same names."""
-    strings = mixed(SMALL, [(kind, 0.05) for kind in di.kinds(SMALL).values()]).train
-    assert string_kinds.checksum(strings) == "8787e531"
+    kinds = di.kinds(SMALL)
+    later = [kinds.pop(name) for name in ("cut-short", "one-missing")]
+    mixes = [mixed(SMALL, [(kind, 0.05) for kind in each]).train for each in (kinds.values(), later)]
+    assert list(map(string_kinds.checksum, mixes)) == ["8787e531", "8acc5f2a"]
+
+
+def test_the_kinds_of_every_length_are_as_described():
+    kinds, train = di.kinds(SMALL), SMALL.train.strings
+    cut, missing = kinds["cut-short"], kinds["one-missing"]
+    assert {1, 2, 3} <= set(map(len, cut.strings)) and cut.labels.tolist() == list(map(is_nested, cut.strings))
+    assert all(any(whole.startswith(string) for whole in train) for string in cut.strings)
+    assert all(is_nested(string) == (string.count("(") == string.count(")")) for string in cut.strings)
+    less_one = {whole[:place] + whole[place + 1 :] for whole in train for place in range(len(whole))}
+    assert set(missing.strings) <= less_one and all(len(string) % 2 for string in missing.strings)

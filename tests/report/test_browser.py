@@ -105,7 +105,7 @@ def test_settings_sort_as_numbers_and_are_found_by_their_names(tab, monkeypatch)
     for mix in ("0.5 closes-first", "0.5 closes-first-off-by-2", "0.9 nested-then-closes"):
         config = replace(twins[0].config, mix=mix)
         row = twins[0].row | {"name": config.name, "mix": mix}
-        mixed.append(replace(twins[0], known_config=config, row=row, analysis=None))
+        mixed.append(replace(twins[0], config=config, row=row, analysis=None))
     twins = twins.with_twins([*twins, *mixed])
     open_without_figures(tab, twins, monkeypatch)
     for table, heading in (("settings", "its change"), ("settings", "their change"), ("tests", "effect")):

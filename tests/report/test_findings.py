@@ -50,7 +50,7 @@ def rows_of(section, name):
 
 def relabelled(twin, **changes):
     config = replace(twin.config, **{key: value for key, value in changes.items() if key not in ("ood_acc", "rule")})
-    return replace(twin, known_config=config, row=twin.row | changes | {"name": config.name}, analysis=None)
+    return replace(twin, config=config, row=twin.row | changes | {"name": config.name}, analysis=None)
 
 
 @pytest.mark.slow

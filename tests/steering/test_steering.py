@@ -132,7 +132,7 @@ def test_a_twin_scores_highest_for_its_own_rule_and_nothing_at_chance(study):
         ({"rule": "NESTD"}, "Did you mean 'NESTED'"),
         ({"rule": "MIXED"}, "the rule 'MIXED' does not exist"),
         ({"kinds": {"odd": lambda s: len(s) % 2 == 1}}, "matches no string"),
-        ({"kinds": None, "budget": 2}, "Give at least 6"),
+        ({"kinds": None, "budget": 2}, "Give at least 7"),
         ({"layers": [1, 2]}, "one setting at a time"),
         ({"first_fresh_seed": 3}, "not fresh"),
         ({"mix": "0.5short"}, "Drop --mix"),

@@ -76,9 +76,9 @@ class Experiment:
 
 def designs(study: Population) -> dict[str, Experiment]:
     """Parents are picked from the study, and its twins regrown."""
-    two_layers = [twin.config for twin in study.where(arch="transformer", n_layers=2)]
-    one_layer = [twin.config for twin in study.where(arch="transformer", n_layers=1)]
-    transformers = sorted((twin.config for twin in study.where(arch="transformer")), key=_shallowest_first)
+    two_layers = [twin.known_config for twin in study.where(arch="transformer", n_layers=2)]
+    one_layer = [twin.known_config for twin in study.where(arch="transformer", n_layers=1)]
+    transformers = sorted((twin.known_config for twin in study.where(arch="transformer")), key=_shallowest_first)
     return {
         "seeds": Experiment(_sliced(_seeds(), lambda config: f"i{config.init_seed // 5 * 5}"), "seeds"),
         "decay": Experiment(
@@ -247,7 +247,7 @@ def _first_of(study: Population, layers: int, rule: str, count: int) -> list[Twi
     if layers == 1:
         table = table[table["weight_decay"] == 0]
     table = table.sort_values(["init_seed", "shuffle_seed", "weight_decay", "n_heads"]).drop_duplicates("init_seed")
-    return [study[name].config for name in table["name"][:count]]
+    return [study[name].known_config for name in table["name"][:count]]
 
 
 def _one_layer_parents(study: Population, each: int) -> list[TwinConfig]:
@@ -273,7 +273,7 @@ def _lstms(study: Population) -> Iterable[TwinConfig]:
 
     Hidden size 256 has one pair of seeds, since each twin takes four times as long.
     """
-    yield from (twin.config for twin in study.where(arch="lstm"))
+    yield from (twin.known_config for twin in study.where(arch="lstm"))
     seeds = [(128, init, order) for order in (1, 2) for init in range(5)] + [(128, 2, 0), (256, 0, 0)]
     for (hidden, init, order), (layers, decay) in product(seeds, ((2, 0), (2, 0.001), (3, 0))):
         yield TwinConfig("lstm", layers, hidden=hidden, weight_decay=decay, init_seed=init, shuffle_seed=order)

@@ -116,7 +116,7 @@ def picks(study: Population) -> list[str]:
                 chosen.append(kind["name"].iloc[0])
     chosen.append(distance_from_typical(study.where(arch="transformer", rule=rules.EQUAL_COUNT)).idxmin())
     kept = [name for name in EXAMPLES if name in study]  # while the study is being built, it lacks some
-    sizes = pd.Series({name: 4 * parameter_count(study[name].config) + _FILE_OVERHEAD for name in kept + chosen})
+    sizes = pd.Series({name: 4 * parameter_count(study[name].known_config) + _FILE_OVERHEAD for name in kept + chosen})
     return sizes.index[sizes.cumsum() <= WEIGHT_BYTES].tolist()
 
 

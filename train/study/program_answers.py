@@ -84,7 +84,7 @@ def shared_votes(study: Population) -> pd.DataFrame:
     counts = np.column_stack([((sign * depths(tokens) > 0) & at_symbols(tokens)).sum(1) for sign in (-1, 1)])
     rows = []
     for twin in study.where(arch="transformer", n_layers=[2, 3], rule=[rules.NESTED, rules.MIXED]):
-        if twin.config.shuffle_seed != DEVELOPED_ON:
+        if twin.known_config.shuffle_seed != DEVELOPED_ON:
             rows.append({"rule": twin.rule} | vote_of(counts, rules.answers(twin.predictions["ood_test"])))
     return pd.DataFrame(rows)
 

@@ -152,7 +152,7 @@ def twins_in(file: Path) -> list[Twin]:
 
 
 def _population(twins: Iterable[Twin], title: str, task: Task) -> Population:
-    return Population(sorted(twins, key=lambda twin: twin.config.order), task, title=title)
+    return Population(sorted(twins, key=lambda twin: twin.known_config.order), task, title=title)
 
 
 def _slices_in(folder: Path, names: set[str] | None = None) -> list[Twin]:

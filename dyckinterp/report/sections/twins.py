@@ -68,7 +68,7 @@ def _with_answers(run: Run) -> pd.DataFrame:
 
 def _places(run: Run) -> list[int]:
     """Our twins sort as in their grid, and others as they were given."""
-    twins = sorted(run.population, key=lambda twin: twin.config.order) if run.is_ours else run.population
+    twins = sorted(run.population, key=lambda twin: twin.known_config.order) if run.is_ours else run.population
     places = {twin.name: place for place, twin in enumerate(twins)}
     return [places[name] for name in run.everyone["name"]]
 
