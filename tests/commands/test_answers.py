@@ -11,7 +11,15 @@ import dyckinterp as di
 from dyckinterp.population import shipped
 from dyckinterp.population.twin import lineage_columns
 from dyckinterp.stats import dynamics
-from train.study import answers, experiments, program_answers, tables, training_string_answers
+from train.study import (
+    answers,
+    experiments,
+    formation_answers,
+    objective_answers,
+    program_answers,
+    tables,
+    training_string_answers,
+)
 
 
 def assert_spans_students_interval(text, changes):
@@ -214,3 +222,39 @@ def test_the_stored_programs_and_the_stored_verification_agree_on_who_rejects_th
     pair = program_answers.on_the_pair(program_answers.held_out(twins)).set_index("name")
     shortest = twins.analysis("verification").groupby("name")["shortest"].first()
     assert 0 < pair["rejects"].mean() < 1 and pair["rejects"].equals(shortest[pair.index] == "()")
+
+
+def test_the_order_of_the_circuits_is_what_a_plain_loop_over_the_stored_heads_gives():
+    twins = di.load_study("formation").where(n_layers=1, weight_decay=0.001)
+    heads, counts = twins.analysis("localization", at="all"), [0, 0, 0, 0]
+    for _, own in heads.groupby("name"):
+        heuristic = own[own["first_symbol"] & (own["gap"] - own["gap_after"] > 0.5)]["examples"].min()
+        counting = own[own["counting"]]["examples"].min()
+        counts[3 if np.isnan(heuristic) else 1 + int(np.sign(heuristic - counting))] += 1
+    cells = [row[1] for row in formation_answers.by_decay(twins)]
+    assert [cell.partition(" (")[0] for cell in cells[:4]] == [f"{count} of 20" for count in counts]
+
+
+def test_contrasts_on_questions_are_paired_and_change_one_thing(study):
+    def outcome(config):
+        centre, is_next_token = config.mix == experiments.CENTRE_EMBEDDED, config.objective == "next-token"
+        accuracy = config.init_seed % 4 / 10 + 0.2 * is_next_token + 0.4 * centre
+        return {"ood_acc": accuracy, "rule": "MAIN" if accuracy > 0.75 else "MIXED"} | config.task.columns
+
+    twins = di.Population(planted(study, "questions", outcome), di.tasks["questions"])
+    rows = [[cell.split()[0] for cell in row[1:]] for row in objective_answers.question_contrasts(twins)]
+    assert rows == [["+0.20", "+0%"], ["+0.40", "+50%"], ["+0.40", "+50%"]]
+
+
+def test_a_twin_is_exact_only_if_every_string_was_tried(study):
+    def analysis(config):
+        tried_to, errs_at = {200: (24, None), 201: (24, 25), 202: (24, 24), 203: (20, None)}.get(
+            config.init_seed, (16, 2)
+        )
+        lengths = range(1, tried_to + 1)
+        wrong = [int(length == errs_at) for length in lengths]
+        return {"exactness": {"length": lengths, "wrong": wrong, "errs_at": [errs_at] * tried_to}}
+
+    table = objective_answers.with_errors(planted(study, "objectives", lambda config: {}, analysis=analysis))
+    assert set(table["init_seed"][table["exact"]]) == {200, 201}
+    assert set(table["init_seed"][table["wrong"] == 0]) == {200, 201, 202, 203}
