@@ -87,8 +87,8 @@ def load_study(name: str) -> Population:
     compute from `pop.history` is that much coarser. `regrow` trains any twin again, and checks it against its `sha256`.
 
     The names are `"seeds"`, `"decay"`, `"adamw"`, `"fate"`, `"teaching"`, `"circuits"`, `"exactness"`, `"LSTMs"`,
-    `"factors"`, `"flips"`, `"effects"`, `"steering"`, `"steering-agreement"`, `"programs"`,
-    and the tasks `"two-brackets"`, `"agreement"` and `"first-or-most"`, alone or after `"programs-"`.
+    `"factors"`, `"flips"`, `"effects"`, `"steering"`, `"steering-agreement"`, `"programs"`, `"formation"`,
+    `"questions"`, and the tasks `"two-brackets"`, `"agreement"` and `"first-or-most"`, alone or after `"programs-"`.
     """
     from dyckinterp.population import shipped
 

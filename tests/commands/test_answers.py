@@ -242,8 +242,8 @@ def test_contrasts_on_questions_are_paired_and_change_one_thing(study):
         return {"ood_acc": accuracy, "rule": "MAIN" if accuracy > 0.75 else "MIXED"} | config.task.columns
 
     twins = di.Population(planted(study, "questions", outcome), di.tasks["questions"])
-    rows = [[cell.split()[0] for cell in row[1:]] for row in objective_answers.question_contrasts(twins)]
-    assert rows == [["+0.20", "+0%"], ["+0.40", "+50%"], ["+0.40", "+50%"]]
+    changes = [figure.split()[0] for figure in objective_answers.question_contrasts(twins).values()]
+    assert changes == ["+0.20", "+0%", "+0.40", "+50%", "+0.40", "+50%"]
 
 
 def test_a_twin_is_exact_only_if_every_string_was_tried(study):

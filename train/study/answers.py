@@ -13,7 +13,7 @@ from dyckinterp.stats.forks import by_parent, pooled
 from dyckinterp.stats.frames import converged
 from dyckinterp.stats.pairing import paired, settings
 from dyckinterp.twins.config import STUDY_EXAMPLES
-from train.study import formation_answers, program_answers, training_string_answers
+from train.study import formation_answers, objective_answers, program_answers, training_string_answers
 from train.study.experiments import HALFWAY, SETTINGS, TASK_DECAY, factor_twins
 from train.study.figures import Figures, share_of, span
 
@@ -230,6 +230,7 @@ _ANALYSES: dict[str, Callable[[Population, Population], Figures]] = {
     "programs": program_answers.figures,
     "two-brackets": _task_effects,
     "first-or-most": _task_effects,
+    "questions": objective_answers.question_figures,
     "formation": formation_answers.figures,
 }
 

@@ -1,9 +1,8 @@
-"""The analysis of the experiments `objectives` and `questions`. It was fixed before any of their twins was seen."""
+"""The analysis of the experiments `objectives` and `questions`. docs/experiments.md says what was added afterwards."""
 
 import pandas as pd
 
 from dyckinterp import rules
-from dyckinterp.interventions.graph import node_of
 from dyckinterp.population.population import Population
 from dyckinterp.report.wording import count_of, mean_of, mean_or_dash, tally, with_interval
 from dyckinterp.stats import analyses
@@ -82,36 +81,33 @@ def objective_figures(twins: Population, _: Population) -> Figures:
 
 def question_outcomes(twins: Population) -> Rows:
     for (_, *cells), table in _settings(twins.table):
-        ood = mean_or_dash(table[converged(table)], "ood_acc")
-        yield *cells, tally(table["rule"]), ood, count_of(table, table["rule"] == MAIN)
+        means = mean_or_dash(table[converged(table)], "ood_acc"), mean_of(table, "ood_acc")
+        yield *cells, tally(table["rule"]), count_of(table, table["rule"] == MAIN), *means
 
 
-def question_contrasts(twins: Population) -> Rows:
+def question_contrasts(twins: Population) -> Figures:
+    """Changes in OOD accuracy are between converged twins, and those in the share of MAIN between all twins."""
     contrasts = {
-        "`next-token` against `answer`": ("objective", "answer", NEXT_TOKEN),
-        "centre-embedded against right-branching copies": ("mix", RIGHT_BRANCHING, CENTRE_EMBEDDED),
-        "centre-embedded copies against the usual ones": ("mix", mixes.NONE, CENTRE_EMBEDDED),
+        "objective": ("objective", "answer", NEXT_TOKEN),
+        "embedding": ("mix", RIGHT_BRANCHING, CENTRE_EMBEDDED),
+        "more_embedding": ("mix", mixes.NONE, CENTRE_EMBEDDED),
     }
-    for title, contrast in contrasts.items():
-        accuracy = mean_or_dash(paired(twins.table, *contrast), "ood_acc_change", "+z.2f")
-        yield title, accuracy, _change_in_share(twins.table, MAIN, *contrast)
+    figures: Figures = {}
+    for key, contrast in contrasts.items():
+        figures[f"{key}_ood"] = mean_or_dash(paired(twins.table, *contrast), "ood_acc_change", "+z.2f")
+        figures[f"{key}_main"] = _change_in_share(twins.table, MAIN, *contrast)
+    return figures
 
 
-def question_circuits(twins: Population) -> Rows:
-    """The circuits of MAIN twins. Settings share their seeds, and the intervals allow for that."""
+def question_figures(twins: Population, _: Population) -> Figures:
+    """With the circuits of the MAIN twins, of all settings."""
     edges = twins.analysis("circuits").query("size > 0")
     table = analyses.with_circuits(twins.where(rule=MAIN).table, edges)
-    edges = edges[edges["name"].isin(table["name"])].assign(node=lambda each: each["target"].map(node_of))
-    yield "edges", mean_of(table, "size", ".1f")
-    yield "faithfulness", mean_of(table, "faithfulness")
-    for layer, title in enumerate(("first", "second")):
-        heads = edges[edges["node"].str.startswith(f"L{layer}H")].groupby("name")["node"].nunique()
-        counted = table.assign(heads=table["name"].map(heads).fillna(0))
-        yield f"heads of the {title} layer, out of 4", mean_of(counted, "heads", ".1f")
-    for route in table["route"].value_counts().index:
-        yield f"twins whose strongest route is `{route}`", count_of(table, table["route"] == route)
-    yield "different sets of edges", f"{edges.groupby('name')[['source', 'target']].apply(_as_set).nunique()} in all"
-
-
-def _as_set(edges: pd.DataFrame) -> frozenset[tuple[str, str]]:
-    return frozenset(zip(edges["source"], edges["target"], strict=True))
+    edges = edges[edges["name"].isin(table["name"])]
+    with_early_head = edges["name"][edges["target"].str.startswith("L0H")]
+    return question_contrasts(twins) | {
+        "size": mean_of(table, "size", ".1f"),
+        "faithfulness": mean_of(table, "faithfulness"),
+        "route": count_of(table, table["route"] == "MLP→v"),
+        "early_head": count_of(table, table["name"].isin(with_early_head)),
+    }

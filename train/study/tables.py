@@ -10,7 +10,7 @@ from dyckinterp.population.population import Population
 from dyckinterp.report.wording import mean_or_dash
 from dyckinterp.stats.frames import converged
 from dyckinterp.twins.factors import spell
-from train.study import formation_answers, program_answers, training_string_answers
+from train.study import formation_answers, objective_answers, program_answers, training_string_answers
 from train.study.experiments import FORK_POINTS, SETTINGS
 from train.study.figures import Figures, Rows, span
 
@@ -109,6 +109,7 @@ def of_experiments(found: Mapping[str, Population]) -> dict[str, Rows]:
         "labels of its twins": program_answers.outlines(program_answers.held_out(found["programs"])),
         "the rule's": program_answers.of_other_tasks(found),
         "decay 0.01": formation_answers.by_decay(found["formation"]),
+        "over all twins": objective_answers.question_outcomes(found["questions"]),
         "its range": [(f"`{task}`", *row) for task in shipped.OTHER_TASKS for row in task_outcomes(found[task])],
     }
 
