@@ -23,6 +23,7 @@ from dyckinterp.models import any_model
 from dyckinterp.models.caching import run_with_cache
 from dyckinterp.models.examination import Examined, HookedTransformer
 from dyckinterp.models.inference import Hook, Tensors, finite
+from dyckinterp.models.switches import switched
 
 Stream = Float[Tensor, "batch pos d_model"]
 Place = tuple[str, tuple[int, ...]]  # a hook point, and the head within it if it has heads
@@ -40,14 +41,8 @@ def inputs_apart(model: HookedTransformer) -> Iterator[None]:
     if model.cfg.n_key_value_heads is not None:
         flags.append("ungroup_grouped_query_attention")
     configs = [getattr(module, "cfg", None) for module in model.modules()]  # a module from another model keeps its own
-    before = [(cfg, flag, getattr(cfg, flag)) for cfg in configs if isinstance(cfg, type(model.cfg)) for flag in flags]
-    try:
-        for cfg, flag, _ in before:
-            setattr(cfg, flag, True)
+    with switched([(cfg, flag, True) for cfg in configs if isinstance(cfg, type(model.cfg)) for flag in flags]):
         yield
-    finally:
-        for cfg, flag, value in before:
-            setattr(cfg, flag, value)
 
 
 class Wiring:

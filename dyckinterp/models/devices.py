@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from dyckinterp.errors import BadValue
+from dyckinterp.models.switches import Switch, switched
 
 
 def available(device: Any) -> str:
@@ -28,17 +29,10 @@ def available(device: Any) -> str:
 def full_float32() -> Iterator[None]:
     """Turns TF32 off, which cuDNN's LSTM takes by default and many scripts turn on. It keeps only three digits."""
     backends: Any = torch.backends
-    switches: list[tuple[Any, str, object]]
     if hasattr(backends.cudnn, "rnn") and hasattr(backends.cudnn.rnn, "fp32_precision"):  # from torch 2.9
         owners = (backends.cuda.matmul, backends.cudnn.rnn, backends.mkldnn.matmul)
-        switches = [(owner, "fp32_precision", "ieee") for owner in owners]
+        switches: list[Switch] = [(owner, "fp32_precision", "ieee") for owner in owners]
     else:
         switches = [(owner, "allow_tf32", False) for owner in (backends.cuda.matmul, backends.cudnn)]
-    before = [(owner, name, getattr(owner, name)) for owner, name, _ in switches]
-    try:
-        for owner, name, value in switches:
-            setattr(owner, name, value)
+    with switched(switches):
         yield
-    finally:
-        for owner, name, value in before:
-            setattr(owner, name, value)
