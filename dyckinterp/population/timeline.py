@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from dyckinterp.language.labels import CONVERGED_ACCURACY, UNCONVERGED
+from dyckinterp.population.converging import converged
 from dyckinterp.twins.config import FACTORS
 
 AT_THE_END = ("converged", "final_rule")  # they describe the twin at the end of its training, in each of its rows
@@ -13,7 +13,6 @@ def with_twin_columns(rows: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
     """A column that the rows have already is kept."""
     if rows.empty:
         return rows
-    converged = table["finished"] & (table["id_acc"] >= CONVERGED_ACCURACY) & (table["rule"] != UNCONVERGED)
-    table = table.assign(converged=converged, final_rule=table["rule"]).set_index("name")
+    table = table.assign(converged=converged(table), final_rule=table["rule"]).set_index("name")
     added = [column for column in TWIN_COLUMNS if column in table and column not in rows]
     return rows.join(table[added], on="name")

@@ -16,6 +16,7 @@ from dyckinterp.language.labels import CONVERGED_ACCURACY, MIXED, UNCONVERGED
 from dyckinterp.language.parts import Parts
 from dyckinterp.language.shipped_tasks import tasks
 from dyckinterp.language.task import as_task
+from dyckinterp.population.converging import converged, converged_at, finished, thresholds
 from dyckinterp.population.population import Population
 from dyckinterp.twins.config import BEYOND_THE_PAPER, FACTORS, SEEDS
 from dyckinterp.twins.factors import spell
@@ -257,33 +258,6 @@ def history_of(twins: Twins) -> pd.DataFrame:
     return history.iloc[np.lexsort((history["examples"], pd.factorize(history["name"])[0]))]
 
 
-def finished(table: pd.DataFrame) -> pd.Series:
-    return table.get("finished", pd.Series(True, table.index)).fillna(True).astype(bool)
-
-
-def converged(table: pd.DataFrame) -> pd.Series:
-    """The finished twins that are right in distribution. Only their OOD accuracy means anything."""
-    keep = finished(table)
-    if "converged" in table:
-        if not table["converged"].astype(object).isin([True, False]).all():
-            raise BadValue("the column `converged` must hold True or False for each twin, with none missing.")
-        return keep & table["converged"].astype(bool)
-    if "id_acc" in table:
-        keep &= table["id_acc"] >= _thresholds(table)
-    if "rule" in table and not {"id_acc", "converged_at"} <= set(table):  # else its label may go by another threshold
-        keep &= table["rule"] != UNCONVERGED
-    return keep
-
-
-def _thresholds(table: pd.DataFrame) -> pd.Series:
-    return table.get("converged_at", pd.Series(np.nan, table.index)).fillna(CONVERGED_ACCURACY)
-
-
-def converged_at(table: pd.DataFrame) -> float:
-    """The ID accuracy that counts as converged. If the rows differ in it, this is the lowest."""
-    return float(_thresholds(table).min()) if len(table) else CONVERGED_ACCURACY
-
-
 def why_left_out(table: pd.DataFrame, value: str | None = None, *, unconverged_too: bool = True) -> str:
     """A clause on the twins that are not `counted`, or that lack a `value`. It is empty if there are none.
 
@@ -306,14 +280,14 @@ def why_left_out(table: pd.DataFrame, value: str | None = None, *, unconverged_t
 
 def unconverged_in_words(table: pd.DataFrame) -> str:
     """What these unconverged twins have in common, to follow the word "twins"."""
-    thresholds = " or ".join(map(spell, _thresholds(table).unique().tolist())) or spell(CONVERGED_ACCURACY)
+    needed = " or ".join(map(spell, thresholds(table).unique().tolist())) or spell(CONVERGED_ACCURACY)
     if "final_rule" in table:
-        return f"that did not finish with an ID accuracy of {thresholds} or more"
+        return f"that did not finish with an ID accuracy of {needed} or more"
     if "converged" in table:
         return "for which the column `converged` is False"
     if "id_acc" not in table:
         return "with the label UNCONVERGED"
-    return f"with an ID accuracy below {thresholds}{', or none' if table['id_acc'].isna().any() else ''}"
+    return f"with an ID accuracy below {needed}{', or none' if table['id_acc'].isna().any() else ''}"
 
 
 def _how_to_count_them(table: pd.DataFrame) -> str:
