@@ -1,5 +1,6 @@
 """Kinds of training string, and mixing them in."""
 
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 
@@ -146,6 +147,11 @@ def test_the_kinds_and_their_draws_are_fixed():
     later = [kinds.pop(name) for name in ("cut-short", "one-missing")]
     mixes = [mixed(SMALL, [(kind, 0.05) for kind in each]).train for each in (kinds.values(), later)]
     assert list(map(string_kinds.checksum, mixes)) == ["8787e531", "8acc5f2a"]
+
+
+def test_an_empty_training_string_adds_nothing_to_the_kinds_that_shorten_strings():
+    with_empty = di.kinds(replace(SMALL, train=SMALL.train + di.Dataset([""])))
+    assert all(with_empty[name] == di.kinds(SMALL)[name] for name in ("cut-short", "one-missing"))
 
 
 def test_the_kinds_of_every_length_are_as_described():

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 
 import numpy as np
+from jaxtyping import Bool, Int
 
 from dyckinterp.language.answers import Truths
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.sentences import explained
 from dyckinterp.language.shipped_tasks.brackets import rules
-from dyckinterp.language.shipped_tasks.brackets.strings import CLOSE, MAX_LENGTH, depths
+from dyckinterp.language.shipped_tasks.brackets.strings import ALPHABET, CLOSE, MAX_LENGTH, depths
 from dyckinterp.language.tokens import end_positions
 
 
@@ -37,14 +38,21 @@ def _around_nested(sentence: str, before: str, after: str) -> Callable[[Dataset]
     return explained(sentence, make)
 
 
+def _brackets_of(strings: Dataset) -> tuple[Bool[np.ndarray, "string place"], Int[np.ndarray, " string"]]:
+    """Which brackets close, and how many each string has. Empty strings are left out."""
+    lengths = end_positions(strings.tokens) - 1
+    return strings.tokens[lengths > 0, 1 : MAX_LENGTH + 1] == CLOSE, lengths[lengths > 0]
+
+
 def _cut_short(train: Dataset) -> Dataset:
     """Beginnings of training strings, of every length.
 
     A string's row says where it is cut. Beginnings that would tell the rules apart are left out.
     """
-    cut = Dataset([string[: 1 + row % len(string)] for row, string in enumerate(train.strings)])
-    nested = rules.nested(cut.tokens)
-    return Dataset(cut.strings, nested)[nested == rules.equal_count(cut.tokens)]
+    closing, lengths = _brackets_of(train)
+    cut = ALPHABET.from_symbols(closing, 1 + np.arange(len(lengths)) % lengths)
+    nested = rules.nested(cut)
+    return Dataset.from_tokens(cut, nested)[nested == rules.equal_count(cut)]
 
 
 def _one_missing(train: Dataset) -> Dataset:
@@ -52,10 +60,10 @@ def _one_missing(train: Dataset) -> Dataset:
 
     A string's row says which bracket that is.
     """
-    even = train[end_positions(train.tokens) % 2 == 1].strings
-    places = [row % len(string) for row, string in enumerate(even)]
-    strings = [string[:place] + string[place + 1 :] for string, place in zip(even, places, strict=True)]
-    return Dataset(strings, np.zeros(len(strings), bool))
+    closing, lengths = _brackets_of(train[end_positions(train.tokens) % 2 == 1])
+    places = np.arange(len(lengths)) % lengths
+    closed_up = np.where(np.arange(MAX_LENGTH) < places[:, None], closing, np.roll(closing, -1, axis=1))
+    return Dataset.from_tokens(ALPHABET.from_symbols(closed_up, lengths - 1), np.zeros(len(lengths), bool))
 
 
 KINDS: dict[str, Callable[[Dataset], Dataset]] = {
