@@ -222,7 +222,8 @@ def _summary(fit: fitting.Fit, strings: Strings, alphabet: Alphabet) -> str:
         if fit.gates and fit.start > 0:
             return f"It says True just when {needs}."
         return f"It says {fit.start > 0} to nearly every string."
-    sway = strings.values(list(fit.weights))[strings.passing(fit.gates)].std(0) * np.abs(list(fit.weights.values()))
+    spread = strings.values(list(fit.weights))[strings.passing(fit.usual_gates)].std(0)
+    sway = spread * np.abs(list(fit.weights.values()))
     heaviest = source.in_words(list(fit.weights)[sway.argmax()], alphabet)
     vote = f"a weighted vote over the string is above 0. The term that moves the vote most counts {heaviest}"
     return f"It says True when {needs}, and {vote}." if needs else f"It says True when {vote}."

@@ -148,6 +148,12 @@ class Fit(NamedTuple):
     start: float  # of the vote. Without terms, only its sign matters
     weights: dict[Term, float]
     exception: tuple[Test, ...] = ()  # a string that passes all of these need not pass the first gate
+    exception_is_usual: bool = False  # whether it lets more of the accepted strings through than the first gate does
+
+    @property
+    def usual_gates(self) -> tuple[Test, ...]:
+        """The tests by which most of the accepted strings get through."""
+        return (*self.exception, *self.gates[1:]) if self.exception_is_usual else self.gates
 
     @property
     def cost(self) -> int:
@@ -198,7 +204,13 @@ def _with_exception(fit: Fit, strings: Strings, said: Truths) -> Fit:
     costs = WORTH_A_NUMBER * len(said) * np.array([test.is_fitted for test in tests])
     worth = (passes * gains.astype(np.float32)) @ passes.T - costs - costs[:, None] + np.diag(costs + 0.5)
     one, other = np.unravel_index(worth.argmax(), worth.shape)
-    return fit._replace(exception=tuple(dict.fromkeys([tests[one], tests[other]]))) if worth.max() > 1 else fit
+    if worth.max() <= 1:
+        return fit
+    exception = tuple(dict.fromkeys([tests[one], tests[other]]))
+    by_gate, by_exception = strings.passing(fit.gates[:1]), strings.passing(exception)
+    if (by_gate | by_exception).all():  # together they test nothing
+        return fit._replace(gates=fit.gates[1:])
+    return fit._replace(exception=exception, exception_is_usual=bool(by_exception[said].sum() > by_gate[said].sum()))
 
 
 def _fits(strings: Strings, gates: tuple[Test, ...], terms: list[Term], values: Values, said: Truths) -> Iterator[Fit]:

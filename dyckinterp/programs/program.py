@@ -28,6 +28,7 @@ class Program:
         functions: The variables that you or the task gave as functions, by the names under which the source calls them.
         description: What the source does, in words.
         outline: Its tests, and what its vote is on. Programs that differ only in the vote's terms have the same one.
+            Where a string may pass by either of two tests, it has only the one by which more accepted strings do.
         numbers: Its fitted numbers, by what each is for.
         scrub: What scrubbing showed of the network. All else was only fitted to the twin's answers.
         scrubbed_at_end: Whether that was the last layer's output at END, which shows no more than the answers do.

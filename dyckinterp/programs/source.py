@@ -54,10 +54,10 @@ def gates_in_words(fit: Fit) -> str:
 
 
 def outline_of(fit: Fit) -> str:
-    """The tests and the vote, without the vote's terms and without any exception."""
+    """The tests and the vote, without the vote's terms. Of a test and its exception, it has the more usual one."""
     if not fit.weights and not (fit.gates and fit.start > 0):
         return f"always {fit.start > 0}"
-    parts = sorted(test_in_words(test, True) for test in fit.gates)
+    parts = sorted(test_in_words(test, True) for test in fit.usual_gates)
     if fit.weights:
         names = sorted(_names_in(fit.weights) - {TOKEN, POSITION})
         parts.append(f"a vote on {', '.join(name.replace('_', ' ') for name in names) or 'symbols and their places'}")

@@ -183,6 +183,27 @@ def test_the_source_computes_what_was_fitted(name, seed):
     assert list(map(answer, texts)) == fit.answers(strings).tolist() and answer("") in (True, False)
 
 
+def outline_and_answers(gate, accepts):
+    """Of a fit that begins with that gate, on all strings of 5 and of 8 brackets."""
+    texts, task = all_strings(5) + all_strings(8), di.tasks["brackets"]
+    used = [variables.built_in(task)[name] for name in ("token", "position", "depth")]
+    strings, said = Strings(used, task.alphabet.encode(texts)), np.array(list(map(accepts, texts)))
+    fit = fitting._with_exception(fitting.Fit((gate,), 1, {}), strings, said)
+    return source.outline_of(fit), fit.answers(strings).tolist() == said.tolist()
+
+
+@pytest.mark.parametrize("first_tested", [0, 1])
+def test_an_outline_names_the_test_by_which_most_accepted_strings_pass(first_tested):
+    """70 of these strings end at depth 0, and 10 at depth 1."""
+    gate = fitting.Test("depth", "==", first_tested)
+    found = outline_and_answers(gate, lambda string: string.count("(") - string.count(")") in (0, 1))
+    assert found == ("the final depth is 0", True)
+
+
+def test_a_gate_whose_exception_lets_all_other_strings_through_is_dropped():
+    assert outline_and_answers(fitting.Test("token", "==", ")"), lambda string: True) == ("always True", True)
+
+
 def test_a_users_variable_is_found_and_called():
     def lead(prefix):
         return 2 * prefix.count("(") - len(prefix)

@@ -13,8 +13,9 @@ from dyckinterp.stats import analyses, frames
 BY = ["arch", "n_layers"]
 AGREEMENTS = {"agreement": "agreement of the program", "rule_agreement": "agreement of the rule"}
 _OUTLINE = prose(
-    "A program's *outline* says what a string needs for the answer True. A *vote* adds up a number for each symbol, "
-    "which goes by the symbol and by the variables named, and says True if the sum is above 0."
+    "A program's *outline* says what a string usually needs for the answer True, and leaves out any exception. "
+    "A *vote* adds up a number for each symbol, which goes by the symbol and by the variables named, and says True if "
+    "the sum is above 0."
 )
 
 
