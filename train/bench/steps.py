@@ -17,7 +17,7 @@ from dyckinterp.kernel.gpu import GpuUnusable
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.drawing import make_data
 from dyckinterp.language.task import DEFAULT_TASK
-from dyckinterp.language.tokens import end_positions
+from dyckinterp.language.tokens import Tokens, end_positions
 from dyckinterp.models.devices import available
 from dyckinterp.training.choice import CPU_STACK, Choice, is_cuda
 from dyckinterp.training.engines.native import as_the_kernel_takes
@@ -103,21 +103,34 @@ def _spelled(times: Iterable[float]) -> str:
     return " / ".join(f"{ms:.3g}" for ms in times) + " ms"
 
 
-def _product_flops(train: Dataset) -> float:
+def _rows(train: Dataset, config: TwinConfig) -> tuple[Tokens, np.ndarray, np.ndarray]:
+    """The tokens and labels of BATCHES, and how many tokens of each row the twin reads."""
+    tokens, labels, lengths = as_the_kernel_takes(train[BATCHES.ravel()], config)
+    return tokens, labels, end_positions(tokens) + 1 if lengths is None else lengths
+
+
+def _product_flops(train: Dataset, config: TwinConfig) -> float:
     """The operations in the kernel's weight products, forward and backward, for one step at each depth."""
-    strings = [[f"^{train.strings[row]}$" for row in batch] for batch in BATCHES[:200]]
+    tokens, _, lengths = _rows(train, config)
+    strings = [[tokens[row, : lengths[row]].tobytes() for row in batch] for batch in BATCHES[:200]]
     nodes = np.mean([len({s[: i + 1] for s in batch for i in range(len(s))}) for batch in strings])
     cells = np.mean([len({cell for s in batch for cell in enumerate(s)}) for batch in strings])
-    last, first, middle = 12 * BATCH_SIZE, 3 * cells + 9 * nodes, 12 * nodes  # rows times width² a layer
-    return float(6 * D_MODEL**2 * sum(last + first * (depth > 1) + middle * max(depth - 2, 0) for depth in DEPTHS))
+    total = 0.0  # rows times matrices of the width squared, of which a layer has 12
+    for depth in DEPTHS:
+        layers = [3 * cells + 9 * nodes, *[12 * nodes] * (depth - 1)]
+        if config.objective != NEXT_TOKEN:
+            layers[-1] = 12 * BATCH_SIZE
+        total += sum(layers)
+    return float(6 * D_MODEL**2 * total)
 
 
-def _peak_flops(isa: str) -> float:
+def _share_of_peak(isa: str, flops: float, milliseconds: float) -> str:
     def rate() -> float:
         began = time.perf_counter()
         return cpu.spin(isa, 10_000_000) / (time.perf_counter() - began)
 
-    return max(rate() for _ in range(5))
+    peak = max(rate() for _ in range(5))
+    return f"{flops / milliseconds * 1e3 / peak:.0%} of the core's {peak / 1e9:.0f} GFLOP/s"
 
 
 def engines(device: str) -> Iterator[Row]:
@@ -150,8 +163,8 @@ def engines(device: str) -> Iterator[Row]:
     for name in table.index.drop(STOCK):
         yield Row(f"a step at 1 / 2 / 3 layers: {name}", spelled[name], spelled[STOCK], totals[STOCK] / totals[name])
     for isa in (isa for isa in isas if isa != "portable"):
-        reached, peak = _product_flops(train) / totals[f"native ({isa})"] * 1e3, _peak_flops(isa)
-        yield Row(f"weight products on native ({isa})", f"{reached / peak:.0%} of the core's {peak / 1e9:.0f} GFLOP/s")
+        share = _share_of_peak(isa, _product_flops(train, shapes[0]), totals[f"native ({isa})"])
+        yield Row(f"weight products on native ({isa})", share)
 
     config = TwinConfig("lstm", n_layers=2, hidden=128)
     lstms = {"bare nn.LSTM": _baseline_runner(baselines.bare_lstm(config, train))}
@@ -180,14 +193,14 @@ def factors() -> Iterator[Row]:
 def _jax_milliseconds(config: TwinConfig, train: Dataset) -> float:
     from train.bench import jax_peer
 
-    tokens, labels, lengths = as_the_kernel_takes(train[BATCHES.ravel()], config)
-    rows = jax_peer.Rows(tokens, labels, end_positions(tokens) + 1 if lengths is None else lengths)
+    rows = jax_peer.Rows(*_rows(train, config))
     return 1e3 * jax_peer.seconds_per_step(cpu.Shape.of(config), rows, batch=BATCH_SIZE)
 
 
 def objectives() -> Iterator[Row]:
     """A step of the CPU kernel under each objective, beside stock TransformerLens and, if it is installed, JAX."""
-    native, has_jax = Choice("native", isa=cpu.pick_isa(None)), find_spec("jax") is not None
+    isa, has_jax = cpu.pick_isa(None), find_spec("jax") is not None
+    native = Choice("native", isa=isa)
     if not has_jax:
         print('JAX is left out, since it is not installed. `pip install -e ".[peers]"` adds it.')
     for task in (di.tasks[DEFAULT_TASK], di.tasks["questions"]):
@@ -205,6 +218,8 @@ def objectives() -> Iterator[Row]:
             for peer, theirs in table.items():
                 work = f"a step of `{task.name}` under `{objective}` at 1 / 2 / 3 layers: {native}, against {peer}"
                 yield Row(work, _spelled(ours), _spelled(theirs), theirs.sum() / ours.sum())
+            share = _share_of_peak(isa, _product_flops(train, config), ours.sum())
+            yield Row(f"weight products of `{task.name}` under `{objective}`", share)
 
 
 def tasks() -> Iterator[Row]:
