@@ -88,7 +88,8 @@ def load_study(name: str) -> Population:
 
     The names are `"seeds"`, `"decay"`, `"adamw"`, `"fate"`, `"teaching"`, `"circuits"`, `"exactness"`, `"LSTMs"`,
     `"factors"`, `"flips"`, `"effects"`, `"steering"`, `"steering-agreement"`, `"programs"`, `"formation"`,
-    `"questions"`, and the tasks `"two-brackets"`, `"agreement"` and `"first-or-most"`, alone or after `"programs-"`.
+    `"objectives"`, `"programs-objectives"`, `"questions"`, and the tasks `"two-brackets"`, `"agreement"` and
+    `"first-or-most"`, alone or after `"programs-"`.
     """
     from dyckinterp.population import shipped
 

@@ -19,14 +19,16 @@ def _joined(twins: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
     return twins.drop(columns=results.columns, errors="ignore").join(results, on="name", how="inner")
 
 
-def with_circuits(twins: pd.DataFrame, edges: pd.DataFrame) -> pd.DataFrame:
+def with_circuits(twins: pd.DataFrame, edges: pd.DataFrame, layer: int | None = None) -> pd.DataFrame:
     """The twins that have a circuit, with its figures and its `route`.
 
-    That is the kind of edge into the last layer's heads that has the largest absolute effect in all, or "none".
+    That is the kind of edge into the heads of `layer` that has the largest absolute effect in all, or "none". The
+    default is each twin's last layer.
     """
     edges = edges[edges["size"] > 0].merge(twins[["name", "n_layers"]], on="name")
     figures = edges.groupby("name")[["size", "faithfulness", "random", "told_apart"]].first()
-    inward = edges.loc[[row.target.startswith(f"L{row.n_layers - 1}H") for row in edges.itertuples()]]
+    edges["into"] = edges["n_layers"] - 1 if layer is None else layer
+    inward = edges.loc[[row.target.startswith(f"L{row.into}H") for row in edges.itertuples()]]
     effects = inward["effect"].abs().groupby([inward["name"], inward["kind"]]).sum().reset_index()
     routes = effects.sort_values("effect").groupby("name")["kind"].last()
     return _joined(twins, figures.assign(route=routes.reindex(figures.index, fill_value="none")))
@@ -43,6 +45,18 @@ def verified(twins: pd.DataFrame, checked: pd.DataFrame) -> pd.DataFrame:
     totals["wrong"] = totals["wrong"].where(totals["strings"] > 0)
     table = _joined(twins, totals)
     return table[table["rule"] == table["against"]]
+
+
+def with_known_errors(twins: pd.DataFrame, checked: pd.DataFrame) -> pd.DataFrame:
+    """From the table `exactness`: the length of the shortest error known, and that up to which all were tried."""
+    by_name = checked.astype({"errs_at": "Int64"}).groupby("name")
+    return _joined(twins, by_name.agg(errs_at=("errs_at", "first"), tried_to=("length", "max")))
+
+
+def exact_to(twins: pd.DataFrame, length: int) -> pd.Series:
+    """Which twins of `with_known_errors` were tried on every string of up to this length, and made no error."""
+    errs_later = (twins["errs_at"] > length).fillna(True).astype(bool)
+    return (twins["tried_to"] >= length) & errs_later
 
 
 def tested_flips(twins: pd.DataFrame, flips: pd.DataFrame) -> pd.DataFrame:

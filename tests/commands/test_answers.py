@@ -98,7 +98,7 @@ def test_a_fork_that_teaching_breaks_is_not_taken_for_nested(study):
 
     figures = answers._teaching(planted(study, "teaching", outcome), study)
     assert [figures[f"nested_1_{taught}"][0] for taught in (0, 50, 500, 5000, 50000)] == list("00096")
-    assert (figures["ood_1_50000"], figures["unconverged_1_50000"]) == ("0.90", 3)
+    assert figures["ood_1_50000"] == "0.90"
 
 
 def test_an_lstms_count_is_sought_in_its_first_layer(study):
@@ -249,7 +249,7 @@ def test_contrasts_on_questions_are_paired_and_change_one_thing(study):
 def test_a_twin_is_exact_only_if_every_string_was_tried(study):
     def analysis(config):
         tried_to, errs_at = {200: (24, None), 201: (24, 25), 202: (24, 24), 203: (20, None)}.get(
-            config.init_seed, (16, 2)
+            config.init_seed, (16, 2 + config.init_seed % 2)
         )
         lengths = range(1, tried_to + 1)
         wrong = [int(length == errs_at) for length in lengths]
@@ -258,3 +258,4 @@ def test_a_twin_is_exact_only_if_every_string_was_tried(study):
     table = objective_answers.with_errors(planted(study, "objectives", lambda config: {}, analysis=analysis))
     assert set(table["init_seed"][table["exact"]]) == {200, 201}
     assert set(table["init_seed"][table["wrong"] == 0]) == {200, 201, 202, 203}
+    assert set(table["init_seed"][table["wrong_if_even"] > 0]) == {204, 206, 208, 210}

@@ -249,7 +249,17 @@ def test_twins_without_a_known_error_are_counted(shallow):
     ]
     found = section_of(exactness, twins.with_twins(stored))
     assert found.findings[-1] == "An error against NESTED was found in 3 of 5 converged twins."
+    assert found.findings[-2] == "NESTED holds on every string of up to 16 symbols in 3 of 5 converged twins."
     assert rows_of(found, "exactness") == [["2 of 5", "7"]]
+
+
+def test_a_finding_names_the_unusual_setting_in_which_alone_it_was_tested():
+    """Only the twins on the mix have both objectives, and only those that predict next tokens have both data."""
+    found = section_of(factors, di.load_study("programs-objectives").where(n_layers=2)).findings
+    assert [sentence.partition(", OOD")[0] for sentence in sorted(found)] == [
+        "In twins with mix=0.25 cut-short + 0.25 one-missing",
+        "In twins with objective=next-token",
+    ]
 
 
 def test_a_timeline_says_when_each_circuit_formed_and_which_was_lost(study):

@@ -15,7 +15,7 @@ from dyckinterp.stats.pairing import paired, settings
 from dyckinterp.twins.config import STUDY_EXAMPLES
 from train.study import formation_answers, objective_answers, program_answers, training_string_answers
 from train.study.experiments import HALFWAY, SETTINGS, TASK_DECAY, factor_twins
-from train.study.figures import Figures, share_of, span
+from train.study.figures import Figures, ood_change, routes, share_of, span
 
 
 def answers(found: Mapping[str, Population], study: Population) -> Figures:
@@ -86,7 +86,6 @@ def _teaching(twins: Population, _: Population) -> Figures:
         key = _key(layers, round(share * (STUDY_EXAMPLES - HALFWAY)))
         figures[f"nested_{key}"] = count_of(forks, forks["rule"] == rules.NESTED)
         figures[f"ood_{key}"] = f"{forks['ood_acc'][converged(forks)].mean():.2f}"
-        figures[f"unconverged_{key}"] = (~converged(forks)).sum()
     return figures | {"best_1": f"{twins.where(n_layers=1).table['ood_acc'].max():.2f}"}
 
 
@@ -99,7 +98,7 @@ def _circuits(twins: Population, _: Population) -> Figures:
         own = {
             "found": f"{len(table)} of {len(labelled)}",
             "size": mean_of(table, "size", ".1f"),
-            "routes": ", ".join(f"`{kind}` in {count}" for kind, count in table["route"].value_counts().items()),
+            "routes": routes(table),
             "route_from_mlp": share_of(table, table["route"].str.startswith("MLP")),
         }
         own |= {column: mean_of(table, column) for column in ("faithfulness", "random", "told_apart")}
@@ -190,13 +189,9 @@ def _task_effects(twins: Population, _: Population) -> Figures:
     table = twins.table.query("arch == 'transformer'")
     table = table[converged(table)]
     return {
-        "layers": _change(table, "n_layers", 1, 2),
-        "decay_1": _change(table[table["n_layers"] == 1], "weight_decay", 0, TASK_DECAY),
+        "layers": ood_change(table, "n_layers", 1, 2),
+        "decay_1": ood_change(table[table["n_layers"] == 1], "weight_decay", 0, TASK_DECAY),
     }
-
-
-def _change(table: pd.DataFrame, factor: str, before: float, after: float) -> str:
-    return mean_or_dash(paired(table, factor, before, after), "ood_acc_change", "+z.2f")
 
 
 def _prediction(regrown: Population, new: Population) -> Figures:
@@ -230,6 +225,7 @@ _ANALYSES: dict[str, Callable[[Population, Population], Figures]] = {
     "programs": program_answers.figures,
     "two-brackets": _task_effects,
     "first-or-most": _task_effects,
+    "objectives": objective_answers.objective_figures,
     "questions": objective_answers.question_figures,
     "formation": formation_answers.figures,
 }

@@ -107,9 +107,7 @@ def designs(study: Population) -> dict[str, Experiment]:
         },
         "objectives": Experiment(_sliced(_objectives(), _setting_and_seeds), "paper", ("exactness",)),
         "programs-objectives": Experiment(
-            _sliced((c for c in _objectives() if (c.n_layers, c.objective) == (2, NEXT_TOKEN)), _setting_and_seeds),
-            "paper",
-            ("circuits", "programs"),
+            _sliced(filter(_may_be_nearly_exact, _objectives()), _setting_and_seeds), "paper", ("circuits", "programs")
         ),
         "questions": Experiment(_sliced(_questions(), _setting_and_seeds), "questions", ("circuits",)),
         "formation": Experiment(_sliced(_formation(), _depth_and_decay), "paper", ("edges",), FORMATION_POINTS),
@@ -203,6 +201,11 @@ def _objectives() -> Iterable[TwinConfig]:
     settings = [(2, mixes.NONE), (1, mixes.NONE), (2, EVERY_LENGTH), (3, mixes.NONE)]
     for (layers, mix), objective, seed in product(settings, (NEXT_TOKEN, "answer"), OBJECTIVE_SEEDS):
         yield TwinConfig(n_layers=layers, n_heads=2, init_seed=seed, shuffle_seed=seed, objective=objective, mix=mix)
+
+
+def _may_be_nearly_exact(config: TwinConfig) -> bool:
+    """The study's own twins stand for the deeper classifiers on the usual data."""
+    return config.n_layers > 1 and (config.objective == NEXT_TOKEN or config.mix == EVERY_LENGTH)
 
 
 def _questions() -> Iterable[TwinConfig]:

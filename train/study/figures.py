@@ -1,4 +1,4 @@
-"""The figures that the text of docs/results.md quotes, computed from the study."""
+"""The figures that the text of docs/results.md quotes, and the ways of writing a figure that the analyses share."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -8,8 +8,9 @@ import pandas as pd
 from dyckinterp import rules, stats
 from dyckinterp.language.tokens import end_positions
 from dyckinterp.population.population import Population
-from dyckinterp.report.wording import with_interval
+from dyckinterp.report.wording import mean_or_dash, with_interval
 from dyckinterp.stats import crossed
+from dyckinterp.stats.pairing import paired
 
 Figures = dict[str, object]
 Rows = Iterable[Sequence[object]]  # of a table in the docs
@@ -23,6 +24,15 @@ def figures_of(study: Population) -> Figures:
 
 def share_of(table: pd.DataFrame, hits: Any) -> str:
     return with_interval(crossed.proportion(table, hits), ".0%")
+
+
+def ood_change(table: pd.DataFrame, factor: str, before: object, after: object) -> str:
+    """The mean change in OOD accuracy, between converged twins that differ in nothing else."""
+    return mean_or_dash(paired(table, factor, before, after), "ood_acc_change", "+z.2f")
+
+
+def routes(table: pd.DataFrame) -> str:
+    return ", ".join(f"`{kind}` in {count}" for kind, count in table["route"].value_counts().items())
 
 
 def span(values: pd.Series, digits: int) -> str:

@@ -11,7 +11,7 @@ from dyckinterp.stats.pairing import counterparts, paired, paired_change
 from dyckinterp.twins import mixes
 from dyckinterp.twins.config import NEXT_TOKEN
 from train.study.experiments import CENTRE_EMBEDDED, EVERY_LENGTH, RIGHT_BRANCHING
-from train.study.figures import Figures, Rows
+from train.study.figures import Figures, Rows, ood_change, routes
 from train.study.program_answers import SLIGHT, quartiles
 
 SHORT, LONGEST = 16, 24  # brackets. Every twin is tried on all strings up to the first
@@ -40,28 +40,33 @@ def outcomes(twins: Population) -> Rows:
 def with_errors(twins: Population) -> pd.DataFrame:
     """`errs_at` is the length of the shortest error known. A twin is `exact` only if every string was tried."""
     checked = twins.analysis("exactness")
-    by_twin = checked.groupby("name").agg(errs_at=("errs_at", "first"), tried_to=("length", "max"))
-    by_twin["wrong"] = checked[checked["length"] <= SHORT].groupby("name")["wrong"].sum()
-    table = twins.table.join(by_twin.astype(float), on="name")
-    return table.assign(exact=(table["tried_to"] == LONGEST) & ~(table["errs_at"] <= LONGEST))
+    short = checked[checked["length"] <= SHORT]
+    by_twin = {
+        "wrong": short.groupby("name")["wrong"].sum(),
+        "wrong_if_even": short[short["length"] % 2 == 0].groupby("name")["wrong"].sum(),
+    }
+    table = analyses.with_known_errors(twins.table, checked).join(pd.DataFrame(by_twin), on="name")
+    return table.assign(exact=analyses.exact_to(table, LONGEST))
 
 
 def errors(twins: Population) -> Rows:
     for cells, table in _settings(with_errors(twins).query("n_layers > 1")):
-        wrong = f"{table['wrong'].median():,.0f}", f"{table['wrong'].min():,.0f}"
-        yield *cells, *wrong, count_of(table, table["wrong"] == 0), count_of(table, table["exact"])
+        wrong = f"{table['wrong'].median():,.10g}", f"{table['wrong'].min():,.0f}"
+        without_errors = table["wrong_if_even"] == 0, table["wrong"] == 0, table["exact"]
+        yield *cells, *wrong, *(count_of(table, each) for each in without_errors)
 
 
 def programs(twins: Population) -> Rows:
+    """A route leads into the second layer's heads, in deeper twins too, so that all compare with `circuits`."""
     found = twins.table.merge(twins.analysis("programs"), on="name")
-    circuits = analyses.with_circuits(twins.table, twins.analysis("circuits"))
+    circuits = analyses.with_circuits(twins.table, twins.analysis("circuits"), layer=1)
     for cells, table in _settings(found):
         own, slight = circuits[circuits["name"].isin(table["name"])], table[table["strings"] == SLIGHT]
         each = analyses.on_ood_strings(table)
         outlines = each["outline"].where(each["fits"], "no short program fits").value_counts()
         in_words = "; ".join(f"{outline} ({count})" for outline, count in outlines.items())
         agreements = (quartiles(slight[column], ".2f") for column in ("rule_agreement", "agreement"))
-        yield cells[1], count_of(own, own["route"] == "MLP→v"), *agreements, in_words
+        yield *cells, routes(own), *agreements, in_words
 
 
 def _change_in_share(table: pd.DataFrame, rule: str, factor: str, before: str, after: str) -> str:
@@ -72,7 +77,11 @@ def _change_in_share(table: pd.DataFrame, rule: str, factor: str, before: str, a
 
 def objective_figures(twins: Population, _: Population) -> Figures:
     table = with_errors(twins)
-    figures: Figures = {"exact": f"{table['exact'].sum()} of {len(table)}"}
+    exact = table[table["exact"]]
+    figures: Figures = {
+        "exact": f"{len(exact)} of {len(table)}",
+        "later_errors": " and ".join(f"{length:g}" for length in exact["errs_at"]),
+    }
     for (layers, objective), each in table[table["mix"] == mixes.NONE].groupby(["n_layers", "objective"]):
         rule = rules.FIRST_SYMBOL if layers == 1 else rules.NESTED
         figures[f"{layers}_{objective}"] = count_of(each, each["rule"] == rule)
@@ -94,7 +103,7 @@ def question_contrasts(twins: Population) -> Figures:
     }
     figures: Figures = {}
     for key, contrast in contrasts.items():
-        figures[f"{key}_ood"] = mean_or_dash(paired(twins.table, *contrast), "ood_acc_change", "+z.2f")
+        figures[f"{key}_ood"] = ood_change(twins.table, *contrast)
         figures[f"{key}_main"] = _change_in_share(twins.table, MAIN, *contrast)
     return figures
 

@@ -109,6 +109,9 @@ def of_experiments(found: Mapping[str, Population]) -> dict[str, Rows]:
         "labels of its twins": program_answers.outlines(program_answers.held_out(found["programs"])),
         "the rule's": program_answers.of_other_tasks(found),
         "decay 0.01": formation_answers.by_decay(found["formation"]),
+        "its change from `answer`": objective_answers.outcomes(found["objectives"]),
+        "exact to 24": objective_answers.errors(found["objectives"]),
+        "what the programs need to say True": objective_answers.programs(found["programs-objectives"]),
         "over all twins": objective_answers.question_outcomes(found["questions"]),
         "its range": [(f"`{task}`", *row) for task in shipped.OTHER_TASKS for row in task_outcomes(found[task])],
     }

@@ -80,16 +80,17 @@ def _shares(run: Run, twins: pd.DataFrame, checked: pd.DataFrame) -> dict[tuple[
 
 def _add_against_the_first_rule(run: Run, result: Section, checked: pd.DataFrame) -> None:
     result.tables["exactness"], rule = checked, run.rules[0]
-    by_twin = (
-        checked.astype({"errs_at": "Int64"}).groupby("name").agg(errs_at=("errs_at", "first"), length=("length", "max"))
-    )
-    twins = run.good.drop(columns=by_twin.columns, errors="ignore").join(by_twin, on="name")
+    twins = analyses.with_known_errors(run.good, checked)
+    longest = twins["tried_to"].max()
+    is_exact = analyses.exact_to(twins, longest)
+    if is_exact.any():
+        result.find(f"{rule} holds on every string of up to {longest} symbols in {out_of(is_exact)} converged twins.")
     result.find(f"An error against {rule} was found in {out_of(twins['errs_at'].notna())} converged twins.")
     each_twin = table(
         "errors",
         names(twins),
         labels(twins),
-        column("all strings tried up to length", twins["length"]),
+        column("all strings tried up to length", twins["tried_to"]),
         column("length of the shortest known error", twins["errs_at"]),
     )
     result.add(

@@ -15,6 +15,7 @@ from dyckinterp.report.wording import joined, mean_of, prose
 from dyckinterp.stats import frames
 from dyckinterp.stats.comparison import MOST_LEVELS, holm
 from dyckinterp.stats.pairing import paired
+from dyckinterp.twins.config import BEYOND_THE_PAPER, FACTORS
 
 MOST_IN_ALL_PAIRS = 4  # levels. Of more, each is compared with the first alone
 LONGEST_LEVELS = 50  # characters of the levels that one finding names
@@ -118,13 +119,28 @@ def _clear(run: Run, done: pd.DataFrame) -> Iterator[str]:
     for factor, rows in done[done["p_holm"] < SIGNIFICANT].groupby("factor", sort=False):
         places: dict[str, list[str]] = {}
         for keys, group in frames.groups_of(rows, within):
-            places.setdefault(_direction(run, factor, group), []).append(run.twins_with(keys))
+            tested = keys | _unusual_in_all_pairs(run, factor, keys)
+            places.setdefault(_direction(run, factor, group), []).append(run.twins_with(tested))
         for direction, twins in places.items():
             yield (
                 f"OOD accuracy {direction}."
                 if twins == ["twins"]
                 else f"In {_together(twins)}, OOD accuracy {direction}."
             )
+
+
+def _unusual_in_all_pairs(run: Run, factor: str, keys: dict[str, Any]) -> dict[str, Any]:
+    """The settings, other than defaults, that all the twins with a counterpart have. A finding holds only for those."""
+    others = [name for name in run.factors if name != factor]
+    if not (run.is_ours and others):
+        return {}
+    twins = run.good
+    for name, level in keys.items():
+        twins = twins[twins[name] == level] if pd.notna(level) else twins
+    compared = twins.groupby(others, dropna=False).filter(lambda alike: alike[factor].nunique(dropna=False) > 1)
+    shared = [name for name in others if name in BEYOND_THE_PAPER and compared[name].nunique(dropna=False) == 1]
+    settings = {name: compared[name].iloc[0] for name in shared}
+    return {name: level for name, level in settings.items() if pd.notna(level) and level != FACTORS[name].default}
 
 
 def _together(twins: list[str]) -> str:
