@@ -18,9 +18,10 @@ from dyckinterp.twins.config import FACTORS
 
 MOST_LEVELS = 50
 UNEVEN = 0.2  # two sides are confounded with a factor if their shares of one of its levels differ by more than this
+SHARED = "_shared_levels"
 Groups = Mapping[Any, Any] | Iterable[Any] | None
 _FIGURES = ["mean_a", "mean_b", "u", "p_value", "p_holm", "p_independent", "effect", "low", "high"]
-_RESULT = ["a", "b", "n_a", "n_b", "n_left_out", *_FIGURES, "note"]
+_RESULT = ["a", "b", "n_a", "n_b", "n_left_out", *_FIGURES, "note", SHARED]
 # The columns of our own tables that are no setting. Any other column is the user's, and may be one.
 _NO_SETTINGS = {"name", "id_acc", "ood_acc", "rule", "settled", "finished", "false_after_open", "false_after_close"}
 _NO_SETTINGS |= {"engine", "numerics", "sha256", "shipped", "cluster", "head_type", "converged", "converged_at"}
@@ -58,6 +59,13 @@ def compare(
         A row for each pair of levels, `a` and `b`, in each group. `note` names any other hyperparameter on which the
         two sides differ, or over which they are pooled.
     """
+    return compare_with_shared_levels(twins, factor, within, groups, value, matched=matched).drop(columns=SHARED)
+
+
+def compare_with_shared_levels(
+    twins: Twins, factor: str, within: Columns, groups: Groups, value: str = "ood_acc", *, matched: bool
+) -> pd.DataFrame:
+    """As `compare`. The column SHARED has the level of each other factor that is the same in all twins of a test."""
     table = frames.rows_of(twins, within, factor, value, argument="within")
     table[value] = frames.numbers(table, value)
     levels = {name: is_among(table[factor], members) for name, members in _levels(table, factor, groups).items()}
@@ -90,7 +98,8 @@ def compare(
             test = _test(kept, kept[value].to_numpy(), in_b)
             pooled = frames.pooling(kept, among=[*factors, *own_settings])
             note = frames.notes(test["note"], confounds, _imbalance(kept, in_b, unclear), pooled, left_out)
-            rows.append(keys | {"a": a, "b": b} | counts | test | {"note": note})
+            shared = {name: kept[name].iloc[0] for name in factors if kept[name].nunique(dropna=False) == 1}
+            rows.append(keys | {"a": a, "b": b} | counts | test | {"note": note, SHARED: shared})
     result = pd.DataFrame(rows)
     result = result.reindex(columns=[*result.columns.difference(_RESULT, sort=False), *_RESULT])
     return result.assign(p_holm=holm(result["p_value"]))

@@ -262,6 +262,20 @@ def test_a_finding_names_the_unusual_setting_in_which_alone_it_was_tested():
     ]
 
 
+def test_twins_without_a_counterpart_of_their_seeds_do_not_widen_a_finding(study):
+    """Both objectives are there on the usual data too, but never with the same seeds."""
+    twins = di.load_study("programs-objectives").where(n_layers=2)
+    classifiers = list(study.where(arch="transformer", n_layers=2, n_heads=2, weight_decay=0))
+    found = section_of(factors, twins, extra=classifiers).findings
+    assert any(sentence.startswith("In twins with mix=0.25 cut-short + 0.25 one-missing, OOD") for sentence in found)
+
+
+def test_a_finding_does_not_name_a_factor_that_is_off_as_usual():
+    twins = di.load_study("objectives").where(n_layers=3)
+    found = section_of(factors, twins, extra=[relabelled(next(iter(twins)), clip=1.0, init_seed=0)]).findings
+    assert found[0].startswith("OOD accuracy tends to be higher with objective=next-token")
+
+
 def test_a_timeline_says_when_each_circuit_formed_and_which_was_lost(study):
     """Every twin counts from 200 examples on. Under decay, the heuristic comes before that and goes again."""
     with_heuristic = study["L1-H2-wd0-i0-s2"].analysis["localization"]

@@ -13,9 +13,9 @@ from dyckinterp.report.run import Run
 from dyckinterp.report.tables import Table, column, columns, estimates, table
 from dyckinterp.report.wording import joined, mean_of, prose
 from dyckinterp.stats import frames
-from dyckinterp.stats.comparison import MOST_LEVELS, holm
+from dyckinterp.stats.comparison import MOST_LEVELS, SHARED, compare_with_shared_levels, holm
 from dyckinterp.stats.pairing import paired
-from dyckinterp.twins.config import BEYOND_THE_PAPER, FACTORS
+from dyckinterp.twins.config import BEYOND_THE_PAPER
 
 MOST_IN_ALL_PAIRS = 4  # levels. Of more, each is compared with the first alone
 LONGEST_LEVELS = 50  # characters of the levels that one finding names
@@ -26,7 +26,8 @@ def section(run: Run) -> Section | None:
     if run.grid.empty:
         return None
     result = Section("tests", "Tests", "Which factors change OOD accuracy?")
-    result.tables["tests"] = tests = rank_tests(run)
+    tests = rank_tests(run)
+    result.tables["tests"] = tests.drop(columns=SHARED, errors="ignore")
     if len(tests) and len(done := tests.dropna(subset="p_value")):
         result.find(*_clear(run, done), _unclear(run, done))
         shared = (
@@ -70,7 +71,8 @@ def rank_tests(run: Run) -> pd.DataFrame:
         twins = grid.dropna(subset=factor) if run.is_ours else grid  # in a user's column, a blank is a level too
         within = ["n_layers"] if run.is_ours and factor != "n_layers" else []
         found = [
-            stats.compare(rows, factor, within, groups, matched=True) for rows, groups in _contrasts(run, twins, factor)
+            compare_with_shared_levels(rows, factor, within, groups, matched=True)
+            for rows, groups in _contrasts(run, twins, factor)
         ]
         parts += [part.astype({"a": object, "b": object}).assign(factor=factor) for part in found]
     if not parts:
@@ -119,7 +121,7 @@ def _clear(run: Run, done: pd.DataFrame) -> Iterator[str]:
     for factor, rows in done[done["p_holm"] < SIGNIFICANT].groupby("factor", sort=False):
         places: dict[str, list[str]] = {}
         for keys, group in frames.groups_of(rows, within):
-            tested = keys | _unusual_in_all_pairs(run, factor, keys)
+            tested = keys | _unusual_in_all(group) if run.is_ours else keys
             places.setdefault(_direction(run, factor, group), []).append(run.twins_with(tested))
         for direction, twins in places.items():
             yield (
@@ -129,18 +131,13 @@ def _clear(run: Run, done: pd.DataFrame) -> Iterator[str]:
             )
 
 
-def _unusual_in_all_pairs(run: Run, factor: str, keys: dict[str, Any]) -> dict[str, Any]:
-    """The settings, other than defaults, that all the twins with a counterpart have. A finding holds only for those."""
-    others = [name for name in run.factors if name != factor]
-    if not (run.is_ours and others):
-        return {}
-    twins = run.good
-    for name, level in keys.items():
-        twins = twins[twins[name] == level] if pd.notna(level) else twins
-    compared = twins.groupby(others, dropna=False).filter(lambda alike: alike[factor].nunique(dropna=False) > 1)
-    shared = [name for name in others if name in BEYOND_THE_PAPER and compared[name].nunique(dropna=False) == 1]
-    settings = {name: compared[name].iloc[0] for name in shared}
-    return {name: level for name, level in settings.items() if pd.notna(level) and level != FACTORS[name].default}
+def _unusual_in_all(tests: pd.DataFrame) -> dict[str, Any]:
+    """The settings, other than defaults, that all the twins in these tests have. A finding holds only for those."""
+    first, *rest = tests[SHARED]
+    in_all = [
+        name for name in BEYOND_THE_PAPER if name in first and all(each.get(name) == first[name] for each in rest)
+    ]
+    return {name: first[name] for name in in_all if first[name] != frames.usual_level(name, first["arch"])}
 
 
 def _together(twins: list[str]) -> str:
