@@ -61,14 +61,14 @@ def _edges(model: HookedTransformer, data: Splits) -> pd.DataFrame:
 
 
 def _exactness(model: Model, data: Splits) -> pd.DataFrame:
-    """The longer runs take minutes, so each is made only if no error of such a length is known yet."""
+    """The longer runs take minutes, so each is made only if strings of such a length are known, and no error is."""
     lengths = [longest_within(data.task.alphabet, strings) for strings in EXACTNESS_STRINGS]
     for length in dict.fromkeys(lengths):
         checked = verify(model, max_length=length, data=data, counterexamples=1, progress=False)
-        errs_at = checked.table.query("wrong > 0")["length"].tolist()
-        if checked.beyond is not None:
-            errs_at += checked.beyond.query("found > 0")["length"].tolist()
-        if errs_at and errs_at[0] <= lengths[-1]:
+        by_length = pd.concat([checked.table.rename(columns={"strings": "tried", "wrong": "found"}), checked.beyond])
+        errs_at = by_length.query("found > 0")["length"].tolist()
+        within_reach = by_length[by_length["length"] <= lengths[-1]]
+        if within_reach["found"].any() or not within_reach["tried"].any():
             break
     return checked.to_frame().assign(against=checked.rule, errs_at=errs_at[0] if errs_at else None)
 

@@ -48,15 +48,19 @@ def verified(twins: pd.DataFrame, checked: pd.DataFrame) -> pd.DataFrame:
 
 
 def with_known_errors(twins: pd.DataFrame, checked: pd.DataFrame) -> pd.DataFrame:
-    """From the table `exactness`: the length of the shortest error known, and that up to which all were tried."""
-    by_name = checked.astype({"errs_at": "Int64"}).groupby("name")
-    return _joined(twins, by_name.agg(errs_at=("errs_at", "first"), tried_to=("length", "max")))
+    """From the table `exactness`: the length of the shortest error known, and that up to which all were tried.
+
+    `tried_to` is blank if no string of the rule's grammar was short enough to try.
+    """
+    by_name = checked.astype({"errs_at": "Int64", "length": "Int64"}).groupby("name")
+    tried_to = by_name["length"].max().where(by_name["strings"].sum() > 0)
+    return _joined(twins, pd.DataFrame({"errs_at": by_name["errs_at"].first(), "tried_to": tried_to}))
 
 
 def exact_to(twins: pd.DataFrame, length: int) -> pd.Series:
     """Which twins of `with_known_errors` were tried on every string of up to this length, and made no error."""
-    errs_later = (twins["errs_at"] > length).fillna(True).astype(bool)
-    return (twins["tried_to"] >= length) & errs_later
+    was_tried, errs_later = (twins["tried_to"] >= length).fillna(False), (twins["errs_at"] > length).fillna(True)
+    return (was_tried & errs_later).astype(bool)
 
 
 def tested_flips(twins: pd.DataFrame, flips: pd.DataFrame) -> pd.DataFrame:

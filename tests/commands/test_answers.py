@@ -253,7 +253,8 @@ def test_a_twin_is_exact_only_if_every_string_was_tried(study):
         )
         lengths = range(1, tried_to + 1)
         wrong = [int(length == errs_at) for length in lengths]
-        return {"exactness": {"length": lengths, "wrong": wrong, "errs_at": [errs_at] * tried_to}}
+        strings = [2**length for length in lengths]
+        return {"exactness": {"length": lengths, "strings": strings, "wrong": wrong, "errs_at": [errs_at] * tried_to}}
 
     table = objective_answers.with_errors(planted(study, "objectives", lambda config: {}, analysis=analysis))
     assert set(table["init_seed"][table["exact"]]) == {200, 201}

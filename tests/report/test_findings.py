@@ -243,7 +243,8 @@ def test_flips_and_programs_get_their_findings(shallow):
 
 def test_twins_without_a_known_error_are_counted(shallow):
     twins = shallow.where(weight_decay=0.001, n_heads=2, shuffle_seed=0)
-    checked = [{"length": [1, 16], "wrong": [0, 0], "errs_at": [length] * 2} for length in (None, None, 2, 7, 21)]
+    counts = {"length": [1, 16], "strings": [2, 2**16], "wrong": [0, 0]}
+    checked = [counts | {"errs_at": [length] * 2} for length in (None, None, 2, 7, 21)]
     stored = [
         replace(twin, analysis=twin.analysis | {"exactness": each}) for twin, each in zip(twins, checked, strict=True)
     ]
@@ -251,6 +252,14 @@ def test_twins_without_a_known_error_are_counted(shallow):
     assert found.findings[-1] == "An error against NESTED was found in 3 of 5 converged twins."
     assert found.findings[-2] == "NESTED holds on every string of up to 16 symbols in 3 of 5 converged twins."
     assert rows_of(found, "exactness") == [["2 of 5", "7"]]
+
+
+def test_no_rule_is_said_to_hold_at_lengths_that_have_no_sentence():
+    twins = di.load_study("questions").where(objective="answer", mix="none")
+    checked = {"exactness": {"length": [1, 2], "strings": [0, 0], "wrong": [0, 0], "errs_at": [9, 9]}}
+    stored = twins.with_twins(replace(twin, analysis=twin.analysis | checked) for twin in twins)
+    found = exactness.section(Run(stored))
+    assert found.findings == [f"An error against MAIN was found in {len(twins)} of {len(twins)} converged twins."]
 
 
 def test_a_finding_names_the_unusual_setting_in_which_alone_it_was_tested():

@@ -94,8 +94,8 @@ def _add_against_the_first_rule(run: Run, result: Section, checked: pd.DataFrame
         column("length of the shortest known error", twins["errs_at"]),
     )
     result.add(
-        f"Every converged twin was held to {rule} on all strings up to some length, and a search then tried longer "
-        "ones. Where no error was found, there may be one on a longer string all the same.",
+        f"Every converged twin was held to {rule} on all the short strings in its grammar, if it has any, and a search "
+        "then tried longer ones. Where no error was found, there may be one on a longer string all the same.",
         run.summary("exactness", twins, run.settings, _known_errors),
         Folded("Each twin", each_twin),
     )
