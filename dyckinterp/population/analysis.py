@@ -94,7 +94,7 @@ def analyze(
             `"exactness"`, from `verify` against the first rule, to 16 brackets and on to 20 and 24 while no error of
             up to 24 is known. Its `errs_at` is the length of the shortest error known, and an exact twin takes minutes;
             `"attention_ablation"`, from `head_effects` with all attention uniform, and at its mean on the OOD strings;
-            `"id_features"`; `"programs"`, from `explain`, if the task's answers are True and False;
+            `"id_features"`; `"programs"`, from `explain`, if the task has two answers;
             `"flips"`, which takes two or three times as long as training the twin did;
             and for LSTMs `"interchange"`, of the count in each layer's cells, at ranks 1 and 4.
         at: Numbers of examples, or `"all"` for every snapshot. The same tables are then stored for these points of

@@ -9,7 +9,7 @@ from dyckinterp import checks
 from dyckinterp.circuits.bootstrap import mean_with_interval
 from dyckinterp.errors import BadValue
 from dyckinterp.interventions.sites import logits_under, points_in
-from dyckinterp.language.answers import NO_ANSWER, Truths, as_truths, truths_of
+from dyckinterp.language.answers import NO_ANSWER, Truths, answers_from, outputs_of
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.enumeration import every_string, longest_within
 from dyckinterp.language.splits import Splits
@@ -39,7 +39,8 @@ SHORTEST_STRINGS, MOST_EXAMPLES = 2**13, 100
 def explain(model: Model, data: Splits | None = None, *, variables: Variables | None = None, seed: int = 0) -> Program:
     """Say what a twin computes, as a short program that predicts its mistakes. Check `.fits` before you rely on it.
 
-    The task's answers must be True and False. A rule is compared with the twin only on strings in its grammar.
+    The task must have two answers. If they are words, the second takes the place of True, and the program returns the
+    word. A rule is compared with the twin only on strings in its grammar.
 
     1. It scrubs the first layer's output to `token` and `position`, and adds up to three variables that help most. It
        drops those that add under 0.01 in agreement, or remove under 15% of the disagreement. If step 2 then errs on 8%
@@ -85,7 +86,7 @@ def explain(model: Model, data: Splits | None = None, *, variables: Variables | 
     def program_of(fit: fitting.Fit, closest: Program | None) -> Program:
         text, functions = source.source_of(fit, known, task.alphabet), source.functions_in(known)
         answer = source.compiled(text, functions)  # every figure is of this text, with its numbers as they are rounded
-        said = pd.Series(truths_of(answer, "the program", tried.index.tolist()), tried.index)
+        said = pd.Series(outputs_of(task.alphabet, answer, "the program", tried.index.tolist())[:, 0] == 1, tried.index)
         is_right = said == tried["twin"]
         foreseen = tried[is_right & tried["is_judged"] & (tried["twin"] != tried["rule"])] if rule else tried[:0]
         scores = [
@@ -97,7 +98,7 @@ def explain(model: Model, data: Splits | None = None, *, variables: Variables | 
             functions=functions,
             task=task,
             description=_summary(fit, strings, task.alphabet),
-            outline=source.outline_of(fit),
+            outline=source.outline_of(fit, task.alphabet),
             numbers=source.numbers_of(fit, task.alphabet),
             scrub=scrub,
             scrubbed_at_end=points_in(model, where)[0].is_end_only,
@@ -113,12 +114,16 @@ def explain(model: Model, data: Splits | None = None, *, variables: Variables | 
 
 
 def require_explainable(task: Task) -> None:
-    if not task.alphabet.is_true_or_false:
+    if len(task.answers) != 2:
         raise BadValue(
-            f"explain fits a program that says True or False, and the answers of the task {task.name!r} are words. "
-            "Use scrub and tuning to find the variables that a twin uses. A task with two answers can also be "
-            "written with True and False."
+            f"explain fits a program that chooses between two answers, and the task {task.name!r} has "
+            f"{len(task.answers)}. Use scrub and tuning to find the variables that a twin uses."
         )
+
+
+def _accepts(model: Model, strings: Dataset) -> Truths:
+    """Where the twin says True, or the second of two words."""
+    return answers_from(strings.task.alphabet, predict(model, strings)) == 1
 
 
 def _candidates(task: Task, given: Variables | None) -> tuple[dict[str, Variable], list[Variable]]:
@@ -153,7 +158,7 @@ def _search(model: Model, known: dict[str, Variable], candidates: list[Variable]
     """
     lengths = end_positions(fitted.tokens)
     weighted = fitted + fitted[np.tile(np.flatnonzero(lengths <= np.quantile(lengths, SHORT_SHARE)), SHORT_WEIGHT - 1)]
-    said, used = as_truths(predict(model, weighted)), [known[TOKEN], known[POSITION]]
+    said, used = _accepts(model, weighted), [known[TOKEN], known[POSITION]]
     ending = "hook_hidden" if isinstance(model, HookedLSTM) else "hook_resid_post"
     attempts: dict[float, _Attempt] = {}  # by their errors
     for where in in_every_layer(model, ending):
@@ -197,7 +202,7 @@ def _used(
 
 def _answers(model: Model, rule: str | None, strings: Dataset) -> pd.DataFrame:
     table = pd.DataFrame({"string": strings.strings, "length": end_positions(strings.tokens) - 1})
-    table = table.assign(twin=as_truths(predict(model, strings)))
+    table = table.assign(twin=_accepts(model, strings))
     if rule is None:
         return table
     right = strings.task.answers_of(rule, strings.tokens)
@@ -217,13 +222,13 @@ def _scores(table: pd.DataFrame, said: Truths) -> dict[str, float]:
 
 
 def _summary(fit: fitting.Fit, strings: Strings, alphabet: Alphabet) -> str:
-    needs = source.gates_in_words(fit)
+    needs, yes = source.gates_in_words(fit), alphabet.answers[1]
     if not fit.weights:
         if fit.gates and fit.start > 0:
-            return f"It says True just when {needs}."
-        return f"It says {fit.start > 0} to nearly every string."
+            return f"It says {yes!r} just when {needs}."
+        return f"It says {source.constant_answer(fit, alphabet)} to nearly every string."
     spread = strings.values(list(fit.weights))[strings.passing(fit.usual_gates)].std(0)
     sway = spread * np.abs(list(fit.weights.values()))
     heaviest = source.in_words(list(fit.weights)[sway.argmax()], alphabet)
     vote = f"a weighted vote over the string is above 0. The term that moves the vote most counts {heaviest}"
-    return f"It says True when {needs}, and {vote}." if needs else f"It says True when {vote}."
+    return f"It says {yes!r} when {needs}, and {vote}." if needs else f"It says {yes!r} when {vote}."

@@ -37,7 +37,8 @@ class Program:
         table: A row for each class of `strings` that the fit never saw, with their number `n`, and the share that the
             twin `accepts`. `agreement` with its 95% interval is the program's with the twin, and `rule_agreement` the
             rule's. Of the twin's `mistakes` under the rule, the program has `foreseen` some, and it gives some
-            `false_alarms`. All that is about the rule leaves out the strings that are outside its grammar.
+            `false_alarms`. All that is about the rule leaves out the strings that are outside its grammar. If the
+            answers are two words, to accept a string is to give the second.
         counterexamples: Strings on which the program and the twin differ, shortest first.
         foreseen: Strings on which the twin departs from the rule, as the program says it will, shortest first.
         closest: The Program that spends up to all 12 numbers on small gains. It tends to agree a little better, and is
@@ -75,7 +76,7 @@ class Program:
         """Whether it agrees with the twin on 90% of the ID strings, and of the OOD ones."""
         return bool(self.agreement[[ID, OOD]].min() >= GOOD_ENOUGH)
 
-    def __call__(self, string: str) -> bool:
+    def __call__(self, string: str) -> bool | str:
         if fault := self.task.alphabet.fault_in(string):
             raise BadValue(f"a program takes one string of its task, and {string!r:.60} {fault}.")
         return _compiled(self)(string)
@@ -128,7 +129,8 @@ class Program:
 
     def _scores(self) -> str:
         table = self.table.set_index("strings").rename_axis(None)
-        shown = table[["n", "accepts", "agreement"]].set_axis(["strings", "accepted", "program"], axis=1)
+        accepted = "accepted" if self.task.alphabet.is_true_or_false else f"given {self.task.answers[1]!r}"
+        shown = table[["n", "accepts", "agreement"]].set_axis(["strings", accepted, "program"], axis=1)
         if self.rule is not None:
             shown.insert(3, self.rule, table["rule_agreement"], allow_duplicates=True)
             foreseen = table["foreseen"].astype(str) + " of " + table["mistakes"].astype(str)
@@ -137,20 +139,23 @@ class Program:
         return textwrap.indent(shown.to_string(float_format="{:.3f}".format), "    ")
 
     def _errors(self) -> str:
+        verbs: dict[bool | str, str] = {False: "rejects", True: "accepts"}
+        if not self.task.alphabet.is_true_or_false:
+            verbs = {answer: f"answers {answer!r} to" for answer in self.task.answers}
         lines = []
-        for verb, answer in (("reject", False), ("accept", True)):
+        for answer, verb in verbs.items():
             if strings := [each for each in self.foreseen if self(each) == answer]:
-                lines.append(f"As the program foresees, the twin {verb}s these against {self.rule}: {_listed(strings)}")
-        for verb, answer in (("reject", False), ("accept", True)):
+                lines.append(f"As the program foresees, the twin {verb} these against {self.rule}: {_listed(strings)}")
+        for answer, verb in verbs.items():
             if strings := [each for each in self.counterexamples if self(each) != answer]:
-                lines.append(f"Unlike the program, the twin {verb}s these: {_listed(strings)}")
+                lines.append(f"Unlike the program, the twin {verb} these: {_listed(strings)}")
         if not self.counterexamples:
             lines.append("No string was found on which the program and the twin differ.")
         return "\n".join(map(_filled, lines))
 
 
 @lru_cache(maxsize=8)
-def _compiled(program: Program) -> Callable[[str], bool]:
+def _compiled(program: Program) -> Callable[[str], bool | str]:
     """It is kept apart, so that a Program can be pickled."""
     return compiled(program.source, program.functions)
 

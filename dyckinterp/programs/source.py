@@ -1,4 +1,4 @@
-"""Writes a fit as plain Python, and in words. Symbols enter it only as `repr` gives them, so they stay text."""
+"""Writes a fit as plain Python, and in words. A user's words enter only as `repr` gives them, so they stay text."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -32,11 +32,18 @@ def source_of(fit: Fit, known: Known, alphabet: Alphabet) -> str:
         loop = [variable.step for variable in tracked] + [_vote(term, fit, names, alphabet) for term in at_each]
         lines += [f"        {line}" for line in loop or ["pass"]]
         lines += [f"    {_vote(term, fit, names, alphabet)}" for term in at_end]
-        needs = _gates(fit, names) + (["vote > 0"] if fit.weights else [])
-        lines.append(f"    return {' and '.join(needs)}")
+        needs, (no, yes) = " and ".join(_gates(fit, names) + (["vote > 0"] if fit.weights else [])), alphabet.answers
+        lines.append(
+            f"    return {needs}" if alphabet.is_true_or_false else f"    return {yes!r} if {needs} else {no!r}"
+        )
     else:
-        lines.append(f"    return {fit.start > 0}")
+        lines.append(f"    return {constant_answer(fit, alphabet)}")
     return "\n".join(lines) + "\n"
+
+
+def constant_answer(fit: Fit, alphabet: Alphabet) -> str:
+    """What a fit that tests nothing says, as Python."""
+    return repr(alphabet.answers[int(fit.start > 0)])
 
 
 def _gates(fit: Fit, names: Mapping[str, str]) -> list[str]:
@@ -53,10 +60,10 @@ def gates_in_words(fit: Fit) -> str:
     return " and ".join(gates)
 
 
-def outline_of(fit: Fit) -> str:
+def outline_of(fit: Fit, alphabet: Alphabet) -> str:
     """The tests and the vote, without the vote's terms. Of a test and its exception, it has the more usual one."""
     if not fit.weights and not (fit.gates and fit.start > 0):
-        return f"always {fit.start > 0}"
+        return f"always {constant_answer(fit, alphabet)}"
     parts = sorted(test_in_words(test, True) for test in fit.usual_gates)
     if fit.weights:
         names = sorted(_names_in(fit.weights) - {TOKEN, POSITION})

@@ -66,6 +66,26 @@ def test_a_planted_counter_is_recovered(first_symbol):
         )
 
 
+@pytest.mark.parametrize("answers", [("isn't", "is"), ("is", "isn't")])
+def test_a_planted_counter_that_answers_with_two_words_is_recovered(answers):
+    """Its rule is NESTED, and it answers by the counts alone."""
+    task = di.Task("says", "()", 40, {"NESTED": lambda string: "is" if is_nested(string) else "isn't"}, answers=answers)
+    data = di.Splits(*(di.Dataset(each.strings, task=task) for each in (DATA.train, DATA.id_test, DATA.ood_test)))
+    counter, model = planted_counter(), random_model(n_layers=2, n_heads=2, d_model=16, task=task)
+    logits = [0] * 5 + [int(answer == "is") for answer in answers]
+    state = counter.state_dict() | {"embed.W_E": torch.cat([counter.W_E, counter.W_E[:2]])}
+    model.load_state_dict(state | {"unembed.W_U": counter.W_U[:, logits], "unembed.b_U": counter.b_U[logits]})
+
+    program = di.explain(model, data)
+    assert program.fits and program.description.startswith(f"It says {answers[1]!r} ")
+    for string in all_strings(8) + all_strings(7):
+        assert run(program)(string) == ("is" if string.count("(") == string.count(")") else "isn't")
+    on_ood = program.table.set_index("strings").loc["OOD"]
+    assert on_ood["accepts"] == (answers[1] == "is") and on_ood["mistakes"] == on_ood["foreseen"] == on_ood["n"]
+    assert "the twin answers 'is' to these against NESTED: ')('" in repr(program)
+    assert di.verify(model, program, 10, search=0).table["wrong"].sum() == 0
+
+
 @pytest.mark.slow
 def test_a_planted_vote_is_recovered():
     """That twin says True when the sum of depth over position is above 0."""
@@ -189,7 +209,7 @@ def outline_and_answers(gate, accepts):
     used = [variables.built_in(task)[name] for name in ("token", "position", "depth")]
     strings, said = Strings(used, task.alphabet.encode(texts)), np.array(list(map(accepts, texts)))
     fit = fitting._with_exception(fitting.Fit((gate,), 1, {}), strings, said)
-    return source.outline_of(fit), fit.answers(strings).tolist() == said.tolist()
+    return source.outline_of(fit, task.alphabet), fit.answers(strings).tolist() == said.tolist()
 
 
 @pytest.mark.parametrize("first_tested", [0, 1])

@@ -91,10 +91,9 @@ def test_verify_searches_from_real_sentences_and_claims_nothing_of_no_strings():
             di.verify(MODEL, move_main, 1, **options)
 
 
-@pytest.mark.parametrize("answers", [["no", "yes"], ["a", "b", "c"]])
-def test_explain_refuses_words(answers):
-    with pytest.raises(ValueError, match="are words"):
-        di.explain(word_model(task=di.Task("small", "abc", 9, answers=answers)))
+def test_explain_refuses_more_than_two_answers():
+    with pytest.raises(ValueError, match="two answers, and the task 'small' has 3"):
+        di.explain(word_model(task=di.Task("small", "abc", 9, answers=["a", "b", "c"])))
 
 
 def test_explain_counts_no_mistake_outside_the_grammar():

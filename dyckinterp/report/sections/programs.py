@@ -12,11 +12,6 @@ from dyckinterp.stats import analyses, frames
 
 BY = ["arch", "n_layers"]
 AGREEMENTS = {"agreement": "agreement of the program", "rule_agreement": "agreement of the rule"}
-_OUTLINE = prose(
-    "A program's *outline* says what a string usually needs for the answer True, and leaves out any exception. "
-    "A *vote* adds up a number for each symbol, which goes by the symbol and by the variables named, and says True if "
-    "the sum is above 0."
-)
 
 
 def section(run: Run) -> Section | None:
@@ -44,7 +39,12 @@ def section(run: Run) -> Section | None:
     )
     if run.rules:
         definition += prose(" A twin's *rule* is that of its label, or {} if it is MIXED.", run.rules[0])
-    definition += " " + _OUTLINE
+    definition += prose(
+        " A program's *outline* says what a string usually needs for the answer {0}, and leaves out any exception. "
+        "A *vote* adds up a number for each symbol, which goes by the symbol and by the variables named, and says {0} "
+        "if the sum is above 0.",
+        repr(run.task.answers[1]) if run.task else True,
+    )
     if run.task and run.task.parts.shown_variable == "depth":
         definition += prose(" The *depth* is the count of `(` less that of `)` so far.")
     title, axis = "How well does a short program account for each twin?", "Agreement on unseen OOD strings"
