@@ -51,7 +51,8 @@ def logit_diff(
     """The logit of True less that of False, where each string is read. Gradients flow through it.
 
     Where the answers are words, it is the logit of each string's right answer less the highest of the other answers'.
-    That is its label in a Dataset, and otherwise what the task's first rule gives.
+    That is its label in a Dataset, and otherwise what the task's first rule gives. Logits carry no code, so the rule
+    of a task of your own needs `model`.
 
     As a metric for `transformer_lens.patching`, it is `lambda logits: di.logit_diff(logits, clean).mean()`.
 

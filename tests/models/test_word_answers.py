@@ -139,6 +139,21 @@ def test_the_loss_counts_true_which_has_the_number_of_pad():
         model(tokens, return_type="loss")
 
 
+@pytest.mark.parametrize(
+    "strings", [di.Dataset(["()" * 20, ")("]), di.Dataset(["abba", "a"], ["c a b", "a"], task=LETTERS)]
+)
+def test_the_loss_takes_the_longest_rows_whose_last_token_has_no_position(strings):
+    model, rows = random_twin(strings.task), rows_of(strings)
+    tokens = torch.tensor(rows.tokens).long()
+    mask = torch.arange(model.cfg.n_ctx + 1) <= torch.tensor(rows.lengths)[:, None]
+    assert mask[0].all()
+    logits = HookedTransformer.forward(model, tokens[:, :-1], attention_mask=torch.ones_like(tokens[:, :-1]))
+    expected = torch.nn.functional.cross_entropy(logits[mask[:, 1:]], tokens[:, 1:][mask[:, 1:]])
+    torch.testing.assert_close(model(tokens, return_type="loss", attention_mask=mask.long()), expected)
+    with pytest.raises(ValueError, match=rf"pass rows\[:, :{model.cfg.n_ctx}\]"):
+        model(tokens)
+
+
 @torch.no_grad()
 def greedy(model, row):
     """A plain loop over stock TransformerLens, on one row."""
