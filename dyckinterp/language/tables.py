@@ -69,19 +69,23 @@ def lines_of(path: Path) -> list[str]:
     return text.split("\n")
 
 
-def from_frame(frame: Any) -> Table:
-    """A missing cell becomes a blank one, unless it is a string, which pandas may have made of text such as `NA`."""
+def from_frame(frame: Any, alphabet: Alphabet) -> Table:
+    """A missing cell becomes a blank one. Strings, and labels that are words, must have stayed text in pandas."""
     limit_rows(len(frame), "the table")
     table = Table("the table", "row", as_headings(frame.columns), [])
     is_blank = frame.isna().all(axis=1).to_numpy()
-    strings = frame.iloc[:, table.column("string")]
-    if strings.dtype.kind in "iuf" and strings.notna().any():
-        raise BadValue("the table's strings are numbers, which have lost any leading zeros. Read it with dtype=str.")
-    if (is_missing := strings.isna().to_numpy() & ~is_blank).any():
-        raise BadValue(
-            f"{table.place(is_missing.argmax())}: the string is missing. "
-            "If it is the empty string, or text such as NA, read the file with keep_default_na=False."
-        )
+    for heading in ["string"] if alphabet.is_true_or_false else ["string", "label"]:
+        column = frame.iloc[:, table.column(heading)]
+        if others := [cell for cell in column.dropna() if not isinstance(cell, str)]:
+            raise BadValue(
+                f"the table's {heading}s must be text, and {others[0]!r:.60} is not. Numbers have lost any leading "
+                "zeros. Read it with dtype=str."
+            )
+        if (is_missing := column.isna().to_numpy() & ~is_blank).any():
+            raise BadValue(
+                f"{table.place(is_missing.argmax())}: the {heading} is missing. "
+                "If it is the empty string, or text such as NA, read the file with keep_default_na=False."
+            )
     cells = frame.astype(object).where(frame.notna(), "").itertuples(index=False)
     return table._replace(rows=_filled((number, [str(cell) for cell in row]) for number, row in enumerate(cells)))
 
@@ -95,16 +99,29 @@ def from_lines(lines: list[str], path: Path, required: Sequence[str], alphabet: 
     if header is not None and len(required) == 1 and _is_no_header(header, lines, path, alphabet):
         header = None
 
-    if header is None and len(required) == 1 and all(line.count("\t") == 1 for line in lines if line.strip()):
-        pairs = [(number, line.split("\t")) for number, line in enumerate(lines, 1) if line.strip()]
-        if any(cells[1].strip() for _, cells in pairs):  # else the tabs only pad an empty column
-            return Table(str(path), "line", ["string", "label"], pairs)
+    if header is None and len(required) == 1 and (pairs := _inputs_and_outputs(lines, path, alphabet)):
+        return Table(str(path), "line", ["string", "label"], pairs)
     if header is None:
         _require_plain_list(path, lines, required, alphabet)
         padding = " \t" + alphabet.without_symbols(DELIMITERS)  # a spreadsheet adds it for empty columns
         rows = ((number, [line.strip(padding)]) for number, line in enumerate(lines, 1))
         return Table(str(path), "line", ["string"], _filled(rows))
     return Table(str(path), "line", header.headings, _rows_below(header, lines, path, alphabet))
+
+
+def _inputs_and_outputs(lines: list[str], path: Path, alphabet: Alphabet) -> list[Row]:
+    """The rows of a file of `input<TAB>output` lines without a header. Any other file has none."""
+    rows: list[Row] = [(number, line.rstrip().split("\t")) for number, line in enumerate(lines, 1) if line.strip()]
+    pair = next((number for number, cells in rows if len(cells) == 2 and cells[0].strip()), None)
+    if pair is None or not (_is_string(rows[0][1][0], alphabet) or is_label(rows[0][1][-1], alphabet)):
+        return []
+    for number, cells in rows:
+        if len(cells) != 2:
+            raise BadValue(
+                f"{path}, line {number}: it has {checks.count(len(cells), 'cell')} between tabs, and line {pair} has "
+                "2. Give each line a string, one tab and a label, or else a string alone."
+            )
+    return rows
 
 
 def _filled(rows: Iterable[Row]) -> Iterator[Row]:
@@ -153,7 +170,7 @@ def _is_no_header(header: _Header, lines: list[str], path: Path, alphabet: Alpha
     above = [each for each in lines[: header.line] if each.strip()]
     if not _is_string(line, alphabet):
         return False
-    if alphabet.separator and len(header.headings) > 1:
+    if alphabet.separator and len(header.headings) > 1 and header.delimiter != "\t":
         return True  # its delimiter stands between spaces, and is one of the task's words
     if "label" in header.headings:
         return False  # were it none, the rows below would be refused for their labels
@@ -172,9 +189,11 @@ def _require_plain_list(path: Path, lines: list[str], required: Sequence[str], a
     is_other_text = re.search(r"[^\W\d]", line) and not _is_string(string, alphabet)
     if len(required) > 1 or is_other_text:
         plain = "" if len(required) > 1 else f", and it is not a string of {alphabet.noun}s"
+        no_splits = " di.read_strings reads a file without splits, which di.Splits or di.split_by_length then takes."
         raise BadValue(
             f"{path}, line {number} ({line!r:.60}): there is no {required[0]!r} column{plain}. "
             + (undecoded(line) or f"A table needs a header with {checks.listing(required)}.")
+            + (no_splits if "split" in required and _holds_a_string(line, DELIMITERS, alphabet) else "")
         )
 
 
@@ -250,9 +269,11 @@ _TRUTHS = {"true": True, "yes": True, "t": True, "y": True, "false": False, "no"
 
 
 def is_label(text: str, alphabet: Alphabet) -> bool:
+    """Whether a cell seems to be meant as one. An output need only begin with an answer, in any case."""
     if alphabet.is_true_or_false:
         return as_label(text) is not None
-    return text.strip().startswith(tuple(map(str, alphabet.answers)))
+    beginnings = tuple(str(answer).casefold() + alphabet.separator for answer in alphabet.answers)
+    return (text.strip().strip(alphabet.without_symbols("\"'")).casefold() + alphabet.separator).startswith(beginnings)
 
 
 def as_label(text: str) -> bool | None:

@@ -1,6 +1,7 @@
 """Users' own strings, from files as people really save them, or from a DataFrame."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -84,7 +85,7 @@ def read_splits(source: Any, *, task: Task | str | None = None) -> Splits:
 
 def _splits_in(source: Any, task: Task) -> Splits:
     is_frame = hasattr(source, "columns")
-    table = tables.from_frame(source) if is_frame else _table_in(as_path(source), COLUMNS, task.alphabet)
+    table = tables.from_frame(source, task.alphabet) if is_frame else _table_in(as_path(source), COLUMNS, task.alphabet)
     table = table._replace(rows=list(table.rows))
     strings, splits = _strings(table, task.alphabet), np.array(_splits(table))
     everything = Dataset(strings, _labels(table, strings, task.alphabet), task=task)
@@ -158,13 +159,20 @@ def _strings(table: Table, alphabet: Alphabet) -> list[str]:
         if fault := alphabet.fault_in(string):
             raise BadValue(f"{table.place(number)}: the string {string!r:.60} {fault}. {undecoded(cell) or ''}".strip())
         has_uneven_spaces = not alphabet.separator and 1 < len(groups) < len(string)
-        if has_uneven_spaces or re.search(r"[\t-\r\x1c-\x1f\x85\u2028\u2029]", text):
+        may_hold_its_label = "label" not in table.headings and _ends_in_a_label(text, alphabet)
+        if has_uneven_spaces or may_hold_its_label or re.search(r"[\t-\r\x1c-\x1f\x85\u2028\u2029]", text):
             raise BadValue(
                 f"{table.place(number)}: {text!r:.60} may be several values, such as a string and its label. "
                 "If so, separate them with commas under a header that names the columns. If not, remove the gaps."
             )
         strings.append(string)
     return strings
+
+
+def _ends_in_a_label(text: str, alphabet: Alphabet) -> bool:
+    """After one wide gap, as where an editor has turned a tab into spaces."""
+    parts = re.split(r"\s{2,}", text)
+    return len(parts) == 2 and is_label(parts[1], alphabet)
 
 
 def _label(cell: str, place: str, alphabet: Alphabet) -> bool | str:
@@ -208,12 +216,19 @@ def _require_no_other_labels(table: Table, alphabet: Alphabet) -> None:
     for column, heading in enumerate(table.headings):
         if heading in ("string", *_NAMES_FOR_ROW_NUMBERS):
             continue
-        filled = {cells[column] for _, cells in table.rows if cells[column].strip()}
-        if filled and (_NAMES_FOR_LABELS.search(heading) or all(is_label(cell, alphabet) for cell in filled)):
+        filled = [cells[column] for _, cells in table.rows if cells[column].strip()]
+        if filled and (_NAMES_FOR_LABELS.search(heading) or _seem_to_be_labels(filled, alphabet)):
             raise BadValue(
                 f"{table.name}: column {column + 1} ({heading!r:.60}) seems to hold labels, but only one called "
                 "'label' is read. Rename it to that. If it holds something else, remove it."
             )
+
+
+def _seem_to_be_labels(cells: list[str], alphabet: Alphabet) -> bool:
+    """A few may be mistyped. But where 0 and 1 stand among other numbers, they are counts."""
+    others = {cell: count for cell, count in Counter(cells).items() if not is_label(cell, alphabet)}
+    has_numbers = any(re.fullmatch(r"[-+.,\d\s]*\d\s*", cell) for cell in others)
+    return not has_numbers and sum(others.values()) < min(len(cells), 2 + len(cells) // 10)
 
 
 def _require_unseen_tests(table: Table, everything: Dataset, is_train: np.ndarray) -> None:

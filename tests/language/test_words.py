@@ -4,6 +4,7 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -139,6 +140,59 @@ def test_a_file_of_inputs_and_outputs_reads_as_it_comes(header):
     Path("mine.txt").write_text(header + lines[0] + "the owl does sing . ask\towl ?\n")
     with pytest.raises(ValueError, match=r"line \d: the label is 'owl \?', which does not begin"):
         di.read_strings("mine.txt", task="questions")
+
+
+PAIR = "the owl does sing . ask\tdoes the owl sing ?"
+COLOURS = ["red", "green", "input", "output"]
+TURNING = di.Task("turning", COLOURS, 6, {"REVERSE": lambda s: s.split()[::-1]}, answers=COLOURS, max_output=6)
+
+
+def strings_in(text, task):
+    Path("mine.tsv").write_text(text)
+    return di.read_strings("mine.tsv", task=task)
+
+
+def test_tabs_that_only_pad_a_line_are_passed_over():
+    assert strings_in(f"{PAIR}\t\n{PAIR}\n", "questions").labels.tolist() == ["does the owl sing ?"] * 2
+    assert strings_in("\t()\n\t)(\n", "brackets") == di.Dataset(["()", ")("])
+    assert strings_in("\tfalse\n()\ttrue\n", "brackets") == di.Dataset(["", "()"], [False, True])
+
+
+def test_a_header_is_no_row_even_if_its_headings_are_words_of_the_task():
+    assert strings_in("input\toutput\nred input\tred\n", TURNING) == di.Dataset(["red input"], ["red"], task=TURNING)
+
+
+@pytest.mark.parametrize(
+    ("text", "task", "message"),
+    [
+        (f"{PAIR}\n{PAIR}\nthe fox does sing . ask\n", "questions", "line 3: it has 1 cell.*line 1 has 2"),
+        (f"{PAIR}\n{PAIR}\ttrain\n", "questions", "line 2: it has 3 cells"),
+        (f"source\ttarget\n{PAIR}\n", "questions", "line 1.*needs a header with string"),
+        ("red green    red green\n", TURNING, "line 1.*may be several values"),
+        ("1 0 1    1\n", di.Task("bits", "01", 6), "line 1.*may be several values"),
+        ("string\tturned\nred green\t'Red green'\n", TURNING, "seems to hold labels"),
+        ("string\tturned\nred green\tred green\ngreen\tgren\n", TURNING, "seems to hold labels"),
+        ("string,valid\n(),false\n)(,true\n((,ture\n", "brackets", "seems to hold labels"),
+    ],
+)
+def test_labels_are_never_passed_over_or_joined_to_their_strings(text, task, message):
+    with pytest.raises(ValueError, match=message):
+        strings_in(text, task)
+
+
+def test_a_column_of_counts_or_notes_is_not_taken_for_labels():
+    assert strings_in("string,depth\n(),1\n)(,0\n(()),2\n", "brackets") == di.Dataset(["()", ")(", "(())"])
+    assert strings_in("string\tnote\nred green\treddish\n", TURNING).labels.tolist() == ["green red"]
+
+
+@pytest.mark.parametrize(("label", "option"), [("03", {"dtype": str}), ("NA", {"keep_default_na": False})])
+def test_labels_that_pandas_has_changed_are_refused(label, option):
+    task = di.Task("sums", "0123456789+", 3, answers=[*"0123456789", "NA"], max_output=2)
+    other = {"03": "15", "NA": "1 5 "}[label]
+    Path("mine.csv").write_text(f"string,label,split\n1+2,{label},train\n7+8,{other},id_test\n8+7,{other},ood_test\n")
+    with pytest.raises(ValueError, match=next(iter(option))):
+        di.read_splits(pd.read_csv("mine.csv"), task=task)
+    assert di.read_splits(pd.read_csv("mine.csv", **option), task=task).train.labels.tolist() == [label]
 
 
 def test_data_of_words_survives_a_folder_and_a_pickle(tmp_path):
