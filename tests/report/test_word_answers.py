@@ -78,7 +78,7 @@ def test_embed_takes_all_words_as_equally_far_apart(distance):
 
 
 def test_programs_are_refused_before_any_analysis(pop):
-    with pytest.raises(BadValue, match="are words"):
+    with pytest.raises(BadValue, match="two answers"):
         di.analyze(pop, also="programs")
     assert not (pop.folder / "analysis").exists()
 
