@@ -111,6 +111,8 @@ def from_lines(lines: list[str], path: Path, required: Sequence[str], alphabet: 
 
 def _inputs_and_outputs(lines: list[str], path: Path, alphabet: Alphabet) -> list[Row]:
     """The rows of a file of `input<TAB>output` lines without a header. Any other file has none."""
+    if not any("\t" in line for line in lines):  # a plain list may be long, and need not be split
+        return []
     rows: list[Row] = [(number, line.rstrip().split("\t")) for number, line in enumerate(lines, 1) if line.strip()]
     pair = next((number for number, cells in rows if len(cells) == 2 and cells[0].strip()), None)
     if pair is None or not (_is_string(rows[0][1][0], alphabet) or is_label(rows[0][1][-1], alphabet)):

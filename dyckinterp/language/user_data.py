@@ -159,7 +159,7 @@ def _strings(table: Table, alphabet: Alphabet) -> list[str]:
         if fault := alphabet.fault_in(string):
             raise BadValue(f"{table.place(number)}: the string {string!r:.60} {fault}. {undecoded(cell) or ''}".strip())
         has_uneven_spaces = not alphabet.separator and 1 < len(groups) < len(string)
-        may_hold_its_label = "label" not in table.headings and _ends_in_a_label(text, alphabet)
+        may_hold_its_label = len(groups) > 1 and "label" not in table.headings and _ends_in_a_label(text, alphabet)
         if has_uneven_spaces or may_hold_its_label or re.search(r"[\t-\r\x1c-\x1f\x85\u2028\u2029]", text):
             raise BadValue(
                 f"{table.place(number)}: {text!r:.60} may be several values, such as a string and its label. "
