@@ -130,9 +130,14 @@ def _filled(rows: Iterable[Row]) -> Iterator[Row]:
     return (row for row in rows if any(cell.strip() for cell in row[1]))
 
 
+def unquoted(cell: str, alphabet: Alphabet) -> str:
+    """Without the spaces and quotes around it. A quote that is one of the task's symbols stays."""
+    return cell.strip().strip(alphabet.without_symbols("\"'"))
+
+
 def _is_string(cell: str, alphabet: Alphabet) -> bool:
     """Whether a cell holds symbols and nothing else, however many."""
-    words = alphabet.respelled(cell.strip().strip(alphabet.without_symbols("\"'"))).split()
+    words = alphabet.respelled(unquoted(cell, alphabet)).split()
     return bool(words) and set(words if alphabet.separator else "".join(words)) <= set(alphabet.symbols)
 
 
@@ -275,7 +280,7 @@ def is_label(text: str, alphabet: Alphabet) -> bool:
     if alphabet.is_true_or_false:
         return as_label(text) is not None
     beginnings = tuple(str(answer).casefold() + alphabet.separator for answer in alphabet.answers)
-    return (text.strip().strip(alphabet.without_symbols("\"'")).casefold() + alphabet.separator).startswith(beginnings)
+    return (unquoted(text, alphabet).casefold() + alphabet.separator).startswith(beginnings)
 
 
 def as_label(text: str) -> bool | None:

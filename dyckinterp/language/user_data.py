@@ -17,7 +17,7 @@ from dyckinterp.language.answers import decode, encode
 from dyckinterp.language.datasets import Dataset
 from dyckinterp.language.drawing import as_dataset
 from dyckinterp.language.splits import SPLITS, Splits
-from dyckinterp.language.tables import COLUMNS, Table, as_label, as_word, is_label
+from dyckinterp.language.tables import COLUMNS, Table, as_label, as_word, is_label, unquoted
 from dyckinterp.language.task import Task, as_task
 from dyckinterp.language.tokens import Alphabet, end_positions
 
@@ -179,7 +179,7 @@ def _label(cell: str, place: str, alphabet: Alphabet) -> bool | str:
     if not alphabet.is_true_or_false:
         if advice := undecoded(cell):
             raise BadValue(f"{place}: the label is {cell!r:.60}. {advice}")
-        text = cell.strip().strip(alphabet.without_symbols("\"'"))
+        text = unquoted(cell, alphabet)
         return decode(alphabet, encode(alphabet, [text], lambda _, label: f"{place}: the label is {label}"))[0]
     label = as_label(cell)
     if label is None:
