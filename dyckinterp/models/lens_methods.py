@@ -110,6 +110,7 @@ def forward(model: HookedTransformer, *args: Any, **kwargs: Any) -> Any:
         tokens = text_input.as_input(model, given["input"], given.get("prepend_bos"), given.get("padding_side"))
         tokens = given["input"] = torch.atleast_2d(tokens)
         if model.cfg.positional_embedding_type == "standard" and tokens.shape[1] > len(model.W_pos):
+            _require_only_a_target_beyond(len(model.W_pos), given)
             return _loss_of_longest_rows(model, given)
     elif tokens is None:
         tokens = _marks_in(model, given["input"])
@@ -125,14 +126,18 @@ def forward(model: HookedTransformer, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
-def _loss_of_longest_rows(model: HookedTransformer, given: dict[str, Any]) -> Tensor:
-    """The last token of the longest output has no position. It needs none in a loss, where it is only a target."""
-    tokens, mask, context = given["input"], given.get("attention_mask"), len(model.W_pos)
-    if given.get("return_type") != "loss" or tokens.shape[1] > context + 1:
+def _require_only_a_target_beyond(context: int, given: dict[str, Any]) -> None:
+    width = given["input"].shape[1]
+    if given.get("return_type") != "loss" or width > context + 1:
         raise BadValue(
-            f"these rows have {tokens.shape[1]} tokens, and the twin has {context} positions. If they are from "
+            f"these rows have {width} tokens, and the twin has {context} positions. If they are from "
             f"generate, pass rows[:, :{context}], since the twin never reads the last token of the longest output."
         )
+
+
+def _loss_of_longest_rows(model: HookedTransformer, given: dict[str, Any]) -> Tensor:
+    """The last token of the longest output has no position. It needs none in a loss, where it is only a target."""
+    tokens, mask = given["input"], given.get("attention_mask")
     read = {"input": tokens[:, :-1], "attention_mask": None if mask is None else mask[:, :-1], "return_type": "logits"}
     logits = torch.nn.functional.pad(forward(model, **given | read), (0, 0, 0, 1))
     return loss_fn(model, logits, tokens, mask, given.get("loss_per_token", False))

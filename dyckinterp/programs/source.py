@@ -32,10 +32,10 @@ def source_of(fit: Fit, known: Known, alphabet: Alphabet) -> str:
         loop = [variable.step for variable in tracked] + [_vote(term, fit, names, alphabet) for term in at_each]
         lines += [f"        {line}" for line in loop or ["pass"]]
         lines += [f"    {_vote(term, fit, names, alphabet)}" for term in at_end]
-        needs, (no, yes) = " and ".join(_gates(fit, names) + (["vote > 0"] if fit.weights else [])), alphabet.answers
-        lines.append(
-            f"    return {needs}" if alphabet.is_true_or_false else f"    return {yes!r} if {needs} else {no!r}"
-        )
+        needs = " and ".join(_gates(fit, names) + (["vote > 0"] if fit.weights else []))
+        no, yes = alphabet.answers
+        returned = needs if alphabet.is_true_or_false else f"{yes!r} if {needs} else {no!r}"
+        lines.append(f"    return {returned}")
     else:
         lines.append(f"    return {constant_answer(fit, alphabet)}")
     return "\n".join(lines) + "\n"
